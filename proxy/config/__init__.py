@@ -1,0 +1,1 @@
+"""The file: its values, its models, loading it, and finding the policy of a call."""

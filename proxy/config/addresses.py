@@ -1,0 +1,117 @@
+"""Hosts, ports and URLs, each brought to one spelling."""
+
+import re
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+_AUTHORITY = re.compile(r"(?:\[([^\]]+)\]|([^:\[\]]*))(?::([0-9]{0,5}))?")
+_NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return join_authority(self.host, self.port)
+
+    @property
+    def is_loopback(self) -> bool:
+        address = as_ip(self.host)
+        return address.is_loopback if address else self.host == "localhost"
+
+
+class Url(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    path: str = ""
+    user: str | None = None
+    password: str = ""
+
+    @property
+    def authority(self) -> str:
+        return join_authority(self.host, None if self.port == DEFAULT_PORTS[self.scheme] else self.port)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}"
+
+
+def as_ip(host: str) -> IPv4Address | IPv6Address | None:
+    with suppress(ValueError):
+        address = ip_address(host)
+        return getattr(address, "ipv4_mapped", None) or address
+    return None
+
+
+def host_name(text: str) -> str:
+    if address := as_ip(text):
+        return str(address)
+    with suppress(UnicodeError):
+        name = text.lower().removesuffix(".").encode("idna").decode()
+        if len(name) <= 253 and _NAME.fullmatch(name):
+            return name
+    raise ValueError("write a host name or an address, such as api.example.com")
+
+
+def split_authority(text: str) -> tuple[str, int | None]:
+    if as_ip(text):
+        return host_name(text), None
+    if not (found := _AUTHORITY.fullmatch(text)) or int(found[3] or 0) > 65_535:
+        raise ValueError("write a host, or a host and a port up to 65535, such as api.example.com:8443")
+    return host_name(found[1] or found[2]), int(found[3]) if found[3] else None
+
+
+def join_authority(host: str, port: int | None) -> str:
+    return (f"[{host}]" if ":" in host else host) + ("" if port is None else f":{port}")
+
+
+def host_key(text: str) -> tuple[str, int | None]:
+    """A key of `hosts`. A wildcard keeps its leading `*.`."""
+    authority, _, path = re.sub(r"(?i)^https?://", "", text.strip()).partition("/")
+    if path:
+        raise ValueError("a host has no path; put the path in this host's `routes`")
+    if authority == "*":
+        raise ValueError("put what holds for every host under `defaults`")
+    host, port = split_authority(authority.removeprefix("*."))
+    return ("*." if authority.startswith("*.") else "") + host, port
+
+
+def listen_address(value: object) -> Address:
+    text = str(value).strip().removeprefix("http://").removesuffix("/")
+    with suppress(ValueError):
+        host, port = split_authority(f"127.0.0.1:{text}" if text.isdigit() else re.sub(r"^\*?:", "0.0.0.0:", text))
+        if port is not None:
+            return Address(host, port)
+    raise ValueError("write an address and a port, such as 127.0.0.1:3128")
+
+
+def url(value: object) -> Url:
+    with suppress(ValueError):
+        parts = urlsplit(str(value).strip())
+        host, port = split_authority(parts.netloc.rpartition("@")[2])
+        if parts.scheme in DEFAULT_PORTS:
+            path = quote(parts.path + (f"?{parts.query}" if parts.query else ""), safe="/%:@!$&'()*+,;=?")
+            user = parts.username and unquote(parts.username)
+            port = port or DEFAULT_PORTS[parts.scheme]
+            return Url(parts.scheme, host, port, path, user, unquote(parts.password or ""))
+    raise ValueError("write a URL that starts with http:// or https://, such as https://api.example.com")
+
+
+def base_url(value: object) -> Url:
+    found = url(value)
+    if found.user or "?" in found.path:
+        raise ValueError("write the URL without a query or credentials; credentials go in `headers`")
+    return found._replace(path=found.path.rstrip("/"))
+
+
+def proxy_url(value: object) -> Url:
+    with suppress(ValueError):
+        found = url(value if "://" in str(value) else f"http://{value}")
+        if found.scheme == "http" and found.path in ("", "/"):
+            return found._replace(path="")
+    raise ValueError("write http://host:port or http://user:password@host:port, with / ? # in a password %-encoded")

@@ -1,0 +1,109 @@
+"""Faults that lie between settings, each of which is valid alone."""
+
+import ssl
+from collections.abc import Iterator
+from dataclasses import replace
+
+from proxy.config.document import Fault, place_of
+from proxy.config.models import Policy, RateLimit, Tls
+from proxy.config.rules import Config, Rule
+from proxy.message import CREDENTIAL_NAME
+
+Setting = tuple[str, ...]
+
+
+def faults_between(config: Config) -> Iterator[Fault]:
+    defaults = config.unlisted.rule
+    for setting in (*_credentials(defaults.policy), *_of_one_api(defaults.policy)):
+        yield Fault(place_of(defaults.source, setting), "belongs to one API: move it from `defaults` to that host")
+    checked: set[Tls] = set()
+    for rule in config.rules():
+        for setting, message in _policy_faults(rule.policy, checked):
+            yield Fault(place_of(rule.source, setting), message)
+    if config.server.allow_clients is None:
+        yield from _open_credentials(config)
+
+
+def _credentials(policy: Policy) -> Iterator[Setting]:
+    if policy.oauth2:
+        yield ("oauth2",)
+    if policy.tls.cert:
+        yield ("tls", "cert")
+    for block, headers in (("set", policy.headers.set), ("default", policy.headers.default)):
+        yield from (("headers", block, name) for name in headers if CREDENTIAL_NAME.search(name))
+
+
+def _of_one_api(policy: Policy) -> Iterator[Setting]:
+    if policy.upstream:
+        yield ("upstream",)
+    if policy.idempotency.generate:
+        yield ("idempotency", "generate")
+
+
+def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting, str]]:
+    limit, key_header = policy.rate_limit, policy.idempotency.header
+    if limit.burst and not limit.rate:
+        yield ("rate_limit", "burst"), "needs a `rate` beside it"
+    if len({rate.period for rate in limit.rate}) < len(limit.rate):
+        yield ("rate_limit", "rate"), "has two rates for one period"
+    if policy.idempotency.generate and not key_header:
+        yield ("idempotency", "generate"), "needs `idempotency.header`"
+    if any(status < 400 for status in policy.retry.not_processed):
+        yield ("retry", "not_processed"), "takes statuses of 400 and up; resending after a success duplicates writes"
+    for block, headers in (("set", policy.headers.set), ("default", policy.headers.default)):
+        seen = set()
+        for name in headers:
+            if name.lower() in seen:
+                yield ("headers", block, name), "duplicate key; letter case does not matter in a header's name"
+            elif name.lower() == (key_header or "").lower():
+                yield ("headers", block, name), "one key for all calls would lose writes; use `idempotency.generate`"
+            seen.add(name.lower())
+    if policy.tls not in checked:
+        checked.add(policy.tls)
+        yield from _tls_faults(policy.tls)
+
+
+def _tls_faults(tls: Tls) -> Iterator[tuple[Setting, str]]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if tls.key and not tls.cert:
+        yield ("tls", "key"), "needs `cert` beside it"
+    try:
+        if tls.ca:
+            context.load_verify_locations(tls.ca)
+    except OSError:
+        yield ("tls", "ca"), "holds no certificate; give a PEM file (-----BEGIN CERTIFICATE-----)"
+    try:
+        if tls.cert:
+            context.load_cert_chain(tls.cert, tls.key, password="")
+    except OSError:
+        yield ("tls", "key" if tls.key else "cert"), "give a PEM certificate and its own key, without a passphrase"
+
+
+def _open_credentials(config: Config) -> Iterator[Fault]:
+    if config.server.listen.is_loopback and all(entry.listen.is_loopback for entry in config.server.reverse):
+        return
+    for rule in config.rules():
+        proxy = rule.policy.upstream_proxy
+        for setting in (*_credentials(rule.policy), *([("upstream_proxy",)] if proxy and proxy.user else [])):
+            yield Fault(
+                place_of(rule.source, setting),
+                "adds credentials while the proxy listens beyond loopback; state `server.allow_clients`",
+            )
+            return
+
+
+def named_limits(rules: list[Rule], faults: list[Fault]) -> dict[str, RateLimit]:
+    """The one limit behind each name. A limit that gives only the name takes the numbers from the others."""
+    limits: dict[str, RateLimit] = {}
+    for rule in rules:
+        limit = rule.policy.rate_limit
+        if limit.name and (limit.rate or limit.concurrency):
+            first = limits.setdefault(limit.name, limit)
+            if replace(limit, adaptive=first.adaptive, queue=first.queue) != first:
+                message = "another limit of this name has other settings; make them equal, or give only the name here"
+                faults.append(Fault(place_of(rule.source, ("rate_limit", "name")), message))
+    for rule in rules:
+        if (name := rule.policy.rate_limit.name) and name not in limits:
+            message = "no limit of this name has a `rate` or a `concurrency`"
+            faults.append(Fault(place_of(rule.source, ("rate_limit", "name")), message))
+    return limits

@@ -1,0 +1,194 @@
+"""Reads YAML into tables that remember where each key stands.
+
+Scalars stay text, and each setting reads its own. YAML's guesses would make `1.10` a float and `1:30` ninety.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 20
+MAX_VALUES = 500_000  # with aliases expanded
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
+
+
+class Place(NamedTuple):
+    line: int
+    key: str
+
+    def at(self, line: int, key: str) -> "Place":
+        # A mistyped pair can put a secret in a key, after a space or an equals sign.
+        shown = re.split(r"[\s=]|:(?![0-9/:])", key)[0][:80]
+        return Place(line, f"{self.key}.{shown}" if self.key else shown)
+
+
+class Fault(NamedTuple):
+    place: Place
+    message: str
+
+
+class Table(dict[str, Any]):
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.places: dict[str, Place] = {}
+        self.turned_off = False
+
+    def put(self, key: str, value: object, place: Place) -> None:
+        self[key], self.places[key] = value, place
+
+    def without(self, *keys: str) -> "Table":
+        table = Table(self.place)
+        for key in self:
+            if key not in keys:
+                table.put(key, self[key], self.places[key])
+        return table
+
+
+class Items(list[Any]):
+    def __init__(self) -> None:
+        self.places: dict[int, Place] = {}
+
+
+class _Unreadable(Exception):
+    pass
+
+
+def place_of(table: Table, path: tuple[str | int, ...]) -> Place:
+    """Where the setting at this path stands, or else the nearest block around it."""
+    place, value = table.place, table
+    for step in path:
+        if step not in getattr(value, "places", ()):
+            break
+        place, value = value.places[step], value[step]  # type: ignore[index]
+    return place
+
+
+def read_document(data: bytes, faults: list[Fault]) -> Table:
+    top = Place(1, "")
+    try:
+        if len(data) > MAX_BYTES:
+            raise _Unreadable(Fault(top, "the file is larger than 4 MiB"))
+        documents = _Reader(data, faults).documents(top)
+        if len(documents) > 1 or (documents and not isinstance(documents[0], Table)):
+            raise _Unreadable(Fault(top, "the file must be one YAML document of `server:`, `defaults:` and `hosts:`"))
+        if documents:
+            return documents[0]  # type: ignore[no-any-return]
+    except _Unreadable as error:
+        faults.append(error.args[0])
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        faults.append(Fault(Place(line, ""), "this is not UTF-8 text; save the file as UTF-8"))
+    except yaml.MarkedYAMLError as error:
+        faults.append(_syntax_fault(error, data))
+    return Table(top)
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError, data: bytes) -> Fault:
+    lines = data.replace(b"\0", b"").splitlines()
+    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
+    for number in marks:
+        for pattern, advice in (
+            (rb"^ *\t", "indent with spaces, not a tab"),
+            (rb"(?:^|[:\[,-]\s|\[)\s*\*", 'a value that starts with * needs quotes, such as "*.example.com"'),
+            (rb"[\[{][^\"']*\$\{", 'within { } or [ ], a variable needs quotes, such as "${NAME}"'),
+            (rb"^\s*\xc2\xa0", "indent with ordinary spaces, not no-break spaces"),
+        ):
+            if re.search(pattern, lines[number]):
+                return Fault(Place(number + 1, ""), advice)
+    unfinished = error.context_mark and "simple key" in str(error.context)
+    line = (marks[-1 if unfinished else 0] if marks else len(lines) - 1) + 1
+    return Fault(Place(line, ""), f"not valid YAML: {error.problem}; check the indentation, colons and quotes")
+
+
+class _Reader:
+    """Builds from the parser's events, so that depth and alias expansion are bounded as they happen."""
+
+    def __init__(self, data: bytes, faults: list[Fault]) -> None:
+        self._events: Iterator[Any] = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._faults = faults
+        self._anchors: dict[str, tuple[object, int]] = {}
+        self._values = 0
+
+    def documents(self, top: Place) -> list[Any]:
+        found = [self._value(event, top, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
+        return [document for document in found if document is not None]
+
+    def _value(self, event: Any, place: Place, depth: int) -> object:
+        before = self._values
+        value: object
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise _Unreadable(Fault(place, "no anchor has this name; a value that starts with * needs quotes"))
+            value, size = self._anchors[event.anchor]
+            self._values += size
+        elif event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
+            raise _Unreadable(Fault(place, "a value that starts with ! needs quotes"))
+        elif isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event, place)
+        elif depth >= MAX_DEPTH:
+            raise _Unreadable(Fault(place, f"nested more than {MAX_DEPTH} deep"))
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._items(place, depth + 1)
+        else:
+            value = self._table(place, depth + 1)
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise _Unreadable(Fault(place, f"more than {MAX_VALUES} values, with aliases expanded"))
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            self._anchors[event.anchor] = value, self._values - before
+        return value
+
+    def _scalar(self, event: yaml.ScalarEvent, place: Place) -> str | None:
+        def substitute(found: re.Match[str]) -> str:
+            escaped, name, fallback = found.groups()
+            if escaped:
+                return found[0][1:]
+            value = os.environ.get(name or "")
+            if fallback is not None:
+                return value or fallback
+            if value is None:
+                problem = f"the variable {name} is not set" if name else "write ${NAME} or ${NAME:-fallback}"
+                self._faults.append(Fault(place, problem))
+            return value or ""
+
+        if not event.style and event.value in ("~", "null", "Null", "NULL"):
+            return None
+        text = _VARIABLE.sub(substitute, event.value)
+        return text if text or event.style else None
+
+    def _items(self, place: Place, depth: int) -> Items:
+        items = Items()
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.places[len(items)] = here = Place(event.start_mark.line + 1, f"{place.key}[{len(items)}]")
+            items.append(self._value(event, here, depth))
+        return items
+
+    def _table(self, place: Place, depth: int) -> Table:
+        table, merged = Table(place), []
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            line = event.start_mark.line + 1
+            key = self._value(event, Place(line, place.key), depth)
+            if not isinstance(key, str):
+                raise _Unreadable(Fault(Place(line, place.key), "a key must be text; put it in quotes"))
+            if key.startswith("\xa0"):
+                raise _Unreadable(Fault(Place(line, ""), "indent with ordinary spaces, not no-break spaces"))
+            here = place.at(line, key)
+            value = self._value(next(self._events), here, depth)
+            if key == "<<":
+                merged += [(source, here) for source in (value if isinstance(value, list) else [value])]
+            elif key in table:
+                self._faults.append(Fault(here, f"duplicate key; the first is on line {table.places[key].line}"))
+            else:
+                table.put(key, value, here)
+        for source, here in merged:
+            if not isinstance(source, Table):
+                raise _Unreadable(Fault(here, "only a block of settings can be merged"))
+            for key in source:
+                if key not in table:
+                    table.put(key, source[key], source.places[key])
+        return table

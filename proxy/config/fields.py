@@ -1,0 +1,115 @@
+"""The types of settings: how each is read from text, and how editors are told about it."""
+
+import re
+from collections.abc import Callable
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from math import inf
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, GetPydanticSchema, ValidationInfo, WithJsonSchema
+from pydantic_core import core_schema
+
+from proxy.config import addresses, values
+from proxy.message import HOP_BY_HOP, TOKEN
+
+
+def _read_by(read: Callable[[Any], object], *json_types: str) -> GetPydanticSchema:
+    def scalar(value: object) -> object:
+        if value is None or isinstance(value, dict | list):
+            raise ValueError("needs one value")
+        return read(value)
+
+    return GetPydanticSchema(
+        lambda *_: core_schema.no_info_plain_validator_function(scalar),
+        lambda *_: {"type": ["string", *json_types]},
+    )
+
+
+def _listed(value: object) -> object:
+    """One value, or several with commas between, where a list is expected."""
+    if value is None or values.is_off(value):
+        return []
+    if isinstance(value, str):
+        return re.split(r"\s*,\s*(?![0-9]{3}\s*[/a-z])", value)  # not the comma of 5,000/day
+    return value if isinstance(value, list) else [value]
+
+
+def _positive_duration(value: str) -> float:
+    if not (seconds := values.duration(value)):
+        raise ValueError("must be more than 0")
+    return seconds
+
+
+def _matching(pattern: str, advice: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, text := str(value).strip()):
+            raise ValueError(advice)
+        return text
+
+    return check
+
+
+_token = _matching(TOKEN, "write a name of letters, digits and hyphens, without spaces or a colon")
+_method = _matching("[A-Za-z][A-Za-z_-]*", "write a method such as POST")
+
+
+def _header_name(value: str) -> str:
+    if (name := _token(value)).lower() in (*HOP_BY_HOP, "content-length"):
+        raise ValueError("the proxy writes this header itself, for each connection")
+    return name
+
+
+def _network(value: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(value.strip(), strict=False)
+    except ValueError:
+        raise ValueError("write an address or a network, such as 10.0.0.0/8") from None
+
+
+def _redis_url(value: str) -> str:
+    if not re.match("rediss?://", value):
+        raise ValueError("write a URL such as redis://redis.example.com:6379/0")
+    addresses.url(value.replace("redis", "http", 1))
+    return value
+
+
+def _beside_the_file(value: object, info: ValidationInfo) -> object:
+    return Path(str(info.context), Path(value).expanduser()) if isinstance(value, str) else value
+
+
+def _readable(value: object, info: ValidationInfo) -> object:
+    if isinstance(path := _beside_the_file(value, info), Path):
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise ValueError(f"cannot read this file ({error.strerror}); check its path and permissions") from None
+    return path
+
+
+Listed = BeforeValidator(_listed)
+OrOff = BeforeValidator(lambda value: None if values.is_off(value) else value)
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Duration = Annotated[float, _read_by(values.duration, "number")]
+PositiveDuration = Annotated[float, _read_by(_positive_duration, "number")]
+Timeout = Annotated[float, _read_by(lambda v: inf if values.is_off(v) else _positive_duration(v), "number", "boolean")]
+Wait = Annotated[float, _read_by(lambda v: inf if values.is_off(v) else values.duration(v), "number", "boolean")]
+Size = Annotated[int, _read_by(values.size, "number")]
+Rate = Annotated[values.Rate, _read_by(values.rate)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+CountOrZero = Annotated[int, Field(ge=0, le=10**9)]
+Status = Annotated[int, Field(ge=200, le=599)]
+Method = Annotated[str, _read_by(lambda value: _method(value).upper())]
+HeaderName = Annotated[str, _read_by(_header_name)]
+Text = Annotated[
+    str, _read_by(_matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "must be one line of text"), "number", "boolean")
+]
+Network = Annotated[IPv4Network | IPv6Network, _read_by(_network)]
+Listen = Annotated[addresses.Address, _read_by(addresses.listen_address, "integer")]
+Url = Annotated[addresses.Url, _read_by(addresses.url)]
+BaseUrl = Annotated[addresses.Url, _read_by(addresses.base_url)]
+ProxyUrl = Annotated[addresses.Url, _read_by(addresses.proxy_url)]
+RedisUrl = Annotated[str, _read_by(_redis_url)]
+Folder = Annotated[Path, BeforeValidator(_beside_the_file), WithJsonSchema({"type": "string"})]
+File = Annotated[Path, BeforeValidator(_readable), WithJsonSchema({"type": "string"})]

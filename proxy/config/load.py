@@ -1,0 +1,158 @@
+"""Compiles the file, whole or not at all."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from proxy.config.addresses import host_key, join_authority
+from proxy.config.checks import faults_between, named_limits
+from proxy.config.document import MAX_BYTES, Fault, Items, Place, Table, read_document
+from proxy.config.inherit import inherit
+from proxy.config.models import Policy, RateLimit, RouteMatch, Server
+from proxy.config.routes import Pattern, Routes
+from proxy.config.rules import Config, Host, Rule, file_version
+from proxy.config.validation import Validator, key_names, unknown_key
+from proxy.failure import StartError
+
+SECTIONS = ["server", "defaults", "hosts"]
+_ROUTE_KEYS = tuple(key_names(RouteMatch))
+_POLICY_KEYS = tuple(key_names(Policy))
+_MOST_FAULTS_SHOWN = 50
+
+
+class ConfigError(StartError):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+def load(path: Path | None, **server_overrides: Any) -> Config:
+    if path is None:
+        return compile_config(b"", **server_overrides)
+    version = file_version(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError([f"{path}: cannot read the file ({error.strerror})"]) from None
+    return replace(compile_config(data, path, **server_overrides), version=version)
+
+
+def compile_config(data: bytes, path: Path | None = None, **server_overrides: Any) -> Config:
+    faults: list[Fault] = []
+    document = read_document(data, faults)
+    compiler = _Compiler(Validator(path.absolute().parent if path else Path.cwd(), faults))
+    config = compiler.config(document, path, server_overrides)
+    if not faults:
+        faults += faults_between(config)
+        config = _linked(config, compiler.patterns, named_limits(list(config.rules()), faults))
+    if faults:
+        raise ConfigError(_described(faults, path))
+    return config
+
+
+def _described(faults: list[Fault], path: Path | None) -> list[str]:
+    # An inherited fault is met once for each heir, and an unset variable leaves a bad value: the first counts.
+    first: dict[Place, list[str]] = {}
+    for place, message in faults:
+        messages = first.setdefault(place, [message])
+        if message not in messages and message.startswith(("needs `", "the variable")):
+            messages.append(message)
+    lines = [
+        f"{path or 'configuration'}:{place.line}: {place.key + ': ' if place.key else ''}{'; '.join(messages)}"
+        for place, messages in sorted(first.items())
+    ]
+    hidden = len(lines) - _MOST_FAULTS_SHOWN
+    return lines[:_MOST_FAULTS_SHOWN] + ([f"and {hidden} more"] if hidden > 0 else [])
+
+
+class _Compiler:
+    """Goes on past a fault, with defaults in its place, so that one run reports them all."""
+
+    def __init__(self, validator: Validator) -> None:
+        self._check = validator
+        self.patterns: dict[Rule, Pattern] = {}
+
+    def config(self, document: Table, path: Path | None, server_overrides: dict[str, Any]) -> Config:
+        for key in document:
+            if key not in SECTIONS and not key.startswith("x-"):  # x-… holds anchors, as in a compose file
+                problem = "unknown key; a host belongs under `hosts`" if "." in key else unknown_key(key, SECTIONS)
+                self._check.fault(document.places[key], problem)
+        server, defaults, hosts = (
+            self._check.table(document.get(key), document.places.get(key, document.place)) for key in SECTIONS
+        )
+        if server.get("log", True) is None:
+            server = server.without("log")
+        written = self._check.build(Server, server) or Server()
+        unlisted = Host(None, None, self._rule(inherit(Table(defaults.place), defaults)))
+        named = self._hosts(hosts, unlisted.rule.source)
+        return Config(replace(written, **server_overrides), written, unlisted, named, path, blank=not document)
+
+    def _rule(self, source: Table, siblings: tuple[str, ...] = ()) -> Rule:
+        policy = self._check.build(Policy, source, siblings) or Policy()
+        return Rule(policy, source, policy.rate_limit)
+
+    def _hosts(self, written: Table, defaults: Table) -> dict[tuple[str, int | None], Host]:
+        hosts: dict[tuple[str, int | None], Host] = {}
+        lines: dict[tuple[str, int | None], int] = {}
+        for text, value in written.items():
+            place = written.places[text]
+            try:
+                if text in (*_POLICY_KEYS, "routes") and text != "upstream":
+                    raise ValueError("this is a setting, not a host; indent it under its host")
+                key = host_key(text)
+            except ValueError as error:
+                self._check.fault(place, str(error))
+                continue
+            if key in lines:
+                self._check.fault(place, f"duplicate key; the same host is on line {lines[key]}")
+            table = self._check.table(value, place)
+            rule = self._rule(inherit(defaults, table.without("routes")), ("routes",))
+            hosts[key], lines[key] = Host(join_authority(*key), key[1], rule, self._routes(table, rule)), place.line
+        return hosts
+
+    def _routes(self, host: Table, outer: Rule) -> tuple[Rule, ...]:
+        routes = host.get("routes")
+        if routes is None:
+            return ()
+        if not isinstance(routes, Items):
+            return (self._route(self._check.table(routes, host.places["routes"]), outer),)
+        return tuple(self._route(self._check.table(route, routes.places[n]), outer) for n, route in enumerate(routes))
+
+    def _route(self, table: Table, outer: Rule) -> Rule:
+        head = self._check.build(RouteMatch, table.without(*(key for key in table if key not in _ROUTE_KEYS)))
+        own = self._rule(inherit(outer.source.without("rate_limit"), table.without(*_ROUTE_KEYS)), _ROUTE_KEYS)
+        limit = own.source.get("rate_limit")
+        rule = replace(
+            own,
+            host_limit=outer.host_limit,
+            route=(head.name or head.match) if head else "",
+            route_limit=own.policy.rate_limit if isinstance(limit, Table) and not limit.turned_off else None,
+            own_breaker="breaker" in table,
+        )
+        if "https" in table:
+            self._check.fault(table.places["https"], "belongs under the host: a tunnel has no routes")
+        try:
+            if head:
+                self.patterns[rule] = Pattern(head.match, head.when)
+        except ValueError as error:
+            self._check.fault(table.places["match"], str(error))
+        return rule
+
+
+def _linked(config: Config, patterns: dict[Rule, Pattern], limits: dict[str, RateLimit]) -> Config:
+    """Gives each named limit its numbers, and each host its tree of routes."""
+
+    def limit(written: RateLimit) -> RateLimit:
+        shared = limits.get(written.name or "")
+        return replace(shared, adaptive=written.adaptive) if shared else written
+
+    def rule(old: Rule) -> Rule:
+        return replace(old, host_limit=limit(old.host_limit), route_limit=old.route_limit and limit(old.route_limit))
+
+    def host(old: Host) -> Host:
+        routes = [(patterns[route], rule(route)) for route in old.route_rules]
+        found = tuple(route for _, route in routes)
+        return Host(old.key, old.port, rule(old.rule), found, Routes(routes) if routes else None)
+
+    return replace(config, unlisted=host(config.unlisted), hosts={key: host(old) for key, old in config.hosts.items()})

@@ -1,0 +1,273 @@
+"""Every setting, with its default. The descriptions become the JSON Schema and the reference in the docs.
+
+These are plain dataclasses, validated through pydantic: the data path reads them, and slots are faster to
+read than a pydantic model's attributes.
+"""
+
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from pydantic import ConfigDict, Field
+
+from proxy.config import fields as f
+from proxy.config.addresses import Address
+
+LOCAL_NETWORKS = tuple(
+    map(ip_network, ("127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"))
+)
+
+
+class Settings:
+    __slots__ = ()
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts(Settings):
+    connect: f.Timeout = 5
+    """Time for DNS, TCP and TLS."""
+    attempt: f.Timeout = 900
+    """Time from the end of the request to the head of the reply."""
+    idle: f.Timeout = 900
+    """Silence within a body."""
+    total: f.Timeout = 1800
+    """Time from the call's arrival to the head of the reply. Set it just below the client's own timeout."""
+    wait: f.Wait = 90
+    """All the time that a call may spend in queues, pauses and backoff."""
+    write_wait: f.Wait = 20
+    """The same for a call that is not repeatable, so that it is not sent just as its client gives up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff(Settings):
+    base: f.Duration = 0.2
+    """The first delay. Each further one doubles."""
+    max: f.Duration = 30
+    """The longest delay. An upstream's hint may be longer."""
+    jitter: Annotated[Literal["full", "equal"], f.AnyCase] = "full"
+    """`full` waits between none and all of the delay, `equal` between half and all of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Retry(Settings):
+    attempts: f.Count = 4
+    """Attempts for a call, the first included."""
+    throttled_attempts: f.Count = 10
+    """Attempts answered by throttling, which are counted apart."""
+    statuses: Annotated[frozenset[f.Status], f.Listed] = frozenset({408, 429, 502, 503, 504})
+    """Statuses after which a repeatable call is sent again."""
+    methods: Annotated[frozenset[f.Method], f.Listed] = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
+    """Methods that are safe to repeat. Any other, save GET, HEAD and OPTIONS, is a write."""
+    not_processed: Annotated[frozenset[f.Status], f.Listed] = frozenset()
+    """Statuses by which this API says that it did nothing. After these, any call is sent again."""
+    backoff: Backoff = field(default_factory=Backoff)
+    """The delay between attempts."""
+    budget: f.CountOrZero = 100
+    """Retries that may fail before a host gets no more. Calls that succeed refill it."""
+    max_body: f.Size = 64 << 20
+    """The largest request body that is kept for a resend."""
+
+
+@dataclass(frozen=True, slots=True)
+class RateLimit(Settings):
+    rate: Annotated[tuple[f.Rate, ...], f.Listed] = ()
+    """One rate or several, such as `10/s` or `5000/day`. No period ever holds more calls."""
+    burst: f.Count | None = None
+    """Makes the shortest rate a token bucket of this size."""
+    concurrency: Annotated[f.Count | None, f.OrOff] = None
+    """Calls under way at once, until their replies end."""
+    per: Annotated[f.HeaderName | None, f.OrOff] = None
+    """A request header. Each value of it has limits and pauses of its own."""
+    name: f.Text | None = None
+    """Limits with the same name are one limit."""
+    queue: f.CountOrZero = 10_000
+    """Calls that may wait for this limit."""
+    adaptive: bool = True
+    """Learn the API's limit from its headers and its 429s, and stay under it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Breaker(Settings):
+    failures: f.Count = 5
+    """Failed attempts in a row (no reply, or 5xx) that open the circuit."""
+    cooldown: f.PositiveDuration = 30
+    """Time until one call probes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Idempotency(Settings):
+    header: Annotated[f.HeaderName | None, f.OrOff] = "Idempotency-Key"
+    """A call that carries this header is repeatable."""
+    generate: bool = False
+    """Give each keyless write a key. Only for APIs that honour one."""
+    dedupe: Annotated[f.PositiveDuration | None, f.OrOff] = None
+    """For this long, do not send the twin of a write that is unknown or whose client left."""
+
+
+@dataclass(frozen=True, slots=True)
+class Correlation(Settings):
+    header: Annotated[f.HeaderName | None, f.OrOff] = "X-Correlation-ID"
+    """The header that carries the call's ID."""
+
+
+@dataclass(frozen=True, slots=True)
+class HeaderEdits(Settings):
+    set: dict[f.HeaderName, f.Text] = field(default_factory=dict)
+    """Headers to add, or to replace."""
+    default: dict[f.HeaderName, f.Text] = field(default_factory=dict)
+    """Headers to add where the client sent none."""
+    remove: Annotated[tuple[f.HeaderName, ...], f.Listed] = ()
+    """Headers to drop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tls(Settings):
+    ca: f.File | None = None
+    """A PEM file of CAs to trust beside the system's."""
+    cert: f.File | None = None
+    """A PEM client certificate to show."""
+    key: f.File | None = None
+    """Its key, without a passphrase, unless `cert` holds it."""
+    verify: bool = True
+    """Verify the upstream's certificate."""
+
+
+@dataclass(frozen=True, slots=True)
+class OAuth2(Settings):
+    token_url: f.Url
+    """The token endpoint."""
+    client_id: f.Text
+    """The client's ID."""
+    client_secret: f.Text = field(repr=False)
+    """The client's secret. Write `${NAME}` to read it from the environment."""
+    scope: Annotated[tuple[f.Text, ...], f.Listed] = ()
+    """The scopes to ask for."""
+    client_auth: Annotated[Literal["basic", "body"], f.AnyCase] = "basic"
+    """Where the endpoint expects the ID and the secret: in a Basic header, or in the form."""
+
+
+@dataclass(frozen=True, slots=True)
+class ApiVersion(Settings):
+    default: Annotated[int, Field(ge=1, le=99)]
+    """The version of a call that names none."""
+    header: f.HeaderName = "X-Api-Version"
+    """The header that is read, and set."""
+    query: f.Text = "v"
+    """The query parameter that is read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshots(Settings):
+    on_error: bool = True
+    """Save calls that end with a status of 400 or more, and writes that enter the journal."""
+    ids: Annotated[frozenset[f.Text], f.Listed] = frozenset()
+    """Save calls with these correlation IDs."""
+    window: f.PositiveDuration = 3600
+    """Save for this long after the setting is loaded."""
+    keep: f.PositiveDuration = 86_400
+    """Delete each file after this long."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy(Settings):
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    """How long each step may take."""
+    retry: Retry = field(default_factory=Retry)
+    """What is sent again, and when."""
+    rate_limit: RateLimit = field(default_factory=RateLimit)
+    """How fast calls may go. `rate_limit: 100/min` is short for `{rate: 100/min}`."""
+    priority: Annotated[Literal["high", "normal", "low"], f.AnyCase] = "normal"
+    """Which waiting calls go first: `high`, `normal` or `low`."""
+    breaker: Breaker | None = None
+    """Refuse calls at once while the API keeps failing."""
+    idempotency: Idempotency = field(default_factory=Idempotency)
+    """How writes are made safe to repeat."""
+    correlation: Correlation = field(default_factory=Correlation)
+    """The ID that follows a call."""
+    headers: HeaderEdits = field(default_factory=HeaderEdits)
+    """Changes to request headers."""
+    https: Annotated[Literal["intercept", "tunnel"] | None, f.AnyCase] = None
+    """`intercept` or `tunnel`. Unset, a named host is intercepted and any other is tunnelled."""
+    upstream: Annotated[f.BaseUrl | None, f.OrOff] = None
+    """Send the calls to this URL instead. Its path is a prefix."""
+    tls: Tls = field(default_factory=Tls)
+    """TLS towards the upstream."""
+    upstream_proxy: Annotated[f.ProxyUrl | None, f.OrOff] = None
+    """Go through this proxy: `http://user:password@host:port`."""
+    oauth2: OAuth2 | None = None
+    """Fetch a token with client credentials, and set `Authorization`."""
+    api_version: ApiVersion | None = None
+    """Work out the API version of each call, and set it as a header."""
+    normalize_errors: bool = False
+    """Replace an error body that is neither JSON nor XML with the error object."""
+    snapshots: Snapshots | None = None
+    """Save masked copies of calls, for debugging."""
+
+
+@dataclass(frozen=True, slots=True)
+class RouteMatch(Settings):
+    match: f.Text
+    """`[METHOD] /path`, where `*` is one segment and `**` the rest. The first route that matches wins."""
+    name: f.Text | None = None
+    """The route's label in logs and metrics. Unset, it is the pattern."""
+    when: dict[f.HeaderName, f.Text] = field(default_factory=dict)
+    """Headers that must match too. `*` stands for any text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reverse(Settings):
+    listen: f.Listen
+    """The address that the client takes for its API."""
+    upstream: f.BaseUrl
+    """The real API. Its host's policy applies."""
+
+
+@dataclass(frozen=True, slots=True)
+class OwnCa(Settings):
+    cert: f.File
+    """The CA's PEM certificate."""
+    key: f.File
+    """Its PEM key, without a passphrase."""
+
+
+@dataclass(frozen=True, slots=True)
+class Log(Settings):
+    level: Annotated[Literal["debug", "info", "warning", "error"], f.AnyCase] = "info"
+    """`debug`, `info`, `warning` or `error`."""
+    format: Annotated[Literal["auto", "json", "console"], f.AnyCase] = "auto"
+    """`json` or `console`. `auto` is `console` on a terminal."""
+
+
+@dataclass(frozen=True, slots=True)
+class Server(Settings):
+    listen: f.Listen = Address("127.0.0.1", 3128)  # noqa: RUF009 (a tuple)
+    """The proxy's address."""
+    admin: f.Listen = Address("127.0.0.1", 9128)  # noqa: RUF009 (a tuple)
+    """The address of the metrics, the health checks and the status page."""
+    state_dir: f.Folder | None = None
+    """The folder for the CA, journal, quotas and snapshots. Unset, it is the platform's user state folder."""
+    allow_clients: Annotated[tuple[f.Network, ...], f.Listed] | None = None
+    """Addresses or networks that may use the proxy. Unset, they are loopback and the private ranges."""
+    trusted_proxies: Annotated[tuple[f.Network, ...], f.Listed] = ()
+    """From these, the last untrusted address in `X-Forwarded-For` is logged as the client."""
+    unlisted: Annotated[Literal["pass", "deny"], f.AnyCase] = "pass"
+    """`deny` refuses hosts that the file does not name."""
+    reverse: Annotated[tuple[Reverse, ...], f.Listed] = ()
+    """Listeners for clients that have only a base URL to set."""
+    ca: Annotated[OwnCa | None, f.OrOff] = None
+    """Your own CA for interception. Unset, one is made in `state_dir`."""
+    legacy_tls: bool = False
+    """Accept TLS 1.0 and 1.1 from clients."""
+    redis: Annotated[f.RedisUrl | None, f.OrOff] = field(default=None, repr=False)
+    """A Redis or Valkey URL, through which instances share limits and pauses."""
+    drain: f.Duration = 25
+    """On a stop, the time that attempts under way get to finish."""
+    log: Log = field(default_factory=Log)
+    """The log on standard output."""
+
+    @property
+    def state_folder(self) -> Path:
+        return self.state_dir or platformdirs.user_state_path("outrigger", appauthor=False)

@@ -1,0 +1,77 @@
+"""The file, compiled: which rule a call gets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from proxy.config.addresses import as_ip
+from proxy.config.document import Table
+from proxy.config.models import Policy, RateLimit, Server
+from proxy.config.routes import Routes
+
+
+def file_version(path: Path | None) -> object:
+    """Differs when the file does. It follows links, so the swap of a Kubernetes ConfigMap shows."""
+    try:
+        return path and ((found := path.stat()).st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
+    except OSError:
+        return None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    """All that holds for the calls of one route, or for those of a host that match no route."""
+
+    policy: Policy
+    source: Table = field(repr=False)  # the settings as written, with their lines
+    host_limit: RateLimit
+    route: str = ""
+    route_limit: RateLimit | None = None  # counts on top of the host's
+    own_breaker: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Host:
+    key: str | None  # None for the hosts that the file does not name
+    port: int | None
+    rule: Rule
+    route_rules: tuple[Rule, ...] = ()
+    routes: Routes[Rule] | None = None
+
+    @property
+    def intercepted(self) -> bool:
+        https = self.rule.policy.https
+        return https == "intercept" if https else self.key is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    server: Server
+    written_server: Server  # before the command line, or what is already running, overrode it
+    unlisted: Host
+    hosts: dict[tuple[str, int | None], Host]
+    path: Path | None = None
+    version: object = None  # of the file, from before it was read
+    blank: bool = True  # the file holds no setting
+
+    def host(self, name: str, port: int) -> Host:
+        """The most specific host: the longer name first, and then the one with a port."""
+        labels = [] if as_ip(name) else name.split(".")
+        for key in (name, *("*." + ".".join(labels[n:]) for n in range(1, len(labels)))):
+            if found := self.hosts.get((key, port)) or self.hosts.get((key, None)):
+                return found
+        return self.unlisted
+
+    def rules(self) -> Iterator[Rule]:
+        for host in (self.unlisted, *self.hosts.values()):
+            yield host.rule
+            yield from host.route_rules
+
+    def host_keys(self, *, intercepted: bool) -> list[str]:
+        hosts = (*self.hosts.values(), self.unlisted)
+        return [host.key or "every other host" for host in hosts if host.intercepted == intercepted]
+
+    def files(self) -> list[Path]:
+        """The file itself and the certificates that it names: a change in any is a reload."""
+        named = {file for rule in self.rules() for tls in [rule.policy.tls] for file in (tls.ca, tls.cert, tls.key)}
+        return sorted(file for file in {self.path, *named} if file)

@@ -1,0 +1,67 @@
+"""The record of a call. Everything that reports reads it, and decides nothing."""
+
+from dataclasses import dataclass
+
+from proxy.failure import Failure
+from proxy.message import Reply, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Remaining:
+    """An allowance: how many more calls the upstream takes, and in how many seconds it takes more."""
+
+    calls: int
+    reset: float
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What a reply says about when to call again."""
+
+    throttled: bool = False
+    delay: float | None = None
+    should_retry: bool | None = None
+    remaining: Remaining | None = None
+    bucket: str = ""  # the allowance's name, where the API has several
+
+
+NO_HINTS = Hints()
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    outcome: Reply | Failure
+    hints: Hints
+    seconds: float
+
+
+class Exchange:
+    __slots__ = (
+        "request",
+        "host",
+        "path",
+        "client_address",
+        "correlation_id",
+        "arrived",
+        "attempts",
+        "waited",
+        "reply",
+        "failure",
+        "bytes_up",
+        "bytes_down",
+        "api_version",
+    )
+
+    request: Request  # as it goes upstream
+    host: str  # the real name, with its port if the file names one
+    path: str  # as the client asked for it, without the query
+    client_address: str
+    correlation_id: str
+    arrived: float
+    attempts: int
+    waited: float
+    reply: Reply | None  # what the client got
+    failure: Failure | None
+    bytes_up: int
+    bytes_down: int
+    api_version: tuple[int, bool] | None  # the version, and whether it is the default for want of one

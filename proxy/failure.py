@@ -1,0 +1,89 @@
+"""The words for what can go wrong. One word serves the reply, the log, the metric and the docs."""
+
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    status: int
+    proxy_status: str  # RFC 9209, section 2.3
+    message: str
+
+
+KINDS = {
+    "bad_request": Kind(400, "http_request_error", "The request is not valid HTTP/1."),
+    "forbidden": Kind(403, "http_request_denied", "The proxy's configuration does not allow this call."),
+    "client_timeout": Kind(408, "http_request_error", "The request did not arrive in time. Send it again."),
+    "head_too_large": Kind(431, "http_request_error", "Send a head of at most 128 KiB and 256 fields."),
+    "loop": Kind(
+        508, "proxy_loop_detected", "This call would come back to the proxy. Address it to the API, not the proxy."
+    ),
+    "rate_limited": Kind(
+        429, "http_request_denied", "The call cannot be sent within its rate limit in time. Retry after Retry-After."
+    ),
+    "paused": Kind(429, "http_request_denied", "The API asked for a pause. Retry after Retry-After."),
+    "cancelled": Kind(499, "http_request_error", "The client closed its connection, so the call was cancelled."),
+    "internal_error": Kind(500, "proxy_internal_error", "The proxy failed. Look up the correlation ID in its log."),
+    "dns_failed": Kind(502, "dns_error", "The API's name does not resolve. Check the name and the proxy's DNS."),
+    "connect_failed": Kind(
+        502, "connection_refused", "The API does not accept connections. Check its address, or retry later."
+    ),
+    "tls_failed": Kind(502, "tls_protocol_error", "TLS with the API failed. Check that this port speaks TLS 1.2+."),
+    "upstream_closed": Kind(502, "connection_terminated", "The API closed the connection unanswered. Retry later."),
+    "bad_response": Kind(502, "http_protocol_error", "The API's reply is not valid HTTP/1. Check scheme and port."),
+    "token_failed": Kind(
+        502, "proxy_configuration_error", "No OAuth2 token could be fetched. Check this host's oauth2 settings."
+    ),
+    "circuit_open": Kind(
+        503, "destination_unavailable", "The API keeps failing, so calls are held back. Retry after Retry-After."
+    ),
+    "shutting_down": Kind(503, "proxy_internal_response", "The proxy is stopping. Retry after Retry-After."),
+    "connect_timeout": Kind(
+        504, "connection_timeout", "Connecting to the API took too long. Check the route to it, or timeouts.connect."
+    ),
+    "upstream_timeout": Kind(
+        504, "http_response_timeout", "The API did not answer in time. Retry later, or raise this host's timeouts."
+    ),
+    "outcome_unknown": Kind(
+        502,
+        "http_response_incomplete",
+        "The call was sent but not answered, so it may have taken effect. Check with the API before repeating it.",
+    ),
+    "upstream_error": Kind(502, "proxy_internal_response", "The API answered with an error page. See the status."),
+}
+
+
+class Failure(Exception):
+    """Why an attempt, or a whole call, got no reply."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str | None = None,
+        *,
+        detail: str | None = None,
+        sent: bool = False,
+        passing: bool = False,
+        unfinished: bool = False,
+        timeout: tuple[str, float] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(code)
+        self.code = code
+        self.status, self.proxy_status, usual_message = KINDS[code]
+        self.message = message or usual_message
+        self.detail = detail  # for the log alone
+        self.sent = sent  # the request may have arrived
+        self.passing = passing  # another attempt may fare better
+        self.unfinished = unfinished  # the client did not finish its request
+        self.timeout = timeout  # the setting that ran out, and its seconds
+        self.retry_after = retry_after
+
+    def as_unknown(self) -> "Failure":
+        unknown = Failure("outcome_unknown", detail=self.detail or self.code, sent=True, timeout=self.timeout)
+        if self.timeout:
+            unknown.status, unknown.proxy_status = 504, "http_response_timeout"
+        return unknown
+
+
+class StartError(Exception):
+    """A command cannot go on. The message is the whole story, and the exit status is 2."""

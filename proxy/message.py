@@ -1,0 +1,115 @@
+"""HTTP/1 heads.
+
+Text that goes back on the wire (`block`, `target`, `reason`) holds one character a byte, as Latin-1 does, so
+that every byte passes unchanged. Values in `headers` are for reading: UTF-8, with other bytes as surrogates.
+"""
+
+import re
+from functools import lru_cache
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+CHUNKED = -1
+UNTIL_CLOSE = -2
+
+TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"  # RFC 9110, section 5.6.2
+HOP_BY_HOP = (  # RFC 9110, section 7.6.1. Trailers are not kept, so neither is their announcement.
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+)
+CREDENTIAL_NAME = re.compile(
+    r"authoriz|authentic|(?:^|[-_])auth(?:$|[-_])|key$|token|secret|cookie|passw|signature|session|credential|jwt", re.I
+)
+
+Headers = CIMultiDict[str] | CIMultiDictProxy[str]
+
+
+def to_wire(value: str) -> str:
+    return value if value.isascii() else value.encode("utf-8", "surrogateescape").decode("latin-1")
+
+
+def from_wire(text: str) -> str:
+    return text.encode("latin-1").decode("utf-8", "surrogateescape")
+
+
+def printable(value: str) -> str:
+    """A header's value as valid Unicode, which JSON and SQLite insist on."""
+    return value if value.isascii() else value.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+
+
+@lru_cache(maxsize=256)
+def _field(name: str) -> re.Pattern[str]:
+    return re.compile(rf"\r\n({re.escape(name)}):[^\r]*", re.I | re.A)
+
+
+class Head:
+    """The fields of a message, and how its body is framed."""
+
+    __slots__ = ("block", "headers", "length", "codings", "keep_alive", "upgrade")
+
+    block: str  # the end-to-end fields as they are sent on, each with a CRLF before it
+    headers: Headers
+    length: int  # in bytes, CHUNKED or UNTIL_CLOSE
+    codings: str  # transfer codings beneath the chunking, such as "gzip, "
+    keep_alive: bool
+    upgrade: str | None
+
+    def fields(self) -> list[tuple[str, str]]:
+        lines = (line.partition(":") for line in self.block.split("\r\n")[1:])
+        return [(name, from_wire(value.strip(" \t"))) for name, _, value in lines]
+
+    def remove(self, name: str) -> None:
+        if name in self.headers:
+            self.block = _field(name).sub("", self.block)
+            self.headers = headers = self.headers.copy()
+            del headers[name]
+
+    def add(self, name: str, value: str) -> None:
+        self.block += f"\r\n{name}: {to_wire(value)}"
+        self.headers = headers = self.headers.copy()
+        headers.add(name, value)
+
+    def set(self, name: str, value: str) -> None:
+        """Replaces the field where it stands, or adds it at the end."""
+        first = _field(name).search(self.block)
+        before, after = (self.block[: first.start()], self.block[first.end() :]) if first else (self.block, "")
+        self.block = f"{before}\r\n{first[1] if first else name}: {to_wire(value)}{_field(name).sub('', after)}"
+        self.headers = headers = self.headers.copy()
+        headers[name] = value
+
+
+class Request(Head):
+    __slots__ = ("method", "scheme", "authority", "target", "http11")
+
+    method: str
+    scheme: str | None  # with `authority`, only where the target came in absolute form
+    authority: str | None
+    target: str  # path and query
+    http11: bool
+
+
+class Reply(Head):
+    __slots__ = ("status", "reason", "body", "whole")
+
+    status: int
+    reason: str
+    body: bytes | bytearray  # what has been read so far
+    whole: bool  # `body` is all of it
+
+    @classmethod
+    def made(cls, status: int, reason: str, content_type: str, body: bytes) -> "Reply":
+        """A reply of the proxy's own."""
+        reply = cls()
+        reply.status, reply.reason, reply.body, reply.whole = status, reason, body, True
+        reply.block, reply.headers, reply.length = "", CIMultiDict(), len(body)
+        reply.codings, reply.keep_alive, reply.upgrade = "", True, None
+        reply.add("Content-Type", content_type)
+        reply.add("Content-Length", str(len(body)))
+        return reply
