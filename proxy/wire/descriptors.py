@@ -1,0 +1,31 @@
+"""Counts the process's sockets and spool files, so that the excess is refused before the kernel refuses all."""
+
+import sys
+from contextlib import suppress
+
+_MOST = 1 << 20
+
+
+class Descriptors:
+    __slots__ = ("used", "limit", "client_limit")
+
+    def __init__(self) -> None:
+        self.used = 0
+        self.limit = self.client_limit = _MOST
+
+    def raise_limit(self) -> None:
+        if sys.platform == "win32":
+            return
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (_MOST if hard == resource.RLIM_INFINITY else min(hard, _MOST), 10_240):  # macOS stops there
+            with suppress(OSError, ValueError):
+                if wanted > soft:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                    soft = wanted
+        self.limit = soft - min(64, soft // 3)  # the rest is for the admin port, the stores and the log
+        self.client_limit = self.limit * 3 // 4  # the rest is for the upstreams of clients that are in
+
+
+DESCRIPTORS = Descriptors()  # one for the process, as the kernel's limit is
