@@ -1,0 +1,155 @@
+"""Reads what a reply says about when to call again, by the shape of its headers and never by its host.
+
+A value that makes no sense is ignored.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+from proxy.config.values import duration
+from proxy.exchange import NO_HINTS, Hints, Remaining
+from proxy.message import Headers, printable
+
+LONGEST = 32 * 86_400  # a monthly quota; anything further off is nonsense
+_EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
+_CLOCKS_DIFFER = 2.0  # Date drops its fraction and takes time to arrive, so a smaller gap proves nothing
+
+
+class Dialect(NamedTuple):
+    remaining: str
+    resets: tuple[str, ...]
+    window_ms: str | None = None
+    tokens: bool = False  # not a count of calls, so it holds them only at 0
+
+
+DIALECTS = (
+    Dialect("x-ratelimit-remaining", ("x-ratelimit-reset-after", "x-ratelimit-reset")),  # GitHub, Discord, Jira
+    Dialect("x-rate-limit-remaining", ("x-rate-limit-reset",)),  # X, Okta
+    Dialect("ratelimit-remaining", ("ratelimit-reset",)),  # IETF drafts to 06, GitLab, Docker Hub
+    Dialect("x-ratelimit-remaining-requests", ("x-ratelimit-reset-requests",)),  # OpenAI
+    Dialect("x-ratelimit-remaining-tokens", ("x-ratelimit-reset-tokens",), tokens=True),
+    *(
+        Dialect(f"anthropic-ratelimit-{unit}-remaining", (f"anthropic-ratelimit-{unit}-reset",), None, "tok" in unit)
+        for unit in ("requests", "tokens", "input-tokens", "output-tokens")
+    ),
+    Dialect("x-hubspot-ratelimit-remaining", (), "x-hubspot-ratelimit-interval-milliseconds"),
+)
+_USED_OF_SIZE = "x-shopify-shop-api-call-limit"
+_LEAK_SECONDS = 1.0  # a leaky bucket names no reset; Shopify's slowest has room again within this
+_DELAYS_MS = ("retry-after-ms", "x-ms-retry-after-ms")
+_VERDICTS = ("x-should-retry", "stripe-should-retry")
+_BUCKETS = ("x-ratelimit-resource", "x-ratelimit-bucket")
+
+_NUMBER = re.compile(r"[0-9]{1,15}(?:\.[0-9]*)?")
+_OF_INTEREST = re.compile(r"retry-after|should-retry|rate-?limit|call-limit", re.I)
+
+
+def may_hold_allowance(block: str) -> bool:
+    """A test cheap enough for every reply."""
+    return "limit" in block.lower()
+
+
+def headers_seen(headers: Headers) -> dict[str, str]:
+    return {name.lower(): printable(value)[:100] for name, value in headers.items() if _OF_INTEREST.search(name)}
+
+
+def read_hints(status: int, headers: Headers, epoch: float) -> Hints:
+    def seconds_until(text: str | None) -> float | None:
+        return _seconds_until(text, headers.get("date"), epoch)
+
+    allowances = list(_allowances(headers, seconds_until))
+    spent = any(calls == 0 for calls, _ in allowances)
+    timed = [Remaining(calls, reset) for calls, reset in allowances if reset is not None]
+    tightest = min(timed, key=lambda allowance: (allowance.calls, -allowance.reset), default=None)
+    bucket = next((headers[name][:100] for name in _BUCKETS if name in headers), "")
+
+    delays = [_milliseconds(headers.get(name)) for name in _DELAYS_MS] + [seconds_until(headers.get("retry-after"))]
+    asked = next((delay for delay in delays if delay is not None), None)
+    verdict = next((headers[name].lower() for name in _VERDICTS if name in headers), "") if status >= 400 else ""
+    should_retry = {"true": True, "false": False}.get(verdict)
+    throttled = status == 429 or (status == 403 and (asked is not None or spent))
+    if asked is None and throttled and tightest and tightest.calls == 0:
+        asked = tightest.reset
+    hints = Hints(throttled, asked, should_retry, tightest, bucket)
+    return NO_HINTS if hints == NO_HINTS else hints
+
+
+def _allowances(
+    headers: Headers, seconds_until: Callable[[str | None], float | None]
+) -> Iterator[tuple[int, float | None]]:
+    for dialect in DIALECTS:
+        if dialect.remaining in headers:
+            count, _, window = headers[dialect.remaining].partition(";w=")
+            resets = [seconds_until(headers.get(name)) for name in dialect.resets]
+            resets += [seconds_until(window), _milliseconds(headers.get(dialect.window_ms or ""))]
+            if (calls := _number(count)) is not None and not (dialect.tokens and calls >= 1):
+                yield int(calls), next((reset for reset in resets if reset is not None), None)
+    if "ratelimit" in headers:
+        for left, reset in _structured(", ".join(headers.getall("ratelimit"))[:1000]):
+            if (calls := _number(str(left))) is not None:
+                yield int(calls), seconds_until(str(reset))
+    if _USED_OF_SIZE in headers:
+        used, size = map(_number, headers[_USED_OF_SIZE].partition("/")[::2])
+        if used is not None and size:
+            yield int(max(size - used, 0)), _LEAK_SECONDS
+
+
+def _structured(text: str) -> list[tuple[object, object]]:
+    """The IETF drafts' `RateLimit`: a dictionary in draft 07, and from 08 a list."""
+    import http_sf  # few APIs send this, so most processes need not load it
+
+    data = text.encode("ascii", "replace")
+    with suppress(ValueError):
+        members = http_sf.parse(data, tltype="list")
+        assert isinstance(members, list)
+        named = [member[1] for member in members if isinstance(member, tuple)]
+        return [(one.get("r", one.get("a")), one.get("t", one.get("w"))) for one in named]
+    with suppress(ValueError):
+        entries = http_sf.parse(data, tltype="dictionary")
+        assert isinstance(entries, dict)
+        values = {key: entry[0] for key, entry in entries.items() if isinstance(entry, tuple)}
+        return [(values.get("remaining"), values.get("reset"))]
+    return []
+
+
+def _number(text: str | None) -> float | None:
+    return float(text) if text and _NUMBER.fullmatch(text := text.strip()) else None
+
+
+def _milliseconds(text: str | None) -> float | None:
+    number = _number(text)
+    return number / 1000 if number is not None and number / 1000 <= LONGEST else None
+
+
+def _seconds_until(text: str | None, date: str | None, epoch: float) -> float | None:
+    if not text or len(text) > 100:
+        return None
+    if (moment := _moment(text)) is not None:
+        their_epoch = _date(date or "")
+        seconds = moment - (their_epoch if their_epoch and abs(their_epoch - epoch) > _CLOCKS_DIFFER else epoch)
+    else:
+        try:
+            seconds = duration(text)
+        except ValueError:
+            return None
+    return max(seconds, 0) if abs(seconds) <= LONGEST else None
+
+
+def _moment(text: str) -> float | None:
+    if (number := _number(text)) is None:
+        return _date(text)
+    if number < _EPOCH_SECONDS:
+        return None
+    return number / 1000 if number >= _EPOCH_MILLISECONDS else number
+
+
+def _date(text: str) -> float | None:
+    for parse in (parsedate_to_datetime, datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            moment = parse(text[:100])
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None

@@ -1,0 +1,108 @@
+"""A rate as pure steps over its state, so that memory, SQLite and Redis can each hold that state.
+
+Two rules act together. A leaky bucket spaces the calls. A log of the last period caps them, since a bucket
+that lets a tenth go at once would otherwise have to run a tenth slower to keep the cap.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxy.config.models import RateLimit
+
+LONGEST_SPACED = 60.0
+_MARGIN, _LONGEST_MARGIN = 0.03, 1.0  # for jitter on the way to the upstream
+_SLOTS = 100  # calls within a hundredth of a period share an entry of the log, under the latest one's time
+_TIMER_SLACK = 0.002  # a timer that fires this late costs no throughput
+
+
+class Spent(NamedTuple):
+    level: float = 0.0  # calls in the bucket, at the time `at`
+    at: float = 0.0
+    total: int = 0  # calls in the log
+    log: tuple[tuple[float, int], ...] = ()
+
+
+class Meter(NamedTuple):
+    calls: int
+    period: float
+    window: float  # the period with its margin
+    at_once: int | None  # None for a quota, which is not spaced
+    capped: bool  # False for a token bucket
+
+    @property
+    def is_quota(self) -> bool:
+        return self.period > LONGEST_SPACED
+
+    def earliest(self, spent: Spent, now: float, ahead: int = 0, weight: int = 1) -> float:
+        """When a call may leave that has `ahead` others before it."""
+        moment = now
+        if self.at_once is not None:
+            interval = self.window / self.calls
+            drained = spent.at + spent.level * interval
+            moment = max(now, spent.at, max(drained, now) + (ahead + 1 - self.at_once) * interval)
+        if self.capped:
+            periods, ahead = divmod(ahead, self.calls)
+            room, excess = now, spent.total + ahead + min(weight, self.calls) - self.calls
+            for time, count in spent.log:
+                if excess <= 0:
+                    break
+                room, excess = max(now, time + self.window), excess - count
+            moment = max(moment, room + periods * self.window)
+        return moment
+
+    def spend(self, spent: Spent, now: float, weight: int = 1) -> Spent:
+        per_second = self.calls / self.window
+        level = max(spent.level - max(now - spent.at, 0) * per_second, -_TIMER_SLACK * per_second) + weight
+        log, total, expired = spent.log, spent.total + weight, 0
+        while expired < len(log) and log[expired][0] + self.window <= now:
+            total -= log[expired][1]
+            expired += 1
+        log = log[expired:]
+        if log and self._slot(log[-1][0]) >= self._slot(now):
+            return Spent(level, now, total, (*log[:-1], (max(now, log[-1][0]), log[-1][1] + weight)))
+        return Spent(level, now, total, (*log, (now, weight)))
+
+    def fuller(self, one: Spent, other: Spent) -> Spent:
+        """Joins two accounts of the same calls, trusting whichever counted more."""
+        slots: dict[int, tuple[float, int]] = {}
+        for time, count in (*one.log, *other.log):
+            known_time, known_count = slots.get(self._slot(time), (time, count))
+            slots[self._slot(time)] = max(time, known_time), max(count, known_count)
+        last = max(one, other, key=lambda spent: spent.at + spent.level * self.window / self.calls)
+        return Spent(last.level, last.at, sum(count for _, count in slots.values()), tuple(sorted(slots.values())))
+
+    def forgotten_at(self, spent: Spent) -> float:
+        return spent.at + self.window * max(1, spent.level / self.calls)
+
+    def _slot(self, time: float) -> int:
+        return int(time * _SLOTS / self.period)
+
+
+def refund(spent: Spent) -> Spent:
+    """Takes back a call that was never sent."""
+    if not spent.log:
+        return spent
+    time, count = spent.log[-1]
+    return Spent(spent.level - 1, spent.at, spent.total - 1, spent.log[:-1] + (((time, count - 1),) * (count > 1)))
+
+
+def book(
+    meters: Sequence[Meter], states: Sequence[Spent], now: float, horizon: float, weight: int = 1
+) -> tuple[list[Spent] | None, float]:
+    """Books a call on all the meters at once. Returns their new states and the wait until its moment, or no
+    states if that wait is beyond the horizon."""
+    moment = max(meter.earliest(spent, now, weight=weight) for meter, spent in zip(meters, states, strict=True))
+    if moment - now > horizon:
+        return None, moment - now
+    return [meter.spend(spent, moment, weight) for meter, spent in zip(meters, states, strict=True)], moment - now
+
+
+@lru_cache(maxsize=4096)
+def meters_of(limit: RateLimit) -> tuple[Meter, ...]:
+    meters: list[Meter] = []
+    for calls, period in sorted(limit.rate, key=lambda rate: rate.period):
+        burst = None if meters else limit.burst
+        spaced = max(calls // 10, 1) if period <= LONGEST_SPACED else None
+        meters.append(Meter(calls, period, period + min(period * _MARGIN, _LONGEST_MARGIN), burst or spaced, not burst))
+    return tuple(meters)
