@@ -1,0 +1,58 @@
+"""The admin port's routes."""
+
+import logging
+from importlib.resources import files
+
+from aiohttp import web
+
+from proxy.admin.status import Status
+from proxy.failure import StartError
+from proxy.forward.services import Services
+from proxy.observe.log import json_line
+
+_PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/status.js": ("status.js", "text/javascript"),
+    "/status.css": ("status.css", "text/css"),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def admin_server(services: Services, status: Status) -> web.Server:
+    async def content(path: str) -> tuple[int, str, bytes]:
+        match path:
+            case "/healthz":
+                return 200, "text/plain", b"ok\n"
+            case "/readyz":
+                return (
+                    (200, "text/plain", b"ready\n") if services.stop_by is None else (503, "text/plain", b"stopping\n")
+                )
+            case "/metrics":
+                return 200, "text/plain; version=0.0.4", services.recorder.metrics.exposition()
+            case "/status.json":
+                return 200, "application/json", json_line(status.now())
+            case "/ca.pem":
+                try:
+                    return 200, "application/x-pem-file", (await services.certificates.authority()).pem
+                except StartError:
+                    return 503, "text/plain", b"The CA cannot be kept. `outrigger ca` says why.\n"
+        if path in _PAGE_FILES:
+            name, content_type = _PAGE_FILES[path]
+            return 200, content_type, (files(__package__) / "page" / name).read_bytes()
+        return 404, "text/plain", b"Try /, /metrics, /healthz, /readyz, /status.json or /ca.pem.\n"
+
+    async def handle(request: web.BaseRequest) -> web.Response:
+        if request.method not in ("GET", "HEAD"):
+            return web.Response(status=405, text="The admin port changes nothing.\n", headers={"Allow": "GET, HEAD"})
+        status_code, content_type, body = await content(request.path)
+        return web.Response(
+            status=status_code, body=body, headers={"Content-Type": f"{content_type}; charset=utf-8", **_HEADERS}
+        )
+
+    quiet = logging.getLogger("outrigger.admin")
+    quiet.disabled = True  # aiohttp logs a traceback for each malformed request, which it has already answered
+    return web.Server(handle, access_log=None, logger=quiet, keepalive_timeout=75)

@@ -1,0 +1,1 @@
+"""Builds everything, and owns start, reload and stop."""

@@ -1,0 +1,93 @@
+"""Applies a changed file, whole or not at all."""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from proxy.admin.status import Status
+from proxy.config.load import ConfigError, load
+from proxy.config.rules import Config, file_version
+from proxy.failure import StartError
+from proxy.forward.services import Services
+
+log = structlog.get_logger()
+
+_POLL = 0.4
+_SETTLE = 0.1  # a file that is still being written is not read
+_NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls", "redis")
+
+
+class Reloader:
+    def __init__(self, services: Services, status: Status) -> None:
+        self._services, self._status = services, status
+        self._first = services.router.config
+        self._asked = asyncio.Event()
+        self.follows_log_settings = True
+
+    def ask(self) -> None:
+        self._asked.set()
+
+    async def prepare(self, config: Config) -> None:
+        if config.host_keys(intercepted=True):
+            await self._services.certificates.authority()
+
+    def announce(self, config: Config) -> None:
+        log.info(
+            "config_loaded",
+            file=config.path and str(config.path),
+            intercepted=config.host_keys(intercepted=True),
+            tunnelled=config.host_keys(intercepted=False),
+        )
+
+    async def watch(self) -> None:
+        if self._first.path is None:
+            return
+        files = self._first.files()
+
+        def versions() -> list[object]:
+            return [file_version(file) for file in files]
+
+        seen = [self._first.version if file == self._first.path else file_version(file) for file in files]
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._asked.wait(), _POLL)
+            if not self._asked.is_set() and versions() == seen:
+                continue
+            self._asked.clear()
+            for _ in range(10):
+                seen = versions()
+                await asyncio.sleep(_SETTLE)
+                if versions() == seen:
+                    break
+            known = dict(zip(files, seen, strict=True))
+            await self._reload()
+            files = self._services.router.config.files()
+            seen = [known.get(file, file_version(file)) for file in files]
+
+    async def _reload(self) -> None:
+        services, first = self._services, self._first
+        try:
+            running = {name: getattr(first.server, name) for name in _NEED_A_RESTART}
+            config = await asyncio.to_thread(load, first.path, **running)
+            if config.blank and not services.router.config.blank:
+                raise ConfigError([f"{first.path}:1: the file is empty; to go back to the defaults, write `hosts:`"])
+            await self.prepare(config)
+        except StartError as error:
+            self._status.problems = str(error).splitlines()
+            services.recorder.metrics.reloads["rejected"] += 1
+            log.error("config_rejected", problems=self._status.problems, advice="The previous settings stay in force.")
+            return
+        services.router.load(config)
+        services.gate.reload()
+        services.tokens.keep_only({rule.policy.oauth2 for rule in config.rules()})
+        services.health.reload(config)
+        if self.follows_log_settings:
+            services.recorder.writer.configure(config.server.log)
+        self._status.loaded_at, self._status.problems = datetime.now(UTC), []
+        services.recorder.metrics.reloads["ok"] += 1
+        self.announce(config)
+        written, before = config.written_server, first.written_server
+        if changed := [f"server.{name}" for name in _NEED_A_RESTART if getattr(written, name) != getattr(before, name)]:
+            log.warning("restart_needed", settings=changed, advice="These settings apply after a restart.")

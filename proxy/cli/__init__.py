@@ -1,0 +1,95 @@
+"""The `outrigger` command. Each subcommand is a module of its own, imported only when it runs."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from proxy import __version__
+from proxy.failure import StartError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    examples = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        "outrigger",
+        description="An HTTP proxy that gives unmodified programs rate limits, safe retries, logs and metrics.",
+        formatter_class=examples,
+    )
+    parser.add_argument("--version", action="version", version=f"outrigger {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    first_examples = []
+
+    def command(name: str, summary: str, *shown: str) -> argparse.ArgumentParser:
+        lines = [f"  outrigger {name} {example}".rstrip() for example in shown]
+        first_examples.append(lines[0])
+        epilog = "\n".join(["examples:", *lines])
+        sub = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=examples)
+        sub.add_argument("-c", "--config", metavar="FILE", help="the YAML file (default: $OUTRIGGER_CONFIG, or none)")
+        return sub
+
+    command("demo", "compare a naive client against a flaky API, directly and through the proxy", "")
+
+    run = command("run", "serve", "-c outrigger.yaml", "--listen 0.0.0.0:3128")
+    run.add_argument("--listen", metavar="ADDRESS", help="overrides server.listen")
+    run.add_argument("--admin", metavar="ADDRESS", help="overrides server.admin")
+
+    execute = command(
+        "exec", "run a program behind a private proxy", "-c outrigger.yaml --timeout 2h -- python sync.py"
+    )
+    execute.add_argument("--timeout", metavar="DURATION", help="end the program and its children, and exit with 124")
+    execute.add_argument("--log", metavar="FILE", help="append the proxy's JSON log to this file")
+    execute.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+
+    env = command("env", "print the proxy and CA settings for a shell", "-c outrigger.yaml")
+    env.add_argument("--shell", choices=["sh", "fish", "powershell", "cmd"], default="sh")
+
+    command("ca", "print the CA certificate", "> outrigger-ca.pem")
+    command("check", "validate the file", "-c outrigger.yaml")
+    command("schema", "print the file's JSON Schema, for editors", "> outrigger.schema.json")
+
+    explain = command("explain", "show the policy that a call would get", "POST https://api.example.com/orders")
+    explain.add_argument("method", nargs="?", default="GET", metavar="METHOD")
+    explain.add_argument("url", metavar="URL")
+    explain.add_argument(
+        "-H", "--header", action="append", default=[], metavar="'NAME: VALUE'", help="a request header"
+    )
+    explain.add_argument("--json", action="store_true", help="print JSON")
+
+    journal = command("journal", "list the writes that are open, or close some", "--json", "resolve 3fa85f64-17")
+    journal.add_argument("action", nargs="?", choices=["resolve"])
+    journal.add_argument("ids", nargs="*", metavar="ID")
+    journal.add_argument("--json", action="store_true", help="print a JSON array")
+
+    snapshots = command("snapshots", "list the saved calls, or print one with a curl command", "order-4711", "")
+    snapshots.add_argument("correlation_id", nargs="?", metavar="CORRELATION_ID")
+
+    report = command(
+        "report", "read JSON logs, and say which settings to change", "outrigger.log older.log.gz", "- < log"
+    )
+    report.add_argument("logs", nargs="*", metavar="LOG", help="a file, a gzip file, or - for standard input")
+
+    parser.epilog = "\n".join(["examples:", *first_examples])
+    return parser
+
+
+def main() -> None:
+    parser, words = build_parser(), sys.argv[1:]
+    if words[:1] in (["-c"], ["--config"]) and len(words) > 2:  # before the command, as people also type it
+        words = [words[2], *words[:2], *words[3:]]
+    arguments = parser.parse_args(words or ["--help"])
+    named = arguments.config or os.environ.get("OUTRIGGER_CONFIG")
+    arguments.config = Path(named) if named else None
+    try:
+        status = importlib.import_module(f"proxy.cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+    except StartError as error:
+        print(error, file=sys.stderr)
+        status = 2
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # as with `| head`; the interpreter's own last flush must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

@@ -1,0 +1,38 @@
+"""outrigger run"""
+
+import asyncio
+import sys
+from argparse import Namespace
+
+from proxy.app import loop
+from proxy.app.proxy import Proxy
+from proxy.config.addresses import listen_address
+from proxy.config.load import load
+from proxy.config.rules import Config
+from proxy.failure import StartError
+from proxy.observe.log import LogWriter
+
+
+def main(arguments: Namespace) -> int:
+    overrides = {}
+    for name in ("listen", "admin"):
+        try:
+            if given := getattr(arguments, name):
+                overrides[name] = listen_address(given)
+        except ValueError as error:
+            raise StartError(f"--{name}: {error}") from None
+    loop.run(_serve(load(arguments.config, **overrides)))
+    return 0
+
+
+async def _serve(config: Config) -> None:
+    writer, stop = LogWriter(sys.stdout.fileno(), config.server.log), asyncio.Event()
+    try:
+        proxy = Proxy(config, writer)
+        loop.on_signal("SIGTERM", stop.set)
+        loop.on_signal("SIGINT", lambda: proxy.hurry() if stop.is_set() else stop.set())
+        loop.on_signal("SIGHUP", proxy.reloader.ask)
+        async with proxy:
+            await stop.wait()
+    finally:
+        writer.close()

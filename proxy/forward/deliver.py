@@ -1,0 +1,90 @@
+"""Writes a reply to the client: at once if it is whole, else as it flows."""
+
+from time import monotonic
+
+from proxy.failure import Failure
+from proxy.forward.call import Call
+from proxy.forward.send import is_reusable
+from proxy.message import UNTIL_CLOSE, Reply
+from proxy.wire.bodies import LAST_CHUNK, chunk, framing_fields
+from proxy.wire.connection import Connection
+from proxy.wire.parsers import BrokenBody
+from proxy.wire.relay import relay
+from proxy.wire.replies import closed_early
+
+
+def begin_reply(call: Call, reply: Reply) -> None:
+    """Writes the head, with as much of the body as there is."""
+    request, session = call.request, call.session
+    fields = f"\r\nOutrigger-Attempts: {call.attempts}" if call.attempts > 1 else ""
+    if (header := call.policy.correlation.header) is not None and header not in reply.headers:
+        fields += call.id_field or call.given_id_field(header)
+    body = b"" if request.method == "HEAD" else reply.body
+    call.reply, call.bytes_down = reply, len(body)
+    unread = call.upload is not None and not call.upload.reader.done
+    session.keep_alive = request.keep_alive and not unread and call.services.stop_by is None
+    if reply.length < 0:
+        # Chunks also for a reply that ends at close, so that a break in it cannot pass for its end.
+        if request.http11:
+            fields += f"\r\nTransfer-Encoding: {reply.codings}chunked"
+            body = chunk(body) + (LAST_CHUNK if reply.whole else b"")
+        else:
+            session.keep_alive = False
+    if reply.status == 101:
+        fields += framing_fields(reply, chunked=False)
+        session.keep_alive = False
+    elif not session.keep_alive:
+        fields += "\r\nConnection: close"
+    elif not request.http11:
+        fields += "\r\nConnection: keep-alive"
+    head = f"HTTP/1.1 {reply.status} {reply.reason}{reply.block}{fields}\r\n\r\n"
+    call.client.write(head.encode("latin-1") + body)
+
+
+async def finish_reply(call: Call, reply: Reply, upstream: Connection) -> None:
+    """For a reply whose attempt still holds its connection. A break reaches the client as a break."""
+    if reply.status == 101:
+        call.end_attempt(monotonic(), handed_over=True)
+        call.bytes_up, call.bytes_down = await relay(
+            call.client, upstream, call.session.waker, call.policy.timeouts.idle
+        )
+        return
+    try:
+        await _flow(call, reply, upstream)
+    except Failure as failure:
+        call.failure, call.session.keep_alive = failure, False
+        if reply.whole:
+            return
+        if call.client.congested or (reply.length < 0 and not call.request.http11):
+            call.client.abort()
+    call.end_attempt(monotonic(), reusable=call.failure is None and is_reusable(call, reply))
+
+
+async def _flow(call: Call, reply: Reply, upstream: Connection) -> None:
+    client, upload, download, idle = call.client, call.upload, call.download, call.policy.timeouts.idle
+    chunked, since = reply.length < 0 and call.request.http11, monotonic()
+    # An upstream may accept a call early and go on reading it. After a refusal, nobody wants the rest.
+    wants_upload = upload is not None and reply.status < 300 and reply.length != UNTIL_CLOSE
+    while not reply.whole or (wants_upload and upload is not None and not (upload.sent or upstream.ended)):
+        if client.lost:
+            raise Failure("cancelled", detail="the client left within the reply")
+        moved = upload is not None and upload.pump(upstream)
+        if download is not None and not reply.whole and not client.congested:
+            try:
+                data = download.read()
+            except BrokenBody as error:
+                raise closed_early(upstream, str(error)) from None
+            reply.whole = download.done
+            if data or reply.whole:
+                client.write(chunk(data) + (LAST_CHUNK if reply.whole else b"") if chunked else data)
+                call.bytes_down += len(data)
+                if call.captures is not None:
+                    call.captures[1].add(data)
+                moved = True
+        now = monotonic()
+        if moved and (call.services.stop_by is None or now < call.services.stop_by):
+            since = now
+        elif client.congested and now >= since + idle:
+            raise Failure("client_timeout", detail="the client stopped reading", timeout=("idle", idle))
+        else:
+            await call.session.waker.wait(call.watch("idle", idle, since, now, left_since=since))

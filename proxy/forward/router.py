@@ -1,0 +1,146 @@
+"""Works out once for each destination what all its calls share: policy, origin, labels and keys."""
+
+import base64
+import time
+from dataclasses import dataclass, field
+
+from multidict import CIMultiDict
+
+from proxy.config.addresses import DEFAULT_PORTS, Url, join_authority, split_authority
+from proxy.config.models import HeaderEdits, Policy
+from proxy.config.rules import Config, Host, Rule, file_version
+from proxy.failure import Failure
+from proxy.forward.peer import Peers
+from proxy.message import Request
+from proxy.observe.metrics import OTHER, Metrics, Series
+from proxy.policy.needs import Needs, needs_of
+from proxy.wire.origin import Origin, Trust, Via
+
+_MOST_SITES = 4096
+_NO_HEADERS: CIMultiDict[str] = CIMultiDict()
+
+
+@dataclass(frozen=True, slots=True)
+class Course:
+    """The way of the calls that share a destination and a rule."""
+
+    site: "Site"
+    rule: Rule
+    policy: Policy
+    series: Series
+    origin: Origin
+    upstream: Url | None  # set if calls go elsewhere than they were addressed
+    prefix: str  # what comes before the client's target in the request line
+    needs: Needs | None  # those of a call without a credential; None if a header has a say
+    ordinary: bool  # the policy changes neither requests nor replies
+
+
+@dataclass(slots=True)
+class Site:
+    url: Url  # where the client asked to go
+    authority: str  # as the client wrote it
+    remote: bool
+    reverse: bool
+    config: Config
+    host: Host
+    scope: str
+    courses: dict[Rule, Course] = field(default_factory=dict)
+
+
+def origin_of(url: Url, policy: Policy, *, guarded: bool = False, raw: bool = False, rooted: bool = False) -> Origin:
+    """A `raw` one carries the client's own bytes. A `rooted` name had a final dot, which spares DNS its search."""
+    tls, proxy, trust, via = policy.tls, policy.upstream_proxy, None, None
+    if url.scheme == "https" and not raw:
+        trust = Trust(tls.ca, tls.cert, tls.key, tls.verify, tuple(map(file_version, (tls.ca, tls.cert, tls.key))))
+    if proxy:
+        secret = base64.b64encode(f"{proxy.user}:{proxy.password}".encode()).decode()
+        via = Via(proxy.host, proxy.port, f"\r\nProxy-Authorization: Basic {secret}" if proxy.user else "")
+    host = f"{url.host}." if rooted and "." in url.host and not url.host[-1].isdigit() else url.host
+    return Origin(host, url.port, trust, via, tunnelled=bool(via and (raw or trust)), guarded=guarded)
+
+
+class Router:
+    def __init__(self, config: Config, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._sites: dict[tuple[str, str, bool], Site] = {}
+        self._snapshots_since: dict[object, float] = {}
+        self.load(config)
+
+    def load(self, config: Config) -> None:
+        self.config = config
+        self.peers = Peers(config.server)
+        self._sites = {}
+        settings = {rule.policy.snapshots for rule in config.rules()}
+        self._snapshots_since = {one: self._snapshots_since.get(one, time.monotonic()) for one in settings}
+        nowhere = Site(Url("http", "", 0), "", False, False, config, config.unlisted, "")
+        self.nowhere = self._course(nowhere, config.unlisted.rule, OTHER)  # for requests refused before routing
+
+    def takes_snapshots(self, policy: Policy, now: float) -> bool:
+        settings = policy.snapshots
+        return settings is not None and now < self._snapshots_since.get(settings, -settings.window) + settings.window
+
+    def site(self, scheme: str, authority: str, remote: bool) -> Site:
+        if (site := self._sites.get((scheme, authority, remote))) is None:
+            try:
+                name, port = split_authority(authority.rpartition("@")[2])
+                url = Url(scheme.lower(), name, DEFAULT_PORTS[scheme.lower()] if port is None else port)
+            except (ValueError, KeyError):
+                raise Failure("bad_request", "The request names no valid http or https host.") from None
+            if len(self._sites) >= _MOST_SITES:
+                self._sites = {}
+            site = self._site(url, authority.rpartition("@")[2], remote, reverse=False)
+            if len(authority) < 300:
+                self._sites[scheme, authority, remote] = site
+        return site
+
+    def reverse_site(self, upstream: Url) -> Site:
+        if (key := ("reverse", str(upstream), False)) not in self._sites:
+            self._sites[key] = self._site(upstream, upstream.authority, False, reverse=True)
+        return self._sites[key]
+
+    def again(self, site: Site) -> Site:
+        """The same destination, by the file that is in force now."""
+        return self.reverse_site(site.url) if site.reverse else self.site(site.url.scheme, site.authority, site.remote)
+
+    def course(self, site: Site, request: Request | None = None, path: str = "") -> Course:
+        host = site.host
+        rule = host.rule
+        if host.routes is not None and request is not None:
+            rule = host.routes.find(request.method, site.url.path + path, request.headers) or rule
+        if (course := site.courses.get(rule)) is None:
+            label = self._metrics.host_label(host.key, site.url.host)
+            course = site.courses[rule] = self._course(site, rule, label)
+        return course
+
+    def denial(self, site: Site) -> Failure | None:
+        if site.host.key is None and not site.reverse and self.config.server.unlisted == "deny":
+            return Failure("forbidden", "The proxy's file does not name this host, and `unlisted` is `deny`.")
+        return None
+
+    def _site(self, url: Url, authority: str, remote: bool, *, reverse: bool) -> Site:
+        host = self.config.host(url.host, url.port)
+        return Site(url, authority, remote, reverse, self.config, host, join_authority(url.host, host.port))
+
+    def _course(self, site: Site, rule: Rule, label: str) -> Course:
+        policy = rule.policy
+        upstream = site.url if site.reverse else None
+        if policy.upstream:
+            upstream = policy.upstream._replace(path=policy.upstream.path + site.url.path)
+        rooted = not upstream and site.authority.partition(":")[0].endswith(".")
+        origin = origin_of(upstream or site.url, policy, guarded=site.remote and site.host.key is None, rooted=rooted)
+        prefix = upstream.path if upstream else ""
+        if origin.via and not origin.tunnelled:
+            prefix = f"http://{(upstream or site.url).authority}{prefix}"
+        by_header = rule.host_limit.per or (rule.route_limit and rule.route_limit.per)
+        changes = upstream, policy.oauth2, policy.api_version, policy.normalize_errors, policy.snapshots
+        return Course(
+            site,
+            rule,
+            policy,
+            self._metrics.series_of(label, rule.route),
+            origin,
+            upstream,
+            prefix,
+            None if by_header else needs_of(site.scope, rule, _NO_HEADERS, ""),
+            ordinary=not any(changes) and policy.headers == HeaderEdits(),
+        )

@@ -1,0 +1,40 @@
+"""What all calls share."""
+
+from dataclasses import dataclass, field
+from random import Random
+from typing import TYPE_CHECKING
+
+from proxy.forward.gate import Gate
+from proxy.forward.router import Router
+from proxy.observe.recorder import Recorder
+from proxy.observe.snapshots import Snapshots
+from proxy.wire.dialer import Dialer
+from proxy.wire.pool import Pool
+from proxy.wire.spool import SpoolSpace
+
+if TYPE_CHECKING:
+    from proxy.forward.departures import Departures
+    from proxy.forward.health import Health
+    from proxy.forward.interception import Certificates
+    from proxy.forward.session import Session
+    from proxy.forward.tokens import Tokens
+    from proxy.forward.writes import Writes
+
+
+@dataclass(slots=True)
+class Services:
+    router: Router
+    recorder: Recorder
+    gate: Gate
+    departures: "Departures"
+    health: "Health"
+    writes: "Writes"
+    tokens: "Tokens"
+    snapshots: Snapshots
+    certificates: "Certificates"
+    dialer: Dialer
+    pool: Pool = field(default_factory=Pool)
+    spool_space: SpoolSpace = field(default_factory=SpoolSpace)
+    random: Random = field(default_factory=Random)
+    sessions: set["Session"] = field(default_factory=set)
+    stop_by: float | None = None  # set once the proxy is stopping: when attempts under way are cut short

@@ -1,0 +1,59 @@
+"""Takes a call from the gate to the moment when it may be written to a connection."""
+
+from time import monotonic
+
+from proxy.failure import Failure
+from proxy.forward.call import Call
+from proxy.forward.ticket import Ticket
+from proxy.wire.connection import Connection
+from proxy.wire.pool import LONGEST_IDLE
+
+_FRESH = 1.0  # an upstream seldom closes a connection that was idle for less
+
+
+def idle_connection(call: Call, now: float) -> Connection | None:
+    """A call that could not be sent again stays clear of the upstream's idle close."""
+    if call.session.pinned is not None and (pinned := call.session.take_pinned(call.course.origin)):
+        return pinned
+    can_resend = call.nature.repeatable and call.upload is None and call.policy.retry.attempts > 1
+    return call.services.pool.take(call.course.origin, now - (LONGEST_IDLE if can_resend else _FRESH))
+
+
+async def take_turn(call: Call) -> Connection:
+    services, origin, first = call.services, call.course.origin, True
+    while True:
+        assert call.ticket is not None
+        if not call.ticket.number:
+            await _pass_gate(call, call.ticket)
+        if first:
+            first, call.attempt_began = False, monotonic()
+            services.health.check_circuit(call, call.attempt_began, about_to_send=True)
+        upstream = idle_connection(call, monotonic()) or await call.attend(
+            services.dialer.dial(origin, call.policy.timeouts.connect)
+        )
+        upstream.on_event = call.wake
+        try:
+            if call.write is not None:
+                await call.write.note()
+            may_leave = await services.departures.clear(call, call.ticket)
+            call.check_wanted(waits=False)
+        except BaseException:
+            call.session.put_back(origin, upstream, upstream.idle_since)
+            raise
+        if upstream.ended or upstream.buffer:
+            upstream.close()
+            raise Failure("connect_failed", detail="closed before the request was sent", passing=True)
+        if may_leave:
+            return upstream
+        call.session.put_back(origin, upstream, upstream.idle_since)
+        await services.departures.wait(call, call.ticket)
+
+
+async def _pass_gate(call: Call, ticket: Ticket) -> None:
+    while not ticket.number:
+        if ticket.refusal is not None:
+            raise ticket.refusal
+        if not await call.wait(ticket.deadline, lambda: ticket.number or ticket.refusal, queued=True):
+            if monotonic() > call.arrived + call.policy.timeouts.total:
+                raise Failure("rate_limited", retry_after=1, timeout=("total", call.policy.timeouts.total))
+            call.services.gate.expire(ticket, monotonic())

@@ -1,0 +1,1 @@
+"""Logs, metrics, masking, snapshots and the report. All of it reads the record, and decides nothing."""

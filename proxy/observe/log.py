@@ -1,0 +1,128 @@
+"""The log: structlog in front, and behind it a thread that writes in batches, so a stalled reader stalls no call."""
+
+import asyncio
+import logging
+import os
+import select
+import threading
+from collections import deque
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+import structlog
+
+from proxy.config.models import Log
+from proxy.observe.console import console_line
+
+Event = dict[str, Any]
+
+LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_FLUSH_AFTER = 0.05
+_MOST_BACKLOG = 8 << 20
+_JSON = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
+
+
+def json_line(event: Event) -> bytes:
+    try:
+        return orjson.dumps(event, str, _JSON)
+    except TypeError:  # text with bytes that were not UTF-8
+        return orjson.dumps({key: _encodable(value) for key, value in event.items()}, str, _JSON)
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    return value.encode("utf-8", "replace").decode() if isinstance(value, str) else value
+
+
+class LogWriter:
+    def __init__(self, descriptor: int, settings: Log) -> None:
+        self.dropped = 0
+        self._descriptor = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._lines: list[bytes] = []
+        self._backlog: deque[bytes | None] = deque()
+        self._queued = self._written = self._reported = 0
+        self._work = threading.Semaphore(0)
+        self._thread = threading.Thread(target=self._write_backlog, name="log", daemon=True)
+        self._thread.start()
+        self.configure(settings)
+        logging.basicConfig(handlers=[_Libraries(self._loop)], level=logging.WARNING, force=True)
+
+    def configure(self, settings: Log) -> None:
+        self.level = LEVELS[settings.level]
+        terminal = os.isatty(self._descriptor)
+        colour = terminal and not os.environ.get("NO_COLOR")
+        as_json = settings.format == "json" or (settings.format == "auto" and not terminal)
+        self._render = json_line if as_json else lambda event: console_line(event, colour=colour)
+        structlog.configure(
+            processors=[structlog.processors.format_exc_info, _stamped],
+            wrapper_class=structlog.make_filtering_bound_logger(self.level),
+            logger_factory=lambda *_: _Adapter(self),
+        )
+
+    def emit(self, event: Event) -> None:
+        if not self._lines:
+            self._loop.call_later(_FLUSH_AFTER, self._flush)
+        self._lines.append(self._render(event))
+
+    def close(self) -> None:
+        self._flush()
+        self._backlog.append(None)
+        self._work.release()
+        self._thread.join(2)
+
+    def _flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if self._queued - self._written > _MOST_BACKLOG:
+            self.dropped += len(lines)
+            return
+        if self.dropped > self._reported:
+            notice = _stamped(None, "warning", {"event": "log_dropped", "lines": self.dropped - self._reported})
+            lines.append(self._render(notice))
+            self._reported = self.dropped
+        batch = b"".join(lines)
+        self._queued += len(batch)
+        self._backlog.append(batch)
+        self._work.release()
+
+    def _write_backlog(self) -> None:
+        while self._work.acquire() and (batch := self._backlog.popleft()) is not None:
+            rest = memoryview(batch)
+            while rest:
+                try:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                except BlockingIOError:  # a pipe that another process made non-blocking
+                    select.select([], [self._descriptor], [])
+                except OSError:  # the reader is gone, or the disk is full
+                    self.dropped += bytes(rest).count(b"\n")
+                    break
+            self._written += len(batch)
+
+
+def _stamped(_: object, level: str, event: Any) -> Event:
+    return {"timestamp": datetime.now(UTC), "level": "error" if level == "exception" else level, **event}
+
+
+class _Adapter:
+    """The logger that structlog hands finished events to."""
+
+    def __init__(self, writer: LogWriter) -> None:
+        self.debug = self.info = self.warning = self.error = self.exception = lambda **event: writer.emit(event)
+
+
+class _Libraries(logging.Handler):
+    """Keeps what asyncio and aiohttp have to say to one event a line."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self._loop = loop
+
+    def emit(self, record: logging.LogRecord) -> None:
+        def write() -> None:
+            detail = record.getMessage().partition("\n")[0]
+            structlog.get_logger().error("internal_error", source=record.name, detail=detail, exc_info=record.exc_info)
+
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(write)

@@ -1,0 +1,119 @@
+"""Turns the record of a call into its log line and its metrics."""
+
+import logging
+from bisect import bisect_left
+from collections import deque
+from datetime import UTC, datetime
+
+import structlog
+from multidict import istr
+
+from proxy.exchange import Attempt, Exchange
+from proxy.failure import Failure
+from proxy.message import from_wire, printable
+from proxy.observe import mask
+from proxy.observe.log import Event, LogWriter
+from proxy.observe.metrics import BUCKETS, METHODS, Metrics, Series
+from proxy.policy.hints import headers_seen
+
+log = structlog.get_logger()
+
+_CONTENT_TYPE = istr("Content-Type")
+_REQUEST_IDS = tuple(map(istr, ("X-Request-Id", "Request-Id", "X-Amzn-RequestId", "X-GitHub-Request-Id")))
+
+
+def shown_path(exchange: Exchange) -> str:
+    path = exchange.path
+    return mask.path(path if path.isascii() else printable(from_wire(path)))
+
+
+class Recorder:
+    def __init__(self, writer: LogWriter, metrics: Metrics) -> None:
+        self.writer, self.metrics = writer, metrics
+        self.recent_failures: deque[Event] = deque(maxlen=20)
+
+    def started(self, exchange: Exchange) -> None:
+        log.debug(
+            "call_started",
+            correlation_id=exchange.correlation_id,
+            client=exchange.client_address,
+            method=exchange.request.method[:32],
+            host=exchange.host,
+            path=shown_path(exchange),
+        )
+
+    def retry(self, exchange: Exchange, series: Series, attempt: Attempt, delay: float) -> None:
+        outcome, fields = attempt.outcome, Event()
+        if isinstance(outcome, Failure):
+            series.retries[outcome.code] += 1
+            fields = _failure_fields(outcome)
+        else:
+            series.retries[str(outcome.status)] += 1
+            fields = {"status": outcome.status, "headers": headers_seen(outcome.headers)}
+        if attempt.hints.delay is not None:
+            fields["hint_ms"] = round(attempt.hints.delay * 1000, 1)
+        log.info(
+            "retry",
+            correlation_id=exchange.correlation_id,
+            host=exchange.host,
+            attempt=exchange.attempts,
+            duration_ms=round(attempt.seconds * 1000, 1),
+            delay_ms=round(delay * 1000, 1),
+            throttled=attempt.hints.throttled,
+            **fields,
+        )
+
+    def call(self, exchange: Exchange, series: Series, now: float) -> None:
+        reply, failure, method, waited = exchange.reply, exchange.failure, exchange.request.method, exchange.waited
+        assert reply is not None
+        duration, status = now - exchange.arrived, reply.status
+        series.requests[method if method in METHODS else "OTHER", status] += 1
+        series.durations[bisect_left(BUCKETS, duration)] += 1
+        series.duration_sum += duration
+        series.waits[bisect_left(BUCKETS, waited) if waited else 0] += 1
+        series.wait_sum += waited
+        headers = reply.headers
+        for name in _REQUEST_IDS:
+            if (request_id := headers.get(name)) is not None:
+                request_id = printable(request_id[:200])
+                break
+        # Straight to the writer: structlog's chain would add a tenth to the cost of a call.
+        event: Event = {
+            "timestamp": datetime.now(UTC),
+            "level": "info",
+            "event": "call",
+            "correlation_id": exchange.correlation_id,
+            "client": exchange.client_address,
+            "method": method[:32],
+            "host": exchange.host,
+            "path": shown_path(exchange),
+            "route": series.route or None,
+            "status": status,
+            "error": None,
+            "attempts": exchange.attempts,
+            "wait_ms": int(waited * 1e5) / 100,
+            "duration_ms": int(duration * 1e5) / 100,
+            "content_type": headers.get(_CONTENT_TYPE, "")[:200] or None,
+            "bytes_up": exchange.bytes_up,
+            "bytes_down": exchange.bytes_down,
+            "upstream_request_id": request_id,
+        }
+        if series.host != exchange.host and series.host.startswith("*."):
+            event["host_key"] = series.host
+        if exchange.api_version is not None:
+            event["api_version"], event["api_version_defaulted"] = exchange.api_version
+            series.version_defaulted += exchange.api_version[1]
+        if failure is not None:
+            series.errors[failure.code] += 1
+            event.update(_failure_fields(failure), level="warning")
+        if failure is not None or status >= 500 or status == 429:
+            self.recent_failures.append(event)
+        if self.writer.level <= (logging.INFO if failure is None else logging.WARNING):
+            self.writer.emit(event)
+
+
+def _failure_fields(failure: Failure) -> Event:
+    fields: Event = {"error": failure.code, "detail": failure.detail or failure.message}
+    if failure.timeout:
+        fields |= {"timeout": failure.timeout[0], "timeout_ms": round(failure.timeout[1] * 1000)}
+    return fields

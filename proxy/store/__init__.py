@@ -1,0 +1,1 @@
+"""What outlives a process, or is shared between several: SQLite and Redis."""

@@ -1,0 +1,149 @@
+"""A SQLite file behind one thread, so that a slow disk never holds the event loop."""
+
+import asyncio
+import secrets
+import sqlite3
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+import structlog
+
+Result = TypeVar("Result")
+Job = Callable[[sqlite3.Connection], Any]
+
+log = structlog.get_logger()
+
+_BUSY_SECONDS = 0.5
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class StoreError(Exception):
+    pass
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+    schema: tuple[str, ...]
+
+
+def check_version(connection: sqlite3.Connection, form: Format) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > form.version:
+        raise StoreError(f"it has format {version}, from a newer Outrigger; upgrade, or use another state_dir")
+    return version
+
+
+class Database:
+    def __init__(self, folder: Path, form: Format, errors: Counter[str]) -> None:
+        self.path = folder / f"{form.name}.db"
+        self.failing = False
+        self._form, self._errors = form, errors
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any]] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def submit(self, job: Callable[[sqlite3.Connection], Result]) -> asyncio.Future[Result | StoreError]:
+        """Runs the job in a transaction. A failure is logged and counted here, and comes back as a value."""
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name=self._form.name, daemon=True)
+            self._thread.start()
+        future = self._loop.create_future()
+        self._jobs.put((job, future))
+        return future
+
+    async def close(self) -> None:
+        if self._thread is not None:
+            self._jobs.put(None)
+            await asyncio.to_thread(self._thread.join, 2)
+
+    def _work(self) -> None:
+        while True:
+            taken = [self._jobs.get()]
+            while not self._jobs.empty():
+                taken.append(self._jobs.get())
+            if batch := [entry for entry in taken if entry]:
+                results = self._run([job for job, _ in batch])
+                self._on_loop(self._finish, [future for _, future in batch], results)
+            if None in taken:
+                self._disconnect()
+                return
+
+    def _run(self, jobs: list[Job], *, may_replace: bool = True) -> list[Any] | StoreError:
+        try:
+            connection = self._connected()
+            connection.execute("BEGIN IMMEDIATE")
+            results = [job(connection) for job in jobs]
+            connection.execute("COMMIT")
+        except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
+            self._disconnect()
+            if may_replace and getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                self._set_aside(error)
+                return self._run(jobs, may_replace=False)
+            return StoreError(str(error))
+        return results
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is not None:
+            with suppress(OSError):
+                if self.path.stat().st_ino == self._inode:  # else it was deleted, or set aside by another process
+                    return self._connection
+            self._disconnect()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.exists():
+            self.path.touch(0o600)
+        self._inode = self.path.stat().st_ino
+        self._connection = connection = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None)
+        version = check_version(connection, self._form)
+        # With these, a commit outlives the process at once, and the machine from the next checkpoint.
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = NORMAL")
+        if not version:
+            statements = ";".join((*self._form.schema, f"PRAGMA user_version = {self._form.version}"))
+            connection.executescript(f"BEGIN IMMEDIATE; {statements}; COMMIT")
+        return connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            with suppress(sqlite3.Error):
+                self._connection.close()
+            self._connection = None
+
+    def _set_aside(self, error: Exception) -> None:
+        kept = f"{self.path}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
+        for suffix in ("-shm", "-wal", ""):
+            with suppress(OSError):
+                Path(f"{self.path}{suffix}").rename(kept + suffix)
+        self._on_loop(self._report_damage, str(error), kept)
+
+    def _on_loop(self, callback: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _report_damage(self, detail: str, kept: str) -> None:
+        self._errors[self._form.name] += 1
+        log.error(
+            f"{self._form.name}_error", detail=detail, kept=kept, advice="The damaged file is kept; a new one runs."
+        )
+
+    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError) -> None:
+        failed = isinstance(results, StoreError)
+        if failed:
+            self._errors[self._form.name] += 1
+        if failed and not self.failing:
+            advice = "Calls go on. Check that state_dir is writable, has room and is not locked."
+            log.error(f"{self._form.name}_error", file=str(self.path), detail=str(results), advice=advice)
+        elif self.failing and not failed:
+            log.info(f"{self._form.name}_recovered", file=str(self.path))
+        self.failing = failed
+        for n, future in enumerate(futures):
+            if not future.done():
+                future.set_result(results if isinstance(results, StoreError) else results[n])
