@@ -50,6 +50,7 @@ class Exchange:
         "bytes_up",
         "bytes_down",
         "api_version",
+        "left_after",
     )
 
     request: Request  # as it goes upstream
@@ -62,6 +63,7 @@ class Exchange:
     waited: float
     reply: Reply | None  # what the client got
     failure: Failure | None
+    left_after: float | None  # seconds, if the client left before its answer
     bytes_up: int
     bytes_down: int
     api_version: tuple[int, bool] | None  # the version, and whether it is the default for want of one

@@ -43,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     execute.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
     env = command("env", "print the proxy and CA settings for a shell", "-c outrigger.yaml")
-    env.add_argument("--shell", choices=["sh", "fish", "powershell", "cmd"], default="sh")
+    env.add_argument("--shell", choices=["sh", "fish", "powershell"], default="sh")
 
     command("ca", "print the CA certificate", "> outrigger-ca.pem")
     command("check", "validate the file", "-c outrigger.yaml")

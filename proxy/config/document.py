@@ -49,6 +49,10 @@ class Table(dict[str, Any]):
         return table
 
 
+class FromEnvironment(str):
+    """A value that came from a variable, and so may be a secret."""
+
+
 class Items(list[Any]):
     def __init__(self) -> None:
         self.places: dict[int, Place] = {}
@@ -159,7 +163,9 @@ class _Reader:
         if not event.style and event.value in ("~", "null", "Null", "NULL"):
             return None
         text = _VARIABLE.sub(substitute, event.value)
-        return text if text or event.style else None
+        if not text and not event.style:
+            return None
+        return text if text == event.value else FromEnvironment(text)
 
     def _items(self, place: Place, depth: int) -> Items:
         items = Items()

@@ -30,12 +30,28 @@ def load(path: Path | None, **server_overrides: Any) -> Config:
     if path is None:
         return compile_config(b"", **server_overrides)
     version = file_version(path)
+    return replace(compile_config(_read(path), path, **server_overrides), version=version)
+
+
+def load_server(path: Path | None) -> Server:
+    """For commands that only need `state_dir`, in a shell that may lack the variables with the hosts' secrets."""
+    if path is None:
+        return Server()
+    faults: list[Fault] = []
+    compiler = _Compiler(Validator(path.absolute().parent, faults))
+    server = compiler.config(read_document(_read(path), faults), path, {}).server
+    unset = {fault.place for fault in faults if fault.message.startswith("the variable")}
+    if faults := [fault for fault in faults if fault.place not in unset or fault.place.key.startswith("server")]:
+        raise ConfigError(_described(faults, path))
+    return server
+
+
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError([f"{path}: cannot read the file ({error.strerror})"]) from None
-    return replace(compile_config(data, path, **server_overrides), version=version)
 
 
 def compile_config(data: bytes, path: Path | None = None, **server_overrides: Any) -> Config:

@@ -26,7 +26,7 @@ _MESSAGES = {
 
 def block_model(annotation: object) -> Any:
     """The dataclass within an annotation such as `Breaker | None`, if there is one."""
-    if is_dataclass(annotation):
+    if isinstance(annotation, type) and is_dataclass(annotation):
         return annotation
     return next(filter(None, map(block_model, get_args(annotation))), None)
 

@@ -59,7 +59,7 @@ class Call(Exchange):
         self.client_address = session.peer.address if session.peer.trusted is None else session.peer.behind(request)
         self.attempts = self.bytes_up = self.bytes_down = 0
         self.waited = 0.0
-        self.reply = self.failure = self.api_version = None
+        self.reply = self.failure = self.api_version = self.left_after = None
         self.asked = request  # before the policy changed it
         self.credential = ""
         self.nature: Nature = READ

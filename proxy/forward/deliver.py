@@ -21,6 +21,8 @@ def begin_reply(call: Call, reply: Reply) -> None:
         fields += call.id_field or call.given_id_field(header)
     body = b"" if request.method == "HEAD" else reply.body
     call.reply, call.bytes_down = reply, len(body)
+    if call.client.ended:
+        call.left_after = max(call.client.ended_at - call.arrived, 0)
     unread = call.upload is not None and not call.upload.reader.done
     session.keep_alive = request.keep_alive and not unread and call.services.stop_by is None
     if reply.length < 0:

@@ -56,7 +56,7 @@ class Tunnel:
             return await self._relay(site, upstream)
         if await self._peek(lambda: len(self._client.buffer) or None, _SILENCE) and self._client.buffer[0] == HANDSHAKE:
             return await self._intercept(site, await self._hello())
-        if self._client.buffer and await self._peek(lambda: is_request(self._client.buffer), _SILENCE):
+        if await self._peek(lambda: is_request(self._client.buffer), _SILENCE if self._client.buffer else 0):
             self._session.inside = "http", join_authority(site.url.host, site.url.port)
             return True
         return await self._pass_through(site, raw=True)

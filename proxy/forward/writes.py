@@ -37,6 +37,7 @@ _INCIDENTAL = re.compile(
 class Writes:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self.opened = 0
         self.under_way: dict[str, list[Write]] = {}  # by fingerprint
         self._held: OrderedDict[str, tuple[Reply, float]] = OrderedDict()  # missed replies, by entry
         self._held_bytes = 0
@@ -160,6 +161,7 @@ class Write:
         elif self.entry is None and self.noted and self._twin is None:
             journal.forget(self._id)
         if self.entry is not None:
+            self._writes.opened += 1
             log.warning("journal_entry", **self.entry.shown())
 
     def end(self) -> None:

@@ -50,6 +50,8 @@ class Recorder:
         else:
             series.retries[str(outcome.status)] += 1
             fields = {"status": outcome.status, "headers": headers_seen(outcome.headers)}
+        if series.host.startswith("*."):
+            fields["host_key"] = series.host
         if attempt.hints.delay is not None:
             fields["hint_ms"] = round(attempt.hints.delay * 1000, 1)
         log.info(
@@ -100,6 +102,8 @@ class Recorder:
         }
         if series.host != exchange.host and series.host.startswith("*."):
             event["host_key"] = series.host
+        if exchange.left_after is not None:
+            event["client_left_ms"] = round(exchange.left_after * 1000, 1)
         if exchange.api_version is not None:
             event["api_version"], event["api_version_defaulted"] = exchange.api_version
             series.version_defaulted += exchange.api_version[1]

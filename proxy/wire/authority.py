@@ -5,11 +5,9 @@ import os
 import re
 import secrets
 import ssl
-import tempfile
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography import x509
@@ -18,24 +16,12 @@ from cryptography.hazmat.primitives import serialization
 
 from proxy.failure import StartError
 from proxy.wire import certificates
-from proxy.wire.public import TRUSTSTORE_PASSWORD, Public
+from proxy.wire.public import TRUSTSTORE_PASSWORD, Public, draft_of, publish
 from proxy.wire.tls import server_context
 
 _FORMAT = b"# Outrigger CA, format 1. Keep this file private: its key can pose as any host.\n"
 _MOST_HOSTS = 1000
 _RENEW_AFTER = certificates.LEAF_LIFE / 2
-
-
-@contextmanager
-def _draft(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
-    descriptor, name = tempfile.mkstemp(dir=folder, prefix=".draft-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        Path(name).chmod(mode)
-        yield Path(name)
-    finally:
-        Path(name).unlink(missing_ok=True)
 
 
 def _now() -> dt.datetime:
@@ -88,7 +74,7 @@ class Authority:
                 file.write(content)
                 context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=password)
         else:
-            with _draft(self._state, content) as path:
+            with draft_of(self._state, content) as path:
                 context.load_cert_chain(path, password=password)
         return context
 
@@ -97,7 +83,7 @@ class Authority:
         if not path.exists():
             key = certificates.new_key()
             content = _FORMAT + certificates.key_pem(key) + certificates.pem(certificates.new_ca(key, _now()))
-            with _draft(self._state, content) as draft, suppress(FileExistsError):
+            with draft_of(self._state, content) as draft, suppress(FileExistsError):
                 with draft.open("ab") as file:
                     os.fsync(file.fileno())
                 os.link(draft, path)  # unlike a rename, a link never replaces the CA of a process that was faster
@@ -106,7 +92,7 @@ class Authority:
         return read_ca(path, path)
 
     def _publish(self) -> None:
-        roots = [self._chain[-1], *_system_roots()]
+        roots = list(dict.fromkeys([self._chain[-1], *_system_roots()]))
         bundle = certificates.pem(*roots)
         if all(path.exists() for path in self.public.files) and self.public.bundle.read_bytes() == bundle:
             return
@@ -116,8 +102,7 @@ class Authority:
             (self.public.truststore, certificates.java_truststore(roots, TRUSTSTORE_PASSWORD)),
             (self.public.bundle, bundle),  # last: it vouches for the others
         ):
-            with _draft(self.public.folder, content, 0o644) as draft:
-                draft.replace(path)
+            publish(path, content)
 
 
 def read_ca(cert_file: Path, key_file: Path) -> tuple[list[x509.Certificate], certificates.Key]:
@@ -142,6 +127,10 @@ def read_ca(cert_file: Path, key_file: Path) -> tuple[list[x509.Certificate], ce
 def _system_roots() -> list[x509.Certificate]:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
+    if not context.get_ca_certs() and (folder := ssl.get_default_verify_paths().capath):
+        for path in Path(folder).glob("*.[0-9]"):  # OpenSSL reads a folder of roots only on demand
+            with suppress(OSError):
+                context.load_verify_locations(path)
     roots = []
     with warnings.catch_warnings(action="ignore"):  # some old roots have a serial number of 0
         for der in sorted(context.get_ca_certs(binary_form=True)):

@@ -1,0 +1,82 @@
+"""Runs a program as its own shell would: its output, its signals and its exit status pass through."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from math import inf
+
+import psutil
+
+from proxy.app.loop import on_signal
+from proxy.wire.descriptors import DESCRIPTORS
+
+TIMED_OUT = 124  # as timeout(1) says it
+_TERM_TO_KILL = 5.0
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_PASSED_ON = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def _has_terminal() -> bool:
+    if sys.platform == "win32":
+        return True
+    with suppress(OSError), open("/dev/tty") as terminal:  # noqa: PTH123
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+async def run_program(command: list[str], environment: dict[str, str], timeout: float) -> int:
+    # In a group of its own the program could not read the terminal. Without one, a group finds all its children.
+    own_group = not _has_terminal()
+    try:
+        with DESCRIPTORS.original_limit():
+            process = subprocess.Popen(
+                command, env=environment, close_fds=False, process_group=0 if own_group else None
+            )
+    except OSError as error:
+        print(f"outrigger: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+    def pass_on(name: str) -> None:
+        with suppress(OSError):
+            if own_group and name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
+                os.killpg(process.pid, getattr(signal, name))
+            elif name not in _FROM_THE_KEYBOARD:  # those have reached it from the terminal
+                process.send_signal(getattr(signal, name))
+
+    for name in _PASSED_ON:
+        on_signal(name, partial(pass_on, name))
+    try:
+        status = await asyncio.wait_for(asyncio.to_thread(process.wait), None if timeout == inf else timeout)
+    except TimeoutError:
+        print(f"outrigger: --timeout ran out, so {command[0]} is ended", file=sys.stderr)
+        await asyncio.to_thread(_end_family, process.pid, own_group)
+        return TIMED_OUT
+    return status if status >= 0 else 128 - status
+
+
+def _end_family(pid: int, own_group: bool) -> None:
+    family: set[psutil.Process] = set()
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        with suppress(psutil.Error):
+            family |= {psutil.Process(pid), *psutil.Process(pid).children(recursive=True)}
+        for process in psutil.process_iter() if own_group else ():  # also those whose parent is gone
+            with suppress(OSError):
+                if os.getpgid(process.pid) == pid:
+                    family.add(process)
+        for process in family:
+            with suppress(psutil.Error):
+                end(process)
+        deadline = time.monotonic() + _TERM_TO_KILL
+        while any(map(_runs, family)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _runs(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

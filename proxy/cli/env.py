@@ -1,0 +1,22 @@
+"""outrigger env"""
+
+import os
+import shlex
+from argparse import Namespace
+from collections.abc import Callable
+
+from proxy.cli.environment import proxy_environment
+from proxy.config.load import load
+
+_LINES: dict[str, Callable[[str, str], str]] = {
+    "sh": lambda name, value: f"export {name}={shlex.quote(value)}",
+    "fish": lambda name, value: "set -gx {} '{}'".format(name, value.replace("\\", "\\\\").replace("'", "\\'")),
+    "powershell": lambda name, value: "$env:{} = '{}'".format(name, value.replace("'", "''")),
+}
+
+
+def main(arguments: Namespace) -> int:
+    config = load(arguments.config)
+    for name, value in proxy_environment(config, config.server.listen, os.environ).items():
+        print(_LINES[arguments.shell](name, value))
+    return 0

@@ -1,0 +1,131 @@
+"""outrigger explain"""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from multidict import CIMultiDict
+
+from proxy.cli.table import print_table
+from proxy.config import addresses
+from proxy.config.document import FromEnvironment, Table
+from proxy.config.load import load
+from proxy.config.models import Policy
+from proxy.config.rules import Config
+from proxy.config.schema import as_typed
+from proxy.config.validation import block_model
+from proxy.failure import StartError
+from proxy.message import CREDENTIAL_NAME
+from proxy.observe import mask
+from proxy.observe.console import plain
+from proxy.policy.retry import nature_of
+
+Setting = tuple[str, object, int | None]  # name, value, line
+
+
+def main(arguments: Namespace) -> int:
+    config, method = load(arguments.config), arguments.method.upper()
+    try:
+        url = addresses.url(arguments.url if "://" in arguments.url else f"https://{arguments.url}")
+    except ValueError as error:
+        raise StartError(f"URL: {error}") from None
+    headers = CIMultiDict(
+        (name.strip(), value.strip()) for name, _, value in (h.partition(":") for h in arguments.header)
+    )
+    explained = _explain(config, method, url, headers)
+    if arguments.json:
+        print(json.dumps(explained, indent=2))
+        return 0
+    print(plain(f"{method} {explained['url']}"), end="\n\n")
+    for label, text in (
+        ("Host", explained["host"] or "none matches, so `defaults` apply"),
+        ("Route", explained["route"] or "none"),
+        ("Way", explained["way"]),
+        ("Retried", explained["verdict"]),
+    ):
+        print(f"{label:9}{plain(text)}")
+    print()
+    rows = [(name, _shown(setting["value"]), setting["source"]) for name, setting in explained["settings"].items()]
+    print_table(("SETTING", "VALUE", "FROM"), sorted(rows, key=lambda row: row[2] == "default"))
+    return 0
+
+
+def _explain(config: Config, method: str, url: addresses.Url, headers: CIMultiDict[str]) -> dict[str, Any]:
+    host, path = config.host(url.host, url.port), url.path.partition("?")[0] or "/"
+    rule = (host.routes and host.routes.find(method, path, headers)) or host.rule
+    policy, key_header = rule.policy, rule.policy.idempotency.header
+    key = "generated" if policy.idempotency.generate else headers.get(key_header or "")
+    nature = nature_of(policy, method, key)
+    settings = [setting for setting in _settings(policy, rule.source) if not setting[0].startswith("rate_limit.")]
+    settings += _settings(rule.host_limit, host.rule.source.get("rate_limit"), "rate_limit.")
+    if rule.route_limit:
+        settings += _settings(rule.route_limit, rule.source.get("rate_limit"), "route.rate_limit.")
+    denied = host.key is None and config.server.unlisted == "deny"
+    tunnelled = url.scheme == "https" and not host.intercepted
+    way = "intercepted, so the policy applies" if url.scheme == "https" else "plain HTTP, so the policy applies"
+    verdict = _verdict(policy, method, repeatable=nature.repeatable)
+    if denied:
+        way, verdict = "refused: the host is not named, and `server.unlisted` is `deny`", "no"
+    elif tunnelled:
+        way = "tunnelled (CONNECT), so NO policy applies; name the host under `hosts` to intercept it"
+        verdict = f"no, in a tunnel. If it were intercepted: {verdict}"
+    return {
+        "method": method,
+        "url": f"{url.scheme}://{url.authority}{mask.path(unquote(path))}",
+        "host": host.key,
+        "route": rule.route or None,
+        "way": way,
+        "write": nature.write,
+        "repeatable": nature.repeatable,
+        "retried": nature.repeatable and not (denied or tunnelled or _is_off(policy)),
+        "verdict": verdict,
+        "settings": {
+            name: {"value": value, "source": f"{config.path}:{line}" if line else "default"}
+            for name, value, line in settings
+        },
+    }
+
+
+def _is_off(policy: Policy) -> bool:
+    return policy.retry.attempts == policy.retry.throttled_attempts == 1
+
+
+def _verdict(policy: Policy, method: str, *, repeatable: bool) -> str:
+    retry, header = policy.retry, policy.idempotency.header
+    if _is_off(policy):
+        return "no: retries are off"
+    if repeatable:
+        why = f"{method} is in retry.methods" if method in retry.methods else f"it has an idempotency key ({header})"
+        statuses = _shown(sorted(retry.statuses | retry.not_processed))
+        return f"yes, as {why}: up to {retry.attempts} attempts, after no reply, throttling or {statuses}"
+    after = f" or after {_shown(sorted(retry.not_processed))}" if retry.not_processed else ""
+    mend = f"send an {header} header, or " if header else ""
+    return f"only if nothing was sent{after}. For more, {mend}add {method} to retry.methods if it is safe to repeat"
+
+
+def _settings(model: Any, source: Table | None, prefix: str = "") -> Iterator[Setting]:
+    for field in fields(model):
+        name, value = prefix + field.name, getattr(model, field.name)
+        written = source.get(field.name) if source is not None else None
+        line = source.places[field.name].line if source is not None and field.name in source else None
+        if is_dataclass(value):
+            yield from _settings(value, written, f"{name}.")
+        elif isinstance(value, dict) and isinstance(written, Table):
+            for header, text in written.items():
+                secret = CREDENTIAL_NAME.search(header) or isinstance(text, FromEnvironment)
+                yield f"{name}.{header}", mask.HIDDEN if secret else mask.text(text), written.places[header].line
+        elif isinstance(value, addresses.Url):
+            yield name, mask.url(str(value)), line
+        elif not field.repr or (isinstance(value, str) and isinstance(written, FromEnvironment)):
+            yield name, mask.HIDDEN, line
+        else:
+            yield name, False if block_model(field.type) else as_typed(field, value), line
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return "none" if value in (None, {}) else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,100 @@
+"""outrigger report"""
+
+import gzip
+import io
+import sys
+import textwrap
+import zlib
+from argparse import Namespace
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from proxy.cli.table import print_table
+from proxy.failure import StartError
+from proxy.observe.console import plain
+from proxy.observe.findings import advised_yaml, findings_of, spoken
+from proxy.observe.tally import HostTally, Tally
+
+_LONGEST_LINE = 1 << 20
+_HEADING = (
+    "HOST",
+    "CALLS",
+    "SUCCESS",
+    "RETRIES",
+    "THROTTLED",
+    "TIMEOUTS",
+    "WAITED",
+    "WAIT P95",
+    "TIME P50",
+    "TIME P95",
+)
+
+
+def main(arguments: Namespace) -> int:
+    if not arguments.logs and sys.stdin.isatty():
+        raise StartError("name a log, as in: outrigger report outrigger.log")
+    tally, console = Tally(), Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        for name in arguments.logs or ["-"]:
+            _read(name, tally, progress)
+    hosts = {name: host for name, host in sorted(tally.hosts.items(), key=lambda item: -item[1].calls) if host.calls}
+    if not hosts:
+        raise StartError(
+            f"no call is in these {tally.lines} lines ({tally.skipped} skipped); "
+            "the report reads Outrigger's log in JSON, as UTF-8, at level info"
+        )
+    print(f"{tally.lines} lines read; {tally.skipped} skipped, as they are not Outrigger's.\n")
+    print_table(_HEADING, (_row(name, host) for name, host in hosts.items()))
+    troubled = {name: found for name, host in hosts.items() if (found := findings_of(host))}
+    for name, findings in troubled.items():
+        print(f"\n{plain(name)}")
+        for finding in findings:
+            print(
+                textwrap.fill(
+                    plain(f"{finding.title}: {finding.evidence}"), 100, initial_indent="- ", subsequent_indent="  "
+                )
+            )
+    if troubled:
+        print("\nMerge this into your file:\n\n" + advised_yaml(troubled), end="")
+    elif any(host.succeeded < 0.95 * host.calls for host in hosts.values()):
+        print("\nSome calls fail, but in no pattern that a setting would cure.")
+    else:
+        print("\nAll is well: no setting needs a change.")
+    return 0
+
+
+def _read(name: str, tally: Tally, progress: Progress) -> None:
+    try:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
+            assert isinstance(file, io.BufferedReader)
+            size = Path(name).stat().st_size if name != "-" and file.seekable() else None
+            task = progress.add_task("Reading", total=size)
+            lines = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            for number, line in enumerate(iter(partial(lines.readline, _LONGEST_LINE), b"")):
+                tally.add(line)
+                if size and not number % 4096:
+                    progress.update(task, completed=file.tell())
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        print(f"{name} is cut short or damaged; what came before is counted.", file=sys.stderr)
+    except OSError as error:
+        raise StartError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _row(name: str, host: HostTally) -> tuple[object, ...]:
+    return (
+        name,
+        host.calls,
+        f"{host.succeeded * 1000 // host.calls / 10:g}%",
+        host.retries,
+        host.waves.throttled,
+        host.timeouts.total(),
+        host.waits.count,
+        spoken(host.waits.quantile(0.95)) if host.waits.count else None,
+        spoken(host.durations.quantile(0.5)),
+        spoken(host.durations.quantile(0.95)),
+    )

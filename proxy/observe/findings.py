@@ -1,0 +1,110 @@
+"""What a host's tally says is wrong, with the evidence, and the settings that mend it."""
+
+import math
+from typing import Any, NamedTuple
+
+import yaml
+
+from proxy.config.values import format_duration
+from proxy.observe.tally import OTHER_HOSTS, HostTally
+
+_FEW = 3
+_MORE_TIME = 4
+_UNDER_THE_RATE = 0.85
+_BEFORE_THE_CLIENT = 0.8
+
+
+class Finding(NamedTuple):
+    title: str
+    evidence: str
+    settings: dict[str, Any]
+
+
+def spoken(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+
+
+def findings_of(host: HostTally) -> list[Finding]:
+    found = (*_timeouts(host), _waves(host), _impatient_clients(host), _hidden_faults(host))
+    return [finding for finding in found if finding]
+
+
+def advised_yaml(findings: dict[str, list[Finding]]) -> str:
+    hosts: dict[str, dict[str, Any]] = {}
+    for name, found in findings.items():
+        policy = hosts[name] = {}
+        for key, value in (setting for finding in found for setting in finding.settings.items()):
+            policy[key] = policy.get(key, {}) | value if isinstance(value, dict) else value
+    hosts.pop(OTHER_HOSTS, None)
+    return yaml.safe_dump({"hosts": hosts}, sort_keys=False)
+
+
+def _duration(milliseconds: float) -> str:
+    return format_duration(max(float(f"{milliseconds:.2g}"), 1) / 1000)
+
+
+def _timeouts(host: HostTally) -> list[Finding]:
+    findings = []
+    for (name, milliseconds), count in sorted(host.timeouts.items()):
+        if count >= max(_FEW, host.calls / 200):
+            evidence = (
+                f"{count} attempts, in {host.calls} calls, were cut off at timeouts.{name} ({spoken(milliseconds)}). "
+                "Give the API more time, as long as the client waits for it."
+            )
+            if host.timed_out_routes:
+                evidence += (
+                    f" If a route sets this itself, change it there: {', '.join(sorted(host.timed_out_routes))}."
+                )
+            findings.append(
+                Finding("Timeouts cluster", evidence, {"timeouts": {name: _duration(milliseconds * _MORE_TIME)}})
+            )
+    return findings
+
+
+def _waves(host: HostTally) -> Finding | None:
+    waves = host.waves
+    if waves.within < 2 * _FEW or waves.within < waves.throttled / 2:  # else they are strays
+        return None
+    evidence = f"{waves.throttled} attempts were throttled, {waves.within} of them in {waves.count} waves. "
+    if waves.accepted:
+        per_second = waves.accepted / waves.seconds
+        evidence += f"From wave to wave the API took {per_second:.3g} calls a second."
+        per_second *= _UNDER_THE_RATE
+        rate = f"{int(per_second)}/s" if per_second >= 3 else f"1/{_duration(math.ceil(1000 / per_second))}"
+    else:
+        rate = f"{max(int(waves.before_first * _UNDER_THE_RATE), 1)}/min"
+        evidence += (
+            f"The API took {waves.before_first} calls before that. Its period does not show, so a minute is a guess."
+        )
+    return Finding(
+        "429s come in waves", f"{evidence} Prefer the rate in its docs, if it names one.", {"rate_limit": rate}
+    )
+
+
+def _impatient_clients(host: HostTally) -> Finding | None:
+    if host.gave_up.count < max(_FEW, host.calls / 200):
+        return None
+    usual = host.gave_up.quantile(0.5)
+    settings: dict[str, Any] = {"timeouts": {"total": _duration(usual * _BEFORE_THE_CLIENT)}}
+    evidence = (
+        f"{host.gave_up.count} of {host.calls} clients left before their answer, typically after {spoken(usual)}. "
+        "With a shorter total they get an answer that says what happened."
+    )
+    if host.abandoned_writes:
+        evidence += f" {host.abandoned_writes} of these calls were writes, which such clients tend to send again."
+        settings["idempotency"] = {"dedupe": "10min"}
+    return Finding("Clients give up before the proxy does", evidence, settings)
+
+
+def _hidden_faults(host: HostTally) -> Finding | None:
+    faults = host.first_faults.total()
+    if min(faults, host.rescued) < max(_FEW, host.calls / 10):
+        return None
+    reasons = ", ".join(f"{reason} ({count})" for reason, count in host.first_faults.most_common(3))
+    share = min(faults / host.calls, 0.7)
+    attempts = min(max(math.ceil(math.log(0.001) / math.log(share)), 5), 10)
+    evidence = (
+        f"{faults} of {host.calls} first attempts failed, with {reasons}, and retries hid it in {host.rescued} calls. "
+        "Tell the API's owner. Until it is mended, more attempts keep the last failures from the client."
+    )
+    return Finding("First attempts keep failing", evidence, {"retry": {"attempts": attempts}})

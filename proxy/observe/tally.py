@@ -1,0 +1,148 @@
+"""Sums up a JSON log by host, in memory that does not grow with the log."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import orjson
+
+from proxy.config.addresses import host_key
+
+_MOST_HOSTS, _MOST_WORDS = 2000, 100
+OTHER_HOSTS = "(other hosts)"
+_STEP = math.log(1.02)
+_WAVE = 3  # throttled attempts in a row
+_LONGEST_CYCLE = 150.0  # between waves further apart, the clients were probably idle
+_TIMEOUTS = ("connect", "attempt", "idle", "total")
+
+
+class Spread:
+    """Milliseconds, to within two percent."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._steps: Counter[int] = Counter()
+
+    def add(self, milliseconds: float) -> None:
+        self._steps[int(math.log(min(max(milliseconds, 0.1), 1e10)) // _STEP)] += 1
+        self.count += 1
+
+    def quantile(self, share: float) -> float:
+        seen = 0
+        for step, count in sorted(self._steps.items()):
+            if (seen := seen + count) >= share * self.count:
+                return math.exp((step + 0.5) * _STEP)
+        return 0
+
+
+@dataclass(slots=True)
+class Waves:
+    """Runs of throttled attempts. What the API accepts from the start of one to the next is its rate."""
+
+    throttled: int = 0
+    count: int = 0
+    within: int = 0
+    accepted: int = 0  # in whole cycles
+    seconds: float = 0
+    before_first: int = 0
+    _run: int = 0
+    _since: int = 0
+    _began: float | None = None
+
+    def accept(self) -> None:
+        self._run = 0
+        self._since += 1
+
+    def refuse(self, timestamp: str) -> None:
+        self.throttled += 1
+        self._run += 1
+        self.within += _WAVE if self._run == _WAVE else self._run > _WAVE
+        if self._run == _WAVE:
+            now = datetime.fromisoformat(timestamp).timestamp()
+            if self._began is None:
+                self.before_first = self._since
+            elif 0 < now - self._began < _LONGEST_CYCLE:
+                self.accepted, self.seconds = self.accepted + self._since, self.seconds + now - self._began
+            self.count, self._began, self._since = self.count + 1, now, 0
+
+
+@dataclass(slots=True)
+class HostTally:
+    calls: int = 0
+    succeeded: int = 0
+    retries: int = 0
+    rescued: int = 0  # succeeded after more than one attempt
+    abandoned_writes: int = 0
+    durations: Spread = field(default_factory=Spread)
+    waits: Spread = field(default_factory=Spread)
+    gave_up: Spread = field(default_factory=Spread)
+    waves: Waves = field(default_factory=Waves)
+    timeouts: Counter[tuple[str, int]] = field(default_factory=Counter)  # by setting and its milliseconds
+    first_faults: Counter[str] = field(default_factory=Counter)  # by status or code, throttling aside
+    timed_out_routes: set[str] = field(default_factory=set)
+
+    def add_call(self, event: dict[str, Any]) -> None:
+        status, error, duration = int(event["status"]), event.get("error"), float(event["duration_ms"])
+        self.calls += 1
+        self.durations.add(duration)
+        if (waited := event.get("wait_ms") or 0) >= 1:
+            self.waits.add(waited)
+        if status < 400 and not error:
+            self.succeeded += 1
+            self.rescued += event.get("attempts", 1) > 1
+        if not error and (status == 429 or event.get("throttled")):
+            self.waves.refuse(event["timestamp"])
+        elif not error:
+            self.waves.accept()
+        if (left := event.get("client_left_ms", duration if error == "cancelled" else None)) is not None:
+            self.gave_up.add(left)
+            self.abandoned_writes += event.get("method") in ("POST", "PATCH")
+        if self._add_timeout(event) and event.get("route") and len(self.timed_out_routes) < 5:
+            self.timed_out_routes.add(str(event["route"]))
+
+    def add_retry(self, event: dict[str, Any]) -> None:
+        reason = str(event.get("error") or event["status"])
+        self.retries += 1
+        if reason == "429" or event.get("throttled"):
+            self.waves.refuse(event["timestamp"])
+        elif event["attempt"] == 1 and (reason in self.first_faults or len(self.first_faults) < _MOST_WORDS):
+            self.first_faults[reason] += 1
+        self._add_timeout(event)
+
+    def _add_timeout(self, event: dict[str, Any]) -> bool:
+        if event.get("timeout") not in _TIMEOUTS:
+            return False
+        key = event["timeout"], int(event["timeout_ms"])
+        if key in self.timeouts or len(self.timeouts) < _MOST_WORDS:
+            self.timeouts[key] += 1
+        return True
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.lines = self.skipped = 0
+        self.hosts: dict[str, HostTally] = {}
+
+    def add(self, line: bytes) -> None:
+        self.lines += 1
+        try:
+            event = orjson.loads(line[line.index(b"{") :])  # past the prefix that compose and kubectl add
+            if "level" not in event or "timestamp" not in event:
+                raise KeyError
+            if event["event"] == "call" and event["host"]:
+                self._host(event).add_call(event)
+            elif event["event"] == "retry":
+                self._host(event).add_retry(event)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            self.skipped += 1
+
+    def _host(self, event: dict[str, Any]) -> HostTally:
+        # By its key in the file: advice for one host behind a wildcard would cut it off from that policy.
+        name = event.get("host_key") or event["host"]
+        if name not in self.hosts:
+            host_key(name)
+            name = name if len(self.hosts) < _MOST_HOSTS else OTHER_HOSTS
+            return self.hosts.get(name) or self.hosts.setdefault(name, HostTally())
+        return self.hosts[name]
