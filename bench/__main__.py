@@ -1,0 +1,26 @@
+"""python -m bench [NAME…]"""
+
+import platform
+import sys
+
+from bench import cost, footprint
+
+BENCHMARKS = {
+    run.__name__: run
+    for run in (
+        cost.cpu,
+        cost.intercepted,
+        cost.large_file,
+        cost.latency,
+        cost.throughput,
+        footprint.memory,
+        footprint.start,
+    )
+}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    known = "".join(f"\n  {name:14}{run.__doc__}" for name, run in BENCHMARKS.items())
+    sys.exit(f"There is no benchmark named {', '.join(unknown)}. These exist:{known}")
+print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
+for name in sys.argv[1:] or BENCHMARKS:
+    BENCHMARKS[name]()

@@ -1,0 +1,80 @@
+"""The upstream of the cost benchmarks, and the other proxies."""
+
+import json
+
+import trustme
+
+from tests.support.programs import HOST, Program, find, unused_port
+
+GIB = 1 << 30
+
+
+class Nginx(Program):
+    def __init__(self):
+        super().__init__()
+        self.folder.chmod(0o755)
+        self.tls_port, self.ca = unused_port(), self.folder / "ca.pem"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.ca)
+        authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(self.folder / "server.pem")
+        with (self.folder / "big").open("wb") as big:
+            big.truncate(GIB)
+
+    def command(self):
+        temporary = "".join(f"{kind}_temp_path {self.folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid {self.folder}/pid; error_log stderr;
+            events {{ worker_connections 4096; }}
+            http {{
+              access_log off; keepalive_requests 100000000; sendfile on; {temporary}
+              server {{
+                listen {HOST}:{self.port}; listen {HOST}:{self.tls_port} ssl;
+                ssl_certificate {self.folder}/server.pem; ssl_certificate_key {self.folder}/server.pem;
+                location = /big {{ root {self.folder}; }}
+                location / {{ return 200 "{"x" * 1024}"; }}
+              }}
+            }}""")
+        return [find("nginx"), "-e", "stderr", "-c", self.folder / "nginx.conf"]
+
+
+class Mitmproxy(Program):
+    """With `towards`, it takes TLS on its own port and speaks TLS to that nginx."""
+
+    def __init__(self, towards=None):
+        super().__init__()
+        self._towards = towards
+
+    def command(self):
+        words = [find("mitmdump"), "--listen-host", HOST, "-p", self.port, "--set", f"confdir={self.folder}"]
+        if api := self._towards:
+            words += ["--mode", f"reverse:https://localhost:{api.tls_port}", "--set", f"ssl_verify_upstream_trusted_ca={api.ca}"]
+        return words
+
+
+class Envoy(Program):
+    """A dynamic forward proxy with one worker and its access log on."""
+
+    def command(self):
+        def typed(kind, **settings):
+            return {"name": kind, "typed_config": {"@type": f"type.googleapis.com/envoy.extensions.{kind}", **settings}}
+
+        cache = {"dns_cache_config": {"name": "dns", "dns_lookup_family": "V4_ONLY"}}
+        route = {"match": {"prefix": "/"}, "route": {"cluster": "any", "timeout": "0s"}}
+        manager = typed(
+            "filters.network.http_connection_manager.v3.HttpConnectionManager",
+            stat_prefix="proxy",
+            access_log=[typed("access_loggers.file.v3.FileAccessLog", path=str(self.folder / "access.log"))],
+            route_config={"virtual_hosts": [{"name": "any", "domains": ["*"], "routes": [route]}]},
+            http_filters=[
+                typed("filters.http.dynamic_forward_proxy.v3.FilterConfig", **cache),
+                typed("filters.http.router.v3.Router"),
+            ],
+        )
+        address = {"socket_address": {"address": HOST, "port_value": self.port}}
+        kind = typed("clusters.dynamic_forward_proxy.v3.ClusterConfig", **cache)
+        resources = {
+            "listeners": [{"address": address, "filter_chains": [{"filters": [manager]}]}],
+            "clusters": [{"name": "any", "lb_policy": "CLUSTER_PROVIDED", "cluster_type": kind}],
+        }
+        (self.folder / "envoy.json").write_text(json.dumps({"static_resources": resources}))
+        return [find("envoy"), "-c", self.folder / "envoy.json", "--concurrency", 1, "--disable-hot-restart", "-l", "error"]

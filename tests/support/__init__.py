@@ -1,0 +1,1 @@
+"""Servers, clients and clocks for the tests and the benchmarks. All traffic stays on loopback."""
