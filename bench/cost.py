@@ -36,7 +36,9 @@ def running(proxies):
 
 def everyone(api):
     others = {"Envoy": ("envoy", Envoy), "mitmproxy": ("mitmdump", Mitmproxy)}
-    return {"Outrigger": Outrigger(), "Squid": Squid()} | {name: make() for name, (word, make) in others.items() if find(word)}
+    return {"Outrigger": Outrigger(), "Squid": Squid()} | {
+        name: make() for name, (word, make) in others.items() if find(word)
+    }
 
 
 def in_turns(measures):
@@ -61,18 +63,22 @@ def cpu():
     kinds = {
         "Keep-alive, 1 KB reply": "",
         "A new client connection each": 'wrk.headers["Connection"] = "close"',
-        "Keep-alive, with a token and a new path each": (
+        "Keep-alive, with a token, and a new path and ID each": (
             'wrk.headers["Authorization"] = "Bearer 0123456789abcdef"; wrk.headers["User-Agent"] = "bench"; '
             'wrk.headers["Accept"] = "*/*"; n = 0; '
-            "function request() n = n + 1; return wrk.format(nil, wrk.path .. n) end"
+            'function request() n = n + 1; wrk.headers["X-Request-Id"] = n; return wrk.format(nil, wrk.path .. n) end'
         ),
         "Keep-alive, keyless POST": 'wrk.method = "POST"; wrk.body = string.rep("x", 200)',
     }
     with running(everyone) as (api, proxies):
         rows = []
         for kind, lua in kinds.items():
-            costs = in_turns({name: lambda p=proxy, lua=lua: cpu_per_request(p, api, lua) for name, proxy in proxies.items()})
-            rows.append([kind, *(f"{cost:.1f}" for cost in costs.values()), f"{costs['Outrigger'] / costs['Squid']:.2f}"])
+            costs = in_turns(
+                {name: lambda p=proxy, lua=lua: cpu_per_request(p, api, lua) for name, proxy in proxies.items()}
+            )
+            rows.append(
+                [kind, *(f"{cost:.1f}" for cost in costs.values()), f"{costs['Outrigger'] / costs['Squid']:.2f}"]
+            )
         rows.append(["Memory afterwards, MB", *(f"{proxy.memory() / 1e6:.0f}" for proxy in proxies.values()), ""])
         table("CPU for each request, µs", ["", *proxies, "Outrigger ÷ Squid"], rows)
 
@@ -82,12 +88,20 @@ def intercepted():
 
     def both(api):
         policy = {"upstream": f"https://localhost:{api.tls_port}", "tls": {"ca": str(api.ca)}}
-        return {"Outrigger": Outrigger(hosts={"localhost": policy})} | ({"mitmproxy": Mitmproxy(api)} if find("mitmdump") else {})
+        return {"Outrigger": Outrigger(hosts={"localhost": policy})} | (
+            {"mitmproxy": Mitmproxy(api)} if find("mitmdump") else {}
+        )
 
     with running(both) as (api, proxies):
-        costs = in_turns({name: lambda p=proxy: cpu_per_request(p, api, scheme="https") for name, proxy in proxies.items()})
+        costs = in_turns(
+            {name: lambda p=proxy: cpu_per_request(p, api, scheme="https") for name, proxy in proxies.items()}
+        )
     ratio = f"{costs['Outrigger'] / costs['mitmproxy']:.2f}" if "mitmproxy" in costs else "no mitmdump on PATH"
-    table("CPU for each intercepted request, µs", [*costs, "Ratio"], [[*(f"{cost:.1f}" for cost in costs.values()), ratio]])
+    table(
+        "CPU for each intercepted request, µs",
+        [*costs, "Ratio"],
+        [[*(f"{cost:.1f}" for cost in costs.values()), ratio]],
+    )
 
 
 def large_file():
@@ -129,8 +143,12 @@ def latency():
                 times[name] += _round_trips(port, api)
     rows = []
     for label, n in (("Median", 49), ("p99", 98)):
-        added = {name: quantiles(times[name], n=100)[n] - quantiles(times["direct"], n=100)[n] for name in list(ports)[1:]}
-        rows.append([label, *(f"{value:.0f}" for value in added.values()), f"{added['Outrigger'] / added['Squid']:.2f}"])
+        added = {
+            name: quantiles(times[name], n=100)[n] - quantiles(times["direct"], n=100)[n] for name in list(ports)[1:]
+        }
+        rows.append(
+            [label, *(f"{value:.0f}" for value in added.values()), f"{added['Outrigger'] / added['Squid']:.2f}"]
+        )
     table("Latency added at 1,000 requests a second, µs", ["", *list(ports)[1:], "Outrigger ÷ Squid"], rows)
 
 
@@ -151,5 +169,12 @@ def throughput():
         for kind, options in (("Download", ()), ("Tunnel", ("--proxytunnel",))):
             speeds = in_turns({name: lambda p=proxy, o=options: download(p, *o) for name, proxy in proxies.items()})
             growth = f"{(peak(proxies['Outrigger']) - before) / 1e6:.1f}"
-            rows.append([kind, *(f"{speed:.0f}" for speed in speeds.values()), f"{speeds['Outrigger'] / speeds['Squid']:.2f}", growth])
+            rows.append(
+                [
+                    kind,
+                    *(f"{speed:.0f}" for speed in speeds.values()),
+                    f"{speeds['Outrigger'] / speeds['Squid']:.2f}",
+                    growth,
+                ]
+            )
     table("1 GiB, MB a second", ["", *proxies, "Outrigger ÷ Squid", "Growth of Outrigger's peak memory, MB"], rows)

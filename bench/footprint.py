@@ -25,7 +25,10 @@ def memory():
             time.sleep(2)
             rows.append([label, f"{proxy.memory() / 1e6:.1f} MB"])
     limited = {"rate_limit": "1/min", "timeouts": {"wait": False, "total": False}}
-    for label, policy in (("Each idle connection, after a call", {}), ("Each waiting call, with its connection", limited)):
+    for label, policy in (
+        ("Each idle connection, after a call", {}),
+        ("Each waiting call, with its connection", limited),
+    ):
         with Nginx() as api, Outrigger(defaults=policy) as proxy, ExitStack() as clients:
             before = proxy.memory()
             for _ in range(_CLIENTS):
@@ -46,7 +49,9 @@ def start():
         action()
         return time.perf_counter() - began
 
-    bare = median(seconds(lambda: subprocess.run([sys.executable, "-c", "import aiohttp"], check=True)) for _ in range(9))
+    bare = median(
+        seconds(lambda: subprocess.run([sys.executable, "-c", "import aiohttp"], check=True)) for _ in range(9)
+    )
     rows = []
     for label, sections in (("With the defaults", {}), ("With a host to intercept", _NAMED)):
         times = []

@@ -21,7 +21,9 @@ class Nginx(Program):
             big.truncate(GIB)
 
     def command(self):
-        temporary = "".join(f"{kind}_temp_path {self.folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        temporary = "".join(
+            f"{kind}_temp_path {self.folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
         (self.folder / "nginx.conf").write_text(f"""
             daemon off; master_process off; pid {self.folder}/pid; error_log stderr;
             events {{ worker_connections 4096; }}
@@ -47,7 +49,12 @@ class Mitmproxy(Program):
     def command(self):
         words = [find("mitmdump"), "--listen-host", HOST, "-p", self.port, "--set", f"confdir={self.folder}"]
         if api := self._towards:
-            words += ["--mode", f"reverse:https://localhost:{api.tls_port}", "--set", f"ssl_verify_upstream_trusted_ca={api.ca}"]
+            words += [
+                "--mode",
+                f"reverse:https://localhost:{api.tls_port}",
+                "--set",
+                f"ssl_verify_upstream_trusted_ca={api.ca}",
+            ]
         return words
 
 
@@ -77,4 +84,13 @@ class Envoy(Program):
             "clusters": [{"name": "any", "lb_policy": "CLUSTER_PROVIDED", "cluster_type": kind}],
         }
         (self.folder / "envoy.json").write_text(json.dumps({"static_resources": resources}))
-        return [find("envoy"), "-c", self.folder / "envoy.json", "--concurrency", 1, "--disable-hot-restart", "-l", "error"]
+        return [
+            find("envoy"),
+            "-c",
+            self.folder / "envoy.json",
+            "--concurrency",
+            1,
+            "--disable-hot-restart",
+            "-l",
+            "error",
+        ]

@@ -31,7 +31,7 @@ class Reloader:
 
     async def prepare(self, config: Config) -> None:
         if config.host_keys(intercepted=True):
-            await self._services.certificates.authority()
+            await self._services.certificates.ensure_ca()
 
     def announce(self, config: Config) -> None:
         log.info(

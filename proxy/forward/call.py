@@ -13,7 +13,7 @@ from proxy.forward.ticket import Ticket
 from proxy.forward.upload import Upload
 from proxy.message import Reply, Request, printable, to_wire
 from proxy.observe.snapshots import Capture
-from proxy.policy.needs import Needs, needs_of
+from proxy.policy.needs import Needs
 from proxy.policy.retry import READ, Nature, Retries
 from proxy.wire.bodies import BodyReader
 from proxy.wire.connection import Connection
@@ -73,12 +73,12 @@ class Call(Exchange):
         self.download: BodyReader | None = None  # its body, unless that came with its head
 
         header = course.policy.correlation.header
-        if header is not None and (given := request.headers.get(header)):
+        if given := header and request.headers.get(header):
             self.correlation_id, self.id_field = printable(given[:200]), ""
         else:
             self.correlation_id = made = new_uuid()
             self.id_field = "" if header is None else f"\r\n{header}: {made}"
-            if header is not None and header in request.headers:
+            if header is not None and given is not None:  # it is empty
                 request.remove(header)
 
     def given_id_field(self, header: str) -> str:
@@ -95,9 +95,7 @@ class Call(Exchange):
         course, router = self.course, self.services.router
         if course.site.config is not router.config:
             course = router.course(router.again(course.site), self.asked, self.path)
-        if course.needs is not None and not self.credential:
-            return course.needs
-        return needs_of(course.site.scope, course.rule, self.request.headers, self.credential)
+        return course.known_needs.get(self.credential) or course.needs(self.request.headers, self.credential)
 
     def wake(self) -> None:
         self.session.waker.wake()

@@ -4,20 +4,18 @@ import base64
 import time
 from dataclasses import dataclass, field
 
-from multidict import CIMultiDict
-
 from proxy.config.addresses import DEFAULT_PORTS, Url, join_authority, split_authority
 from proxy.config.models import HeaderEdits, Policy
 from proxy.config.rules import Config, Host, Rule, file_version
 from proxy.failure import Failure
 from proxy.forward.peer import Peers
-from proxy.message import Request
+from proxy.message import Headers, Request
 from proxy.observe.metrics import OTHER, Metrics, Series
 from proxy.policy.needs import Needs, needs_of
 from proxy.wire.origin import Origin, Trust, Via
 
 _MOST_SITES = 4096
-_NO_HEADERS: CIMultiDict[str] = CIMultiDict()
+_MOST_CREDENTIALS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +29,17 @@ class Course:
     origin: Origin
     upstream: Url | None  # set if calls go elsewhere than they were addressed
     prefix: str  # what comes before the client's target in the request line
-    needs: Needs | None  # those of a call without a credential; None if a header has a say
     ordinary: bool  # the policy changes neither requests nor replies
+    known_needs: dict[str, Needs] = field(default_factory=dict, repr=False)  # by credential
+
+    def needs(self, headers: Headers, credential: str) -> Needs:
+        rule = self.rule
+        needs = needs_of(self.site.scope, rule, headers, credential)
+        if not (rule.host_limit.per or (rule.route_limit and rule.route_limit.per) or len(credential) > 4096):
+            if len(self.known_needs) >= _MOST_CREDENTIALS:
+                self.known_needs.clear()
+            self.known_needs[credential] = needs
+        return needs
 
 
 @dataclass(slots=True)
@@ -44,6 +51,7 @@ class Site:
     config: Config
     host: Host
     scope: str
+    denied: bool = False
     courses: dict[Rule, Course] = field(default_factory=dict)
 
 
@@ -112,14 +120,10 @@ class Router:
             course = site.courses[rule] = self._course(site, rule, label)
         return course
 
-    def denial(self, site: Site) -> Failure | None:
-        if site.host.key is None and not site.reverse and self.config.server.unlisted == "deny":
-            return Failure("forbidden", "The proxy's file does not name this host, and `unlisted` is `deny`.")
-        return None
-
     def _site(self, url: Url, authority: str, remote: bool, *, reverse: bool) -> Site:
         host = self.config.host(url.host, url.port)
-        return Site(url, authority, remote, reverse, self.config, host, join_authority(url.host, host.port))
+        denied = host.key is None and not reverse and self.config.server.unlisted == "deny"
+        return Site(url, authority, remote, reverse, self.config, host, join_authority(url.host, host.port), denied)
 
     def _course(self, site: Site, rule: Rule, label: str) -> Course:
         policy = rule.policy
@@ -131,7 +135,6 @@ class Router:
         prefix = upstream.path if upstream else ""
         if origin.via and not origin.tunnelled:
             prefix = f"http://{(upstream or site.url).authority}{prefix}"
-        by_header = rule.host_limit.per or (rule.route_limit and rule.route_limit.per)
         changes = upstream, policy.oauth2, policy.api_version, policy.normalize_errors, policy.snapshots
         return Course(
             site,
@@ -141,6 +144,5 @@ class Router:
             origin,
             upstream,
             prefix,
-            None if by_header else needs_of(site.scope, rule, _NO_HEADERS, ""),
             ordinary=not any(changes) and policy.headers == HeaderEdits(),
         )

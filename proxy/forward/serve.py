@@ -14,7 +14,7 @@ from proxy.forward.upload import Upload
 from proxy.message import Reply, to_wire
 from proxy.observe.snapshots import Capture, Subject
 from proxy.policy import rewrite
-from proxy.policy.needs import credential_of, may_hold_credential
+from proxy.policy.needs import credential_of
 from proxy.policy.retry import nature_of
 
 log = structlog.get_logger()
@@ -29,8 +29,8 @@ async def serve(call: Call, refusal: Failure | None = None) -> None:
         try:
             if not call.course.ordinary:
                 _rewrite(call)
-            if may_hold_credential(request.block):
-                _identify(call)
+            if credential := credential_of(request):
+                _identify(call, credential)
             key_header = policy.idempotency.header
             call.nature = nature_of(policy, request.method, key_header and request.headers.get(key_header))
             if request.length:
@@ -78,10 +78,9 @@ def _rewrite(call: Call) -> None:
         call.captures = Capture(), Capture()
 
 
-def _identify(call: Call) -> None:
-    headers = call.request.headers
-    call.credential = credential_of(headers)
-    if headers.get("Authorization", "").lower().startswith(("ntlm ", "negotiate ")):
+def _identify(call: Call, credential: str) -> None:
+    call.credential = credential
+    if call.request.headers.get("Authorization", "").lower().startswith(("ntlm ", "negotiate ")):
         call.session.pin(call.course.origin)
 
 

@@ -61,6 +61,7 @@ class Session:
         "task",
         "_reverse",
         "_overloaded",
+        "_admitted_by",
     )
 
     def __init__(self, services: Services, client: Connection, source: tuple[str, int], reverse: Url | None) -> None:
@@ -68,6 +69,7 @@ class Session:
         self.services, self.client, self.source, self._reverse = services, client, source, reverse
         self.waker = Waker(loop)
         self.peer = services.router.peers.of(source[0])
+        self._admitted_by: object = None
         self.inside: tuple[str, str] | None = None  # the scheme and authority of an intercepted connection
         self.keep_alive = True
         self.pinned: dict[str, Connection | None] | None = None  # NTLM authenticates a connection, not a call
@@ -136,7 +138,7 @@ class Session:
             log.exception("internal_error", client=self.peer.address)
         finally:
             self.idle_since = None
-            if not client.lost and (unread or client.buffer or client.transport.get_write_buffer_size()):
+            if not client.lost and (unread or client.buffer or client.unsent()):
                 await self._linger()
             self._close()
 
@@ -162,12 +164,13 @@ class Session:
         services, now, path = self.services, monotonic(), request.target.partition("?")[0]
         router, refusal = services.router, None
         try:
-            self.admit()
+            if self._admitted_by is not router.peers:
+                self.admit()
             site = self._site(request)
             if not path.startswith("/"):
                 path = _complete_target(request, path)
             course = router.course(site, request, path)
-            if site.host.key is None or services.stop_by is not None:
+            if site.denied or services.stop_by is not None:
                 refusal = self.refusal(site)
         except Failure as failure:
             course, refusal, path = router.nowhere, failure, path if path.startswith("/") else ""
@@ -181,11 +184,14 @@ class Session:
         self.peer = self.services.router.peers.of(self.source[0])  # anew, as a reload may have changed the answer
         if not self.peer.allowed:
             raise Failure("forbidden", "This client's address is not in the proxy's server.allow_clients.")
+        self._admitted_by = self.services.router.peers
 
     def refusal(self, site: Site) -> Failure | None:
         if self.services.stop_by is not None:
             return Failure("shutting_down", retry_after=1)
-        return self.services.router.denial(site)
+        if site.denied:
+            return Failure("forbidden", "The proxy's file does not name this host, and `unlisted` is `deny`.")
+        return None
 
     def _site(self, request: Request) -> Site:
         router, host = self.services.router, request.headers.get(_HOST)
@@ -218,7 +224,7 @@ class Session:
         idle, last, unsent = self.services.router.nowhere.policy.timeouts.idle, began, -1
         client.write_eof()
         while not client.lost:
-            now, left = monotonic(), client.transport.get_write_buffer_size()
+            now, left = monotonic(), client.unsent()
             if (client.take() and now < began + _LINGER) or left != unsent:
                 last, unsent = now, left
             if not left and (client.ended or now >= last + _LINGER_SILENCE or self.services.stop_by is not None):

@@ -1,5 +1,6 @@
 """Keeps writes in sight: notes each before it is sent, records what stays open, and stops accidental twins."""
 
+import asyncio
 import hashlib
 import re
 import time
@@ -148,6 +149,7 @@ class Write:
     async def close(self) -> None:
         """After the answer."""
         call, journal = self._call, self._writes.journal
+        soon = asyncio.get_running_loop().call_soon  # by then the answer has left, so a kill cannot lose both
         answered = call.reply is not None and (call.failure is None or call.reply is call.flowing)
         if self.entry is None and answered and call.client.ended and await self._client_missed_it():
             if self.noted:
@@ -156,10 +158,10 @@ class Write:
                     self._writes.hold(self._id, self._kept, monotonic() + call.policy.idempotency.dedupe)
                 await self._save(self.entry)
         elif self.entry is None and self._twin is not None and answered:
-            journal.forget(self._twin.id)
+            soon(journal.forget, self._twin.id)
             self._writes.release(self._twin.id)
         elif self.entry is None and self.noted and self._twin is None:
-            journal.forget(self._id)
+            soon(journal.forget, self._id)
         if self.entry is not None:
             self._writes.opened += 1
             log.warning("journal_entry", **self.entry.shown())

@@ -30,6 +30,15 @@ def json_line(event: Event) -> bytes:
         return orjson.dumps({key: _encodable(value) for key, value in event.items()}, str, _JSON)
 
 
+def json_lines(events: list[Event]) -> bytes:
+    """One call for the whole batch. Every event starts with its timestamp, and no text holds a bare quote."""
+    try:
+        array = orjson.dumps(events, str, orjson.OPT_UTC_Z)
+    except TypeError:
+        return b"".join(map(json_line, events))
+    return array[1:-1].replace(b'},{"timestamp":', b'}\n{"timestamp":') + b"\n" * bool(events)
+
+
 def _encodable(value: object) -> object:
     if isinstance(value, list):
         return [_encodable(item) for item in value]
@@ -41,7 +50,7 @@ class LogWriter:
         self.dropped = 0
         self._descriptor = descriptor
         self._loop = asyncio.get_running_loop()
-        self._lines: list[bytes] = []
+        self._events: list[Event] = []
         self._backlog: deque[bytes | None] = deque()
         self._queued = self._written = self._reported = 0
         self._work = threading.Semaphore(0)
@@ -55,7 +64,9 @@ class LogWriter:
         terminal = os.isatty(self._descriptor)
         colour = terminal and not os.environ.get("NO_COLOR")
         as_json = settings.format == "json" or (settings.format == "auto" and not terminal)
-        self._render = json_line if as_json else lambda event: console_line(event, colour=colour)
+        self._render = (
+            json_lines if as_json else lambda events: b"".join(console_line(e, colour=colour) for e in events)
+        )
         structlog.configure(
             processors=[structlog.processors.format_exc_info, _stamped],
             wrapper_class=structlog.make_filtering_bound_logger(self.level),
@@ -63,9 +74,9 @@ class LogWriter:
         )
 
     def emit(self, event: Event) -> None:
-        if not self._lines:
+        if not self._events:
             self._loop.call_later(_FLUSH_AFTER, self._flush)
-        self._lines.append(self._render(event))
+        self._events.append(event)
 
     def close(self) -> None:
         self._flush()
@@ -74,15 +85,15 @@ class LogWriter:
         self._thread.join(2)
 
     def _flush(self) -> None:
-        lines, self._lines = self._lines, []
+        events, self._events = self._events, []
         if self._queued - self._written > _MOST_BACKLOG:
-            self.dropped += len(lines)
+            self.dropped += len(events)
             return
         if self.dropped > self._reported:
             notice = _stamped(None, "warning", {"event": "log_dropped", "lines": self.dropped - self._reported})
-            lines.append(self._render(notice))
+            events.append(notice)
             self._reported = self.dropped
-        batch = b"".join(lines)
+        batch = self._render(events)
         self._queued += len(batch)
         self._backlog.append(batch)
         self._work.release()

@@ -24,6 +24,10 @@ _ASSIGNED = re.compile(r"""(?:(?:Bearer|Basic) )?[^\s&;,"'<>]*""")
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token|Digest|NTLM|Negotiate|OAuth) ", re.I)
 _BEARER = re.compile(r"\b(Bearer) +([^\s\"'<>]+)")
 _SECRET_FOLLOWS = re.compile(r"(?:api[-_]?key|token|secret|password)", re.I)
+# Most paths are words and small numbers. One match for the whole path keeps masking off the cost of a call.
+_HARMLESS_PATH = re.compile(
+    rf"(?:/(?!(?i:{_SECRET_FOLLOWS.pattern})/)(?:[a-z_.-]{{13,31}}+|[A-Za-z0-9_.-]{{0,12}}+))*+"
+)
 
 
 def nothing(value: str) -> str:
@@ -124,17 +128,22 @@ def path(value: str) -> str:
     return _path(value)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def _path(value: str) -> str:
+    if _HARMLESS_PATH.fullmatch(value):
+        return value
     segments = value.split("/")
-    return "/".join(map(_segment, segments, ["", *segments]))
+    return "/".join(map(_segment, segments, map(_SECRET_FOLLOWS.fullmatch, ["", *segments])))
 
 
-def _segment(segment: str, previous: str) -> str:
-    if _SECRET_FOLLOWS.fullmatch(previous) and len(segment) >= 6 and not segment.isalpha():
+def _segment(segment: str, after_telling_name: object = None) -> str:
+    if after_telling_name and len(segment) >= 6 and not segment.isalpha():
         return token(segment)
-    if len(segment) < 13 and segment.isalnum():
-        return segment
+    return segment if _HARMLESS_PATH.fullmatch(f"/{segment}") else _by_shape(segment)
+
+
+@lru_cache(maxsize=512)
+def _by_shape(segment: str) -> str:
     plain = unquote(segment)
     masked = text(re.sub(r"([;&?#][^=;&]*=)[^;&]*", rf"\1{HIDDEN}", plain))
     return segment if masked == plain else masked
@@ -148,7 +157,7 @@ def form(encoded: str, mask_value: Callable[[str, str], str]) -> str:
         if not equals:
             return text(written) if text(unquote_plus(written)) == unquote_plus(written) else HIDDEN
         masked = mask_value(unquote_plus(name), unquote_plus(value))
-        return f"{_segment(name, '')}={value if masked == unquote_plus(value) else quote_plus(masked, safe='*@')}"
+        return f"{_segment(name)}={value if masked == unquote_plus(value) else quote_plus(masked, safe='*@')}"
 
     return "&".join(map(pair, encoded.split("&")))
 

@@ -1,12 +1,13 @@
 """Which limits and pauses a call is subject to, as keys that outlive a reload and hold no credential."""
 
 import re
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
 from proxy.config.models import RateLimit
 from proxy.config.rules import Rule
-from proxy.message import Headers
+from proxy.message import Headers, Request
 
 _PRIORITIES = {"high": 0, "normal": 1, "low": 2}
 _CREDENTIAL = re.compile(r"authorization|(?:api|subscription|access|auth|private|app|functions)-?(?:key|token)$", re.I)
@@ -28,15 +29,21 @@ def digest(text: str) -> str:
     return sha256(text.encode("utf-8", "surrogateescape")).hexdigest()[:32] if text else ""
 
 
-def may_hold_credential(block: str) -> bool:
-    """A test cheap enough for every request."""
-    block = block.lower()
-    return "auth" in block or "key" in block or "token" in block
+@lru_cache(maxsize=512)
+def _is_credential(name: str) -> bool:
+    return _CREDENTIAL.search(name) is not None and not name.lower().startswith("proxy-")
 
 
-def credential_of(headers: Headers) -> str:
-    values = [value for name, value in headers.items() if _CREDENTIAL.search(name) and name.lower()[:6] != "proxy-"]
-    return "\n".join(sorted(" ".join(_SIGNER.findall(value)) or value for value in values))
+def credential_of(request: Request) -> str:
+    """The values of the headers that say who calls, a line each."""
+    block = request.block.lower()
+    if not ("auth" in block or "key" in block or "token" in block):
+        return ""
+    return "\n".join([value for name, value in request.headers.items() if len(name) < 64 and _is_credential(name)])
+
+
+def _signer(credential: str) -> str:
+    return "\n".join(sorted(" ".join(_SIGNER.findall(value)) or value for value in credential.split("\n")))
 
 
 def needs_of(scope: str, rule: Rule, headers: Headers, credential: str) -> Needs:
@@ -46,7 +53,7 @@ def needs_of(scope: str, rule: Rule, headers: Headers, credential: str) -> Needs
     for limit, place in ((own, f"{scope} {rule.route}"), (host, scope)):
         if limit is not None:
             per = digest(headers.get(limit.per, "")) if limit.per else ""
-            throttles.append(f"{place} {per if limit.per else digest(credential)}")
+            throttles.append(f"{place} {per if limit.per else digest(_signer(credential))}")
             if limit.rate or limit.concurrency:
                 limits.append((f"{f'name={limit.name}' if limit.name else place} {per}", limit))
     if len(limits) == 2 and limits[0][0] == limits[1][0]:  # one name is one limit

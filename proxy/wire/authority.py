@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import ssl
+import sys
 import warnings
 from collections import OrderedDict
 from contextlib import suppress
@@ -137,3 +138,8 @@ def _system_roots() -> list[x509.Certificate]:
             with suppress(ValueError):
                 roots.append(x509.load_der_x509_certificate(der))
     return roots
+
+
+if __name__ == "__main__":  # STATE_DIR [CERT KEY]
+    folder, *own = map(Path, sys.argv[1:])
+    Authority(folder, (own[0], own[1]) if own else None)

@@ -33,13 +33,13 @@ _WITHOUT_BODY: Any = (*_LIMITS, False, False, False)  # response_with_body, read
 _WITH_BODY: Any = (*_LIMITS, True, False, False)
 
 
-def strict_fields(fields: bytes | bytearray) -> Headers | None:
+def strict_fields(fields: str) -> Headers | None:
     """The fields of a head, from the CRLF that ends its first line, or None if anything is less than perfect.
 
     Requests and replies both go to the strict request parser, behind a first line that it never refuses.
     """
     try:
-        messages = HttpRequestParser(*_WITHOUT_BODY).feed_data(b"OPTIONS * HTTP/1.0" + fields)[0]
+        messages = HttpRequestParser(*_WITHOUT_BODY).feed_data(f"OPTIONS * HTTP/1.0{fields}".encode("latin-1"))[0]
     except HttpProcessingError:
         return None
     return messages[0][0].headers if messages else None
