@@ -3,11 +3,18 @@
 import platform
 import sys
 
-from bench import cost, footprint
+from bench import adaptive, cost, footprint, scale, scenarios
 
 BENCHMARKS = {
     run.__name__: run
     for run in (
+        scenarios.configured,
+        scenarios.flaky,
+        scenarios.outage,
+        scenarios.told,
+        scenarios.untold,
+        scenarios.fleet,
+        scenarios.impatient,
         cost.cpu,
         cost.intercepted,
         cost.large_file,
@@ -15,6 +22,9 @@ BENCHMARKS = {
         cost.throughput,
         footprint.memory,
         footprint.start,
+        scale.gate,
+        scale.report,
+        adaptive.simulated,
     )
 }
 

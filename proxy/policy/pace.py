@@ -27,6 +27,11 @@ class Sent(NamedTuple):
     crowd: int  # calls that were under way when it left
 
 
+def _alike(crowd: int, other: int) -> bool:
+    """A crowd counts calls whose refusal is still on its way, so it may be a little too high."""
+    return min(crowd, other) >= max(0.88 * max(crowd, other) - 0.6, 1)
+
+
 class Pace(Valve):
     """Exists from the first spell of refusals, and holds calls from the second: one spell slows nothing."""
 
@@ -35,7 +40,7 @@ class Pace(Valve):
         self.caps_concurrency = False
         self.in_flight = 0
         self._cycles: deque[tuple[int, float]] = deque(maxlen=8)  # calls accepted, in seconds
-        self._latency = self._blackout = self._next = self._peak = 0.0
+        self._latency = self._feedback = self._blackout = self._next = self._peak = 0.0
         self._last_active = now
         self._rough, self._noisy = True, False
         self._begin_spell(first, crowd, sent, now)
@@ -84,17 +89,19 @@ class Pace(Valve):
     def refuse(self, call: Sent, proven_crowd: int | None, sent: int, now: float) -> None:
         """`proven_crowd` is given if the refusals are too dense to be strays."""
         self._in_a_row = 0
-        same_spell = call.number <= self._last_before or self._recovered_at == inf
+        self._feedback = now - call.at
+        slow_successes = call.number - self._onset.number - self._refused >= _SAMPLE
+        same_spell = call.number <= self._last_before or (self._recovered_at == inf and not slow_successes)
         if same_spell or (proven_crowd is None and (self._noisy or self.level is None)):
-            self._refused += 1
+            self._refused += call.number > self._onset.number
             if same_spell:
                 self._crowd = min(self._crowd, call.crowd)
-                if self.caps_concurrency and self.level and call.crowd < self.level / 2:
+                if self.caps_concurrency and self.level and not _alike(self._crowd, self._onset.crowd):
                     self.level, self.caps_concurrency = None, False  # refused with room to spare: it is no cap
             return
         level, capped = self._estimate(call, now)
         if proven_crowd is not None or capped != self.caps_concurrency:
-            self._peak = level
+            self._peak, self._noisy = level, False
         elif level < 0.75 * self._peak:
             # Slowing down by a quarter would have cured refusals this sparse if a limit caused them.
             level, self._noisy = self._peak, True
@@ -107,13 +114,14 @@ class Pace(Valve):
         """The level, and whether it is a number of calls at once."""
         accepted = max(call.number - self._onset.number - self._refused, 1)
         self._cycles.appendleft((accepted, max(call.at - self._onset.at - self._idle, 0.001)))
-        if self.level is None and self._crowd and 0.75 <= call.crowd / self._crowd <= 1.34:
+        if self.level is None and _alike(call.crowd, self._crowd):
             return min(call.crowd, self._crowd), True
         if self.level and self.caps_concurrency and call.crowd >= max(self.level / 2, 1):
             return call.crowd, True
-        calls, seconds = 0, 0.0
+        calls = seconds = 0.0
         for cycle_calls, cycle_seconds in self._cycles:
-            calls, seconds = calls + cycle_calls, seconds + cycle_seconds
+            part = min((_SAMPLE - calls) / cycle_calls, 1)  # older cycles only fill the sample up
+            calls, seconds = calls + part * cycle_calls, seconds + part * cycle_seconds
             if calls >= _SAMPLE:
                 break
         if self.level is None or self.caps_concurrency or self._progress(now) < 0.7:
@@ -123,7 +131,7 @@ class Pace(Valve):
 
     def _progress(self, now: float) -> float:
         haste = _ROUGH_HASTE if self._rough else 1
-        seconds = max(_SECONDS_TO_DOUBLE / haste, 10 * self._latency, 4 * self._blackout)
+        seconds = max(_SECONDS_TO_DOUBLE / haste, 10 * self._feedback, 4 * self._blackout)
         by_time = max(now - self._recovered_at, 0) / seconds
         return min(self._accepted * haste / _CALLS_TO_DOUBLE, by_time, _OUTGROWN)
 

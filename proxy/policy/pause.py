@@ -4,19 +4,20 @@ from proxy.policy.valve import Valve
 
 LONGEST_PAUSE = 86_400.0  # after that one call asks again, so a mistaken hint does not hold for good
 
-_FIRST_GAP, _GAP_SHRINKS = 0.25, 0.8
+_FIRST_GAP = 0.25
 _RAMP_SECONDS = 10.0
 _AMPLE_CREDIT = 32
 _LONGEST_TURN = 1.0
 
 
 class Ramp(Valve):
-    """One call goes, and each success lets two more go. So that a slow call holds nobody, time lets them go too."""
+    """One call goes, and each success lets two more go. So that a slow call holds nobody, time lets them go too,
+    about three times as many in each quarter of a second."""
 
-    __slots__ = ("_credit", "_gap", "_next", "ends")
+    __slots__ = ("_credit", "_by_time", "_next", "ends")
 
     def __init__(self, start: float) -> None:
-        self._credit, self._gap, self._next = 1, _FIRST_GAP, start
+        self._credit, self._by_time, self._next = 1, 1, start
         self.ends = start + _RAMP_SECONDS
 
     def wait(self, now: float) -> float:
@@ -26,8 +27,8 @@ class Ramp(Valve):
         if self._credit:
             self._credit -= 1
         else:
-            self._gap *= _GAP_SHRINKS
-        self._next = now + self._gap
+            self._by_time += 1
+        self._next = min(max(self._next, now - 0.002), now) + _FIRST_GAP / self._by_time
 
     def succeed(self, now: float) -> None:
         self._credit += 2

@@ -18,6 +18,8 @@ Value = TypeVar("Value")
 
 _MOST_KINDS = 1000
 _MOST_BUCKETS = 100
+_OUT_OF_TURN = 1
+_SHORTEST_WINDOW = 1.0
 _IDLE_AFTER = 180.0
 _ID_SEGMENT = re.compile(r"/(?!v[0-9]+(?:/|$))[^/]*[0-9][^/]*")
 
@@ -52,7 +54,17 @@ class Throttle:
 class Lessons:
     """A call's *kind* is its route, or else its method and path."""
 
-    __slots__ = ("pause", "long_pauses", "pace", "allowances", "overdue", "_throttle", "_evidence", "_buckets")
+    __slots__ = (
+        "pause",
+        "long_pauses",
+        "pace",
+        "allowances",
+        "overdue",
+        "_throttle",
+        "_evidence",
+        "_buckets",
+        "_counts_are_late",
+    )
 
     def __init__(self, throttle: Throttle) -> None:
         self.pause: Pause | None = None
@@ -61,6 +73,7 @@ class Lessons:
         self.allowances: dict[str, Allowance] = {}  # by bucket
         self.overdue = OneAtATime()
         self._throttle = throttle
+        self._counts_are_late = False
         self._evidence: Evidence | None = None
         self._buckets: dict[str, str] = {}  # by kind, with IDs left out
 
@@ -107,7 +120,12 @@ class Lessons:
             self.pace.paused(pause.until)
 
     def _count(self, call: Sent, kind: str, hints: Hints, horizon: float, now: float) -> None:
-        if hints.remaining:
+        if hints.remaining and not hints.throttled:
+            # Where replies take longer than the API's window, a count is history when it arrives.
+            self._counts_are_late = now - call.at > max(hints.remaining.reset, _SHORTEST_WINDOW)
+        if self._counts_are_late:
+            self.allowances.pop(hints.bucket, None)
+        elif hints.remaining:
             allowance = self.allowances.get(hints.bucket) or Allowance(self._unplaced)
             allowance.learn(hints.remaining, call.number, self._throttle.sent, now, horizon)
             _remember(self.allowances, hints.bucket, allowance, _MOST_BUCKETS)
@@ -139,7 +157,8 @@ class Lessons:
             return Paused(hints.delay, digest(kind))
         evidence = self._evidence = self._evidence or Evidence()
         evidence.add(call.number, call.crowd)
-        if adaptive and not (hints.remaining and hints.remaining.calls == 0):  # else the allowance knows better
+        explained = hints.remaining and hints.remaining.calls == 0 and not self._counts_are_late
+        if adaptive and not explained:
             crowd = evidence.crowd_at_limit()
             if self.pace:
                 self.pace.refuse(call, crowd, self._throttle.sent, now)
@@ -147,8 +166,14 @@ class Lessons:
                 self.pace = Pace(call, crowd, self._throttle.sent, now)
         if hints.delay:
             return Paused(hints.delay)
+        if self.pause and self.pause.streak:
+            if call.number <= self.pause.last_before:
+                return None
+            # Successes may be slow to arrive. A call that was not refused in its turn counts as one.
+            if call.number - self.pause.last_before > evidence.in_a_row() + _OUT_OF_TURN:
+                self.pause.streak = 0
         streak = self.pause.streak if self.pause else 0
-        if (self.pause and call.number <= self.pause.last_before) or not (streak or evidence.is_a_run()):
+        if not (streak or evidence.is_a_run()):
             return None
         seconds = backoff.ceiling(policy.retry.backoff, streak) * random.uniform(0.5, 1)
         return Paused(min(seconds, policy.timeouts.wait))
