@@ -36,13 +36,13 @@ def key_names(model: Any) -> list[str]:
 
 
 def unknown_key(key: str, known: list[str]) -> str:
-    if near := get_close_matches(key.lower().replace("-", "_"), known, n=1):
-        return f"unknown key; did you mean `{near[0]}`?"
     homes = [("`server`", Server), ("`defaults`, a host or a route", Policy), ("a route", RouteMatch)]
     homes += [(f"`{field.name}`", model) for field in fields(Policy) if (model := block_model(field.type))]
     for home, model in homes:
         if key in key_names(model):
             return f"unknown key here; it belongs under {home}"
+    if near := get_close_matches(key.lower().replace("-", "_"), known, n=1):
+        return f"unknown key; did you mean `{near[0]}`?"
     return f"unknown key; the nearest is `{get_close_matches(key, known, n=1, cutoff=0)[0]}`, of: {', '.join(known)}"
 
 

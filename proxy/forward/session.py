@@ -174,6 +174,7 @@ class Session:
                 refusal = self.refusal(site)
         except Failure as failure:
             course, refusal, path = router.nowhere, failure, path if path.startswith("/") else ""
+            request.keep_alive = False
         call = Call(self, request, course, path, now)
         call.failure = refusal
         if services.recorder.writer.level <= logging.DEBUG:

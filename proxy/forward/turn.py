@@ -7,6 +7,7 @@ from proxy.forward.call import Call
 from proxy.forward.ticket import Ticket
 from proxy.wire.connection import Connection
 from proxy.wire.pool import LONGEST_IDLE
+from proxy.wire.tls import refusal_of_our_certificate
 
 _FRESH = 1.0  # an upstream seldom closes a connection that was idle for less
 
@@ -28,9 +29,8 @@ async def take_turn(call: Call) -> Connection:
         if first:
             first, call.attempt_began = False, monotonic()
             services.health.check_circuit(call, call.attempt_began, about_to_send=True)
-        upstream = idle_connection(call, monotonic()) or await call.attend(
-            services.dialer.dial(origin, call.policy.timeouts.connect)
-        )
+        idle = idle_connection(call, monotonic())
+        upstream = idle or await call.attend(services.dialer.dial(origin, call.policy.timeouts.connect))
         upstream.on_event = call.wake
         try:
             if call.write is not None:
@@ -40,13 +40,17 @@ async def take_turn(call: Call) -> Connection:
         except BaseException:
             call.session.put_back(origin, upstream, upstream.idle_since)
             raise
-        if upstream.ended or upstream.buffer:
+        if not may_leave:
+            call.session.put_back(origin, upstream, upstream.idle_since)
+            await services.departures.wait(call, call.ticket)
+        elif idle and (upstream.ended or upstream.buffer):  # it went stale in the meantime
             upstream.close()
-            raise Failure("connect_failed", detail="closed before the request was sent", passing=True)
-        if may_leave:
+        elif upstream.ended and not upstream.buffer:
+            upstream.close()
+            unsent = Failure("connect_failed", detail="closed before the request was sent", passing=True)
+            raise refusal_of_our_certificate(upstream.error) or unsent
+        else:
             return upstream
-        call.session.put_back(origin, upstream, upstream.idle_since)
-        await services.departures.wait(call, call.ticket)
 
 
 async def _pass_gate(call: Call, ticket: Ticket) -> None:

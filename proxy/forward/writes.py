@@ -29,9 +29,14 @@ _RESET_WITHIN = 0.2
 _MOST_HELD_BYTES = 64 << 20
 _HELD_OVERHEAD = 2048
 # These differ when a client sends the same write again: correlation, tracing, dates and retry counts.
+# Whole names only: X-Booking-Date may well tell two orders apart, and merging them would lose one.
 _INCIDENTAL = re.compile(
-    r"correlation|request-?id|trace|span|^b3$|^x-b3-|^baggage$|^x-datadog-|^newrelic$|^request-context$"
-    r"|(?:^|-)(?:date|timestamp)$|^x-request-start$|retry|retries|attempt|^amz-sdk-|^expect$|^content-length$"
+    r"(?:x-)?(?:amzn?-|ms-|goog-|client-|ms-client-|request-|cloud-|uber-|sentry-|stainless-|envoy-)?"
+    r"(?:correlation-?id|request-?id|trace(?:-?id|-context)?|span-?id|date|timestamp"
+    r"|retry(?:-count|-attempts?|-num(?:ber)?)?|retries|attempts?(?:-count|-number)?)"
+    r"|traceparent|tracestate|baggage|b3|x-b3-.*|x-datadog-.*|ot-tracer-.*|x-ot-span-context|grpc-trace-bin|newrelic"
+    r"|elastic-apm-traceparent|sw8|request-context|x-request-(?:start|time)|amz-sdk-(?:request|retry|invocation-id)"
+    r"|expect|content-length"
 )
 
 
@@ -224,7 +229,7 @@ class Write:
             (call.policy.idempotency.header or "").lower(),
         )
         fields = [(name.lower(), value) for name, value in call.asked.fields()]
-        telling = sorted(f for f in fields if f[0] == key or not (f[0] == correlation or _INCIDENTAL.search(f[0])))
+        telling = sorted(f for f in fields if f[0] == key or not (f[0] == correlation or _INCIDENTAL.fullmatch(f[0])))
         whole = call.request.method, str(call.course.site.url), call.request.target, telling, self._hash.hexdigest()
         return hashlib.sha256(ascii(whole).encode()).hexdigest()
 

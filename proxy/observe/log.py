@@ -83,6 +83,7 @@ class LogWriter:
         self._backlog.append(None)
         self._work.release()
         self._thread.join(2)
+        structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # whatever comes later has no reader
 
     def _flush(self) -> None:
         events, self._events = self._events, []

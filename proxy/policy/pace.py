@@ -17,6 +17,7 @@ _CALLS_TO_DOUBLE, _SECONDS_TO_DOUBLE = 150, 10.0
 _ROUGH_HASTE = 4  # an estimate that no second one confirms is outgrown this much faster
 _OUTGROWN = 2.0  # in doublings' square root: sixteen times the level
 _SAMPLE = 12
+_SMALL_CAP = 4
 _FORGET_AFTER = 150.0
 _QUIET_RUN = 60
 
@@ -48,6 +49,7 @@ class Pace(Valve):
     def _begin_spell(self, onset: Sent, crowd: int, sent: int, now: float) -> None:
         self._onset, self._crowd, self._last_before = onset, crowd, sent
         self._refused, self._accepted, self._in_a_row, self._idle = 1, 0, 0, 0.0
+        self._largest_accepted = 0
         self._spell_began, self._recovered_at = now, inf
 
     def allowed(self, now: float) -> float:
@@ -83,6 +85,7 @@ class Pace(Valve):
         if self._recovered_at == inf:
             self._recovered_at, self._blackout = now, max(call.at - self._spell_began, 0)
         self._accepted += 1
+        self._largest_accepted = max(self._largest_accepted, call.crowd)
         self._in_a_row += 1
         self._noisy &= self._in_a_row < _QUIET_RUN
 
@@ -114,7 +117,9 @@ class Pace(Valve):
         """The level, and whether it is a number of calls at once."""
         accepted = max(call.number - self._onset.number - self._refused, 1)
         self._cycles.appendleft((accepted, max(call.at - self._onset.at - self._idle, 0.001)))
-        if self.level is None and _alike(call.crowd, self._crowd):
+        # A rate wastes much of a small cap. A large crowd proves nothing, since it grows with the pace anyway.
+        small_cap = self._accepted >= _SAMPLE and self._largest_accepted < call.crowd <= _SMALL_CAP
+        if (self.level is None or (small_cap and not self.caps_concurrency)) and _alike(call.crowd, self._crowd):
             return min(call.crowd, self._crowd), True
         if self.level and self.caps_concurrency and call.crowd >= max(self.level / 2, 1):
             return call.crowd, True

@@ -13,7 +13,7 @@ from proxy.config.models import RateLimit
 LONGEST_SPACED = 60.0
 _MARGIN, _LONGEST_MARGIN = 0.03, 1.0  # for jitter on the way to the upstream
 _SLOTS = 100  # calls within a hundredth of a period share an entry of the log, under the latest one's time
-_TIMER_SLACK = 0.002  # a timer that fires this late costs no throughput
+_TIMER_SLACK = 0.005  # a timer that fires this late costs no throughput
 
 
 class Spent(NamedTuple):
@@ -53,7 +53,8 @@ class Meter(NamedTuple):
 
     def spend(self, spent: Spent, now: float, weight: int = 1) -> Spent:
         per_second = self.calls / self.window
-        level = max(spent.level - max(now - spent.at, 0) * per_second, -_TIMER_SLACK * per_second) + weight
+        level = spent.level - max(now - spent.at, 0) * per_second
+        level = weight + (level if level >= -_TIMER_SLACK * per_second else 0)
         log, total, expired = spent.log, spent.total + weight, 0
         while expired < len(log) and log[expired][0] + self.window <= now:
             total -= log[expired][1]

@@ -166,6 +166,8 @@ class Lessons:
                 self.pace = Pace(call, crowd, self._throttle.sent, now)
         if hints.delay:
             return Paused(hints.delay)
+        if adaptive and self.pace and self.pace.caps_concurrency:  # the cap holds the next call until there is room
+            return None
         if self.pause and self.pause.streak:
             if call.number <= self.pause.last_before:
                 return None

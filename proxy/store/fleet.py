@@ -8,17 +8,19 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import islice
 from weakref import WeakValueDictionary
 
 import orjson
 
 from proxy.policy import leases
-from proxy.policy.rate import Spent, book
+from proxy.policy.rate import Meter, Spent, book
 from proxy.policy.throttle import Paused
 from proxy.store.ledger import Booking, Meters, decode, encode
 from proxy.store.link import PREFIX, Down, Link
 
 _BEAT = 0.5
+_COMPARED_EACH_BEAT = 10
 _MEMBER_FOR = 5.0
 _PAUSES = f"{PREFIX}pauses"
 
@@ -30,7 +32,7 @@ class Fleet:
         self._name = secrets.token_hex(6)
         self._channel = f"{_PAUSES}:{self.link.client.get_connection_kwargs().get('db', 0)}"  # channels span databases
         self._members: dict[str, float] = {self._name: 0}
-        self._known: dict[str, tuple[Spent, float]] = {}
+        self._known: dict[str, tuple[Spent, Meter]] = {}
         self._held: dict[str, set[str]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Future[None]] = set()
@@ -74,7 +76,8 @@ class Fleet:
             except Down:
                 _, (states, booked, moment) = step([b""] * len(meters), self.link.now(), self.instances)
             for (key, meter), spent in zip(meters.items(), states, strict=True):
-                self._known[key] = spent, meter.forgotten_at(spent)
+                self._known.pop(key, None)  # so that the one longest unseen comes first
+                self._known[key] = spent, meter
         return Booking(booked, max(moment - self.link.now(), 0))
 
     async def acquire(self, key: str, holder: str, slots: int) -> bool:
@@ -111,7 +114,7 @@ class Fleet:
 
     def sweep(self) -> None:
         now = self.link.now()
-        self._known = {key: entry for key, entry in self._known.items() if entry[1] > now}
+        self._known = {key: (spent, meter) for key, (spent, meter) in self._known.items() if meter.forgotten_at(spent) > now}
         self.link.sweep()
 
     def _renewed(self, key: str, stored: bytes, now: float) -> leases.Leases:
@@ -139,9 +142,19 @@ class Fleet:
 
     async def _beat(self) -> None:
         with suppress(Down):
+            was_up = self.link.up
             await self._roll_call()
             self.link.mark_up()
+            if not was_up:
+                self._spawn(self._compare(list(self._known)))
+            await self._compare(list(islice(self._known, _COMPARED_EACH_BEAT)))
             await asyncio.gather(*map(self._renew, list(self._held)))
+
+    async def _compare(self, keys: list[str]) -> None:
+        """Learns what the others have spent, in case Redis fails, and tells it what it has missed or lost."""
+        for key in keys:
+            if key in self._known and self.link.up:
+                await self.book({key: self._known[key][1]}, horizon=-1)
 
     async def _keep_beating(self) -> None:
         while True:

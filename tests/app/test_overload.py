@@ -1,0 +1,89 @@
+"""The excess is refused clearly, healthy calls go on, and the proxy recovers by itself."""
+
+import os
+import resource
+import time
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from tests.support.peers import Client, answer, call, get, message, reset
+from tests.support.programs import Outrigger, wait_for
+
+
+def descriptors(proxy):
+    return psutil.Process(proxy.process.pid).num_fds()
+
+
+def is_healthy(proxy, server):
+    return proxy.admin("/healthz")[0] == get(proxy, server.url).status == 200
+
+
+@pytest.mark.needs("prlimit")
+def test_ten_thousand_connections_with_heads_that_trickle(keep, api):
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if hard < 16_000:
+        pytest.skip("needs a hard limit of 16,000 descriptors")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    server, proxy = api(), Outrigger()
+    proxy.prefix = ["prlimit", "--nofile=1024:"]  # the usual soft limit, which it has to raise
+    before = descriptors(keep(proxy))
+    with ExitStack() as stack:
+        clients = [
+            stack.enter_context(Client(proxy.port, timeout=45)).send(b"GET http://a.test/ HT") for _ in range(10_000)
+        ]
+        assert is_healthy(proxy, server)
+        time.sleep(15)
+        clients[0].send(b"TP/1.1\r\nA")  # progress buys no time
+        assert {client.reply().code_word for client in clients[::500]} == {"client_timeout"}
+    wait_for(lambda: descriptors(proxy) <= before + 1, 20)
+
+
+@pytest.mark.needs("prlimit")
+def test_descriptors_running_out(keep, api):
+    server, proxy = api(), Outrigger()
+    proxy.prefix = ["prlimit", "--nofile=200:200"]
+    keep(proxy)
+    with Client(proxy.port) as regular, ExitStack() as stack:
+        crowd = [stack.enter_context(Client(proxy.port)) for _ in range(400)]
+        refusal = crowd[-1].reply()
+        assert (refusal.status, "too many connections" in refusal.error["message"]) == (429, True)
+        assert proxy.admin("/healthz")[0] == regular.call("GET", server.url).status == 200
+        wait_for(lambda: is_healthy(proxy, server), 10)  # the idle ones make room
+
+
+def test_readers_that_stall_hold_little_memory_and_are_let_go(start, api):
+    server, large = api(), api(answer(200, b"x" * (30 << 20)))
+    proxy = start(defaults={"timeouts": {"idle": 2}})
+    before = proxy.memory()
+    with ExitStack() as stack:
+        for _ in range(30):
+            stack.enter_context(Client(proxy.port)).send(message("GET", large.url))
+        wait_for(lambda: len(large.calls) == 30)
+        time.sleep(1)
+        assert proxy.memory() - before < 50 << 20 and is_healthy(proxy, server)
+        wait_for(lambda: proxy.metric("errors_total", error="client_timeout") == 30, 10)
+    assert proxy.metric("in_flight") == 0
+
+
+@pytest.mark.needs("prlimit")
+def test_body_that_the_spool_has_no_room_for_is_sent_once_and_whole(keep, api):
+    server, proxy, body = api(reset, 200), Outrigger(), os.urandom(3 << 20)
+    proxy.prefix = ["prlimit", f"--fsize={1 << 20}"]
+    assert call(keep(proxy), "PUT", server.url, body=body).code_word == "upstream_closed"
+    assert [seen.body == body for seen in server.calls] == [True] and is_healthy(proxy, server)
+
+
+@pytest.mark.parametrize("reader", ["blocks", "closes"])
+def test_log_reader_that_fails_stalls_no_call(api, reader):
+    server, proxy, (read_end, write_end) = api(), Outrigger(), os.pipe()
+    with ExitStack() as stack:
+        stack.push(proxy.start(stdout=write_end))
+        stack.callback(os.close, write_end)
+        os.close(read_end) if reader == "closes" else stack.callback(os.close, read_end)
+        with Client(proxy.port) as client:
+            for _ in range(8000):
+                assert client.call("GET", f"{server.url}{'/long' * 190}").status == 200
+        wait_for(lambda: proxy.metric("log_lines_dropped_total"))
+        assert is_healthy(proxy, server) and proxy.stop() == 0

@@ -1,0 +1,82 @@
+import os
+import ssl
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+import trustme
+from hypothesis import HealthCheck, settings
+
+from tests.support.peers import Api
+from tests.support.programs import HOST, Outrigger, find
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        for name in mark.args:
+            if not (os.geteuid() == 0 if name == "root" else find(name)):
+                missing(name)
+
+
+@pytest.fixture
+def keep():
+    """Enters a context until the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def api(keep):
+    return lambda *answers, **options: keep(Api(*answers, **options))
+
+
+@pytest.fixture
+def start(keep):
+    """Starts a proxy on these sections of the file. No test may make it log a fault of its own."""
+    started = []
+
+    def run(**sections):
+        started.append(keep(Outrigger(**{"defaults": SHORT_BACKOFF} | sections)))
+        return started[-1]
+
+    yield run
+    for proxy in started:
+        assert "internal_error" not in (said := proxy.output.read_text()) and "Traceback" not in said, said
+
+
+@pytest.fixture
+def with_policy(start):
+    return lambda **policy: start(hosts={HOST: policy})
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """One proxy for the tests that leave no trace in it."""
+    with Outrigger(defaults=SHORT_BACKOFF) as proxy:
+        yield proxy
+        assert "internal_error" not in proxy.output.read_text()
+
+
+@pytest.fixture
+def pki(tmp_path):
+    """The CA behind the tests' HTTPS APIs."""
+    ca, file = trustme.CA(), tmp_path / "api-ca.pem"
+    ca.cert_pem.write_to_path(file)
+
+    def server(name="localhost", **options):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        ca.issue_cert(name, **options).configure_cert(context)
+        return context
+
+    return SimpleNamespace(ca=ca, file=str(file), server=server, trusted={"tls": {"ca": str(file)}})

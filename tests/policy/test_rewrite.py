@@ -1,0 +1,60 @@
+import pytest
+
+from proxy.config.addresses import base_url
+from proxy.config.models import ApiVersion
+from proxy.policy.needs import credential_of, needs_of
+from proxy.policy.rewrite import point_links_back, set_api_version
+from proxy.wire.heads import parse_reply, parse_request
+from tests.support.peers import answer, message
+from tests.support.virtual import host_with
+
+
+def request(path="/", **headers):
+    return parse_request(
+        bytearray(message("GET", f"http://a.test{path}", {k.replace("_", "-"): v for k, v in headers.items()}))
+    )
+
+
+@pytest.mark.parametrize(
+    ("location", "expected"),
+    [
+        ("https://real.test/v2/a?b", "http://a.test/a?b"),
+        ("HTTPS://Real.test:443/v2", "http://a.test"),
+        ("/v2/a", "/a"),
+        ("https://real.test/v20/a", None),
+        ("https://real.test.evil/v2/a", None),
+        ("https://real.test:8/v2/a", None),
+        ("b", None),
+    ],
+)
+def test_only_links_into_the_upstream_are_pointed_back(location, expected):
+    reply = parse_reply(bytearray(answer(302, b"", {"Location": location, "Link": f"<{location}>; rel=next"})), "GET")
+    point_links_back(reply, base_url("https://real.test/v2/"), "http://a.test")
+    assert reply.fields()[:2] == [("Location", expected or location), ("Link", f"<{expected or location}>; rel=next")]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (request("/?v=4", Accept='a/b; V="2"', X_Api_Version=3), (2, False)),
+        (request("/?v=4", X_Api_Version=3), (3, False)),
+        (request("/?v=4", Accept="a/b;v=100"), (4, False)),
+        (request("/?v=1.5", X_Api_Version="0"), (9, True)),
+    ],
+)
+def test_api_version(given, expected):
+    assert set_api_version(given, ApiVersion(9)) == expected
+    assert given.headers.getall("X-Api-Version") == [str(expected[0])]
+
+
+def test_calls_signed_by_one_key_share_their_pauses_and_no_key_holds_it():
+    def key(**headers):
+        given = request(**headers)
+        return needs_of("a.test", host_with().rule, given.headers, credential_of(given)).throttle
+
+    signed = [
+        key(Authorization=f"AWS4-HMAC-SHA256 Credential=AKID{who}/2027/s3, Signature={n}")
+        for n, who in enumerate("AAB")
+    ]
+    assert signed[0] == signed[1] != signed[2] and "AKID" not in signed[0]
+    assert key(X_Api_Key="a") != key(X_Api_Key="b") != key() == key(Idempotency_Key="1")

@@ -1,0 +1,114 @@
+import os
+import signal
+import sqlite3
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPException
+from itertools import count
+from random import Random
+
+import pytest
+
+from proxy.failure import StartError
+from proxy.store import entries, journal
+from proxy.store.entries import Entry
+from tests.support.peers import Client, post, reset, sleep
+from tests.support.programs import wait_for
+
+
+def test_no_kill_loses_a_write_from_sight(start, api):
+    random, numbers, answered = Random(0), count(), set()
+    server, proxy = api(lambda _: [sleep(random.uniform(0, 0.01)), 201]), start()
+
+    def write_until_killed(_):
+        with suppress(OSError, HTTPException), Client(proxy.port) as client:
+            while True:
+                name = f"w{next(numbers)}"
+                assert client.call("POST", server.url, {"X-Correlation-ID": name}, b"x").status == 201
+                answered.add(name)
+
+    for _ in range(50):
+        with ThreadPoolExecutor(32) as writers:
+            rounds = writers.map(write_until_killed, range(32))
+            time.sleep(random.uniform(0.02, 0.25))
+            proxy.stop(signal.SIGKILL)
+            list(rounds)
+        noted = {entry.correlation_id for entry in entries.open_entries(proxy.state)}
+        received = [seen.headers["x-correlation-id"] for seen in list(server.calls)]
+        assert set(received) - answered <= noted and len(received) == len(set(received))
+        proxy.start()
+    assert len(set(received) - answered) > 50 and "journal_error" not in proxy.output.read_text()
+
+
+def test_locked_journal_stops_no_call_and_catches_up(with_policy, api):
+    server, proxy = api(reset, 201), with_policy(idempotency={"dedupe": "1m"})
+    with closing(sqlite3.connect(proxy.state / "journal.db")) as rival:
+        rival.execute("BEGIN EXCLUSIVE")
+        assert [post(proxy, server.url, body=body).status for body in (b"a", b"a", b"b")] == [502, 502, 201]
+        assert "locked" in proxy.logged("journal_error")[0]["detail"] and proxy.metric(
+            "store_errors_total", store="journal"
+        )
+    wait_for(lambda: len(proxy.journal()) == 1)
+    assert len(server.calls) == 2
+
+
+def test_damaged_journal_is_kept_and_never_reads_as_all_clear(start, api):
+    proxy = start()
+    proxy.stop()
+    (proxy.state / "journal.db").write_bytes(garbage := b"not a database" * 999)
+    assert proxy.run("journal").returncode == 2
+    assert post(proxy.start(), api(reset).url).code_word == "outcome_unknown"
+    assert [path.read_bytes() for path in entries.damaged_files(proxy.state)] == [garbage]
+    assert len(proxy.journal()) == 1 and "damaged" in proxy.run("journal").stderr
+    assert proxy.logged("journal_error") and proxy.metric("store_errors_total", store="journal") == 1
+
+
+@pytest.mark.needs("root", "mount")
+def test_full_disk_stops_no_call(start, api, tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", tmp_path], check=True)
+    try:
+        proxy = start(server={"state_dir": str(tmp_path)}, defaults={"rate_limit": "9/day", "snapshots": True})
+        with suppress(OSError):
+            (tmp_path / "filler").write_bytes(os.urandom(2 << 20))
+        server = api(201, 201, reset)
+        assert [post(proxy, server.url).status for _ in range(3)] == [201, 201, 502]
+        assert all(proxy.logged(f"{store}_error") for store in ("journal", "quotas", "snapshots"))
+        (tmp_path / "filler").unlink()
+        wait_for(lambda: len(proxy.journal()) == 1)
+        proxy.stop()
+    finally:
+        subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+async def test_size_and_age_are_bounded_and_what_is_unknown_is_kept_longest(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_ENTRIES", 3)
+    store = journal.Journal(tmp_path, Counter())
+    for state, days in (("unknown", 31), ("unknown", 29), ("reply_missed", 3), ("reply_missed", 2), ("unknown", 1)):
+        store.save(
+            Entry(
+                store.new_id(), state, time.time() - days * 86_400, "POST", "", "", None, str(days), None, None, 0, None
+            ),
+            lambda: None,
+        )
+    await store.tend()
+    await store.close()
+    assert [entry.correlation_id for entry in entries.open_entries(tmp_path)] == ["29", "2", "1"]
+
+
+async def test_newer_format_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as newer:
+        newer.execute("PRAGMA user_version = 2")
+    before, store = (tmp_path / "journal.db").read_bytes(), journal.Journal(tmp_path, Counter())
+    await store.tend()
+    await store.close()
+    assert store.failing and (tmp_path / "journal.db").read_bytes() == before
+    with pytest.raises(StartError, match="newer"):
+        entries.open_entries(tmp_path)
+
+
+def test_missing_journal_is_no_all_clear(tmp_path):
+    with pytest.raises(StartError, match=str(tmp_path)):
+        entries.open_entries(tmp_path)
