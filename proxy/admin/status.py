@@ -1,5 +1,6 @@
 """What the status page shows, and the gauges that read the same state."""
 
+import asyncio
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -100,6 +101,9 @@ class Status:
         yield gauge("config_rejected", "1 while the file on disk is rejected.", "", {"": bool(self.problems)})
         yield counter(
             "log_lines_dropped", "Lines that the log's reader did not take.", "", {"": services.recorder.writer.dropped}
+        )
+        yield gauge(
+            "tasks", "Tasks: one for each client connection, and a few more.", "", {"": len(asyncio.all_tasks())}
         )
         if (fleet := services.departures.fleet) is not None:
             yield gauge("redis_up", "1 while Redis answers.", "", {"": bool(fleet.link.up)})

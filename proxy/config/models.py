@@ -4,6 +4,7 @@ These are plain dataclasses, validated through pydantic: the data path reads the
 read than a pydantic model's attributes.
 """
 
+import os
 from dataclasses import dataclass, field
 from ipaddress import ip_network
 from pathlib import Path
@@ -248,7 +249,7 @@ class Server(Settings):
     admin: f.Listen = Address("127.0.0.1", 9128)  # noqa: RUF009 (a tuple)
     """The address of the metrics, the health checks and the status page."""
     state_dir: f.Folder | None = None
-    """The folder for the CA, journal, quotas and snapshots. Unset, it is the platform's user state folder."""
+    """For the CA, journal, quotas and snapshots. Unset: `$OUTRIGGER_STATE_DIR`, or the user's state folder."""
     allow_clients: Annotated[tuple[f.Network, ...], f.Listed] | None = None
     """Addresses or networks that may use the proxy. Unset, they are loopback and the private ranges."""
     trusted_proxies: Annotated[tuple[f.Network, ...], f.Listed] = ()
@@ -270,4 +271,5 @@ class Server(Settings):
 
     @property
     def state_folder(self) -> Path:
-        return self.state_dir or platformdirs.user_state_path("outrigger", appauthor=False)
+        named = self.state_dir or os.environ.get("OUTRIGGER_STATE_DIR")
+        return Path(named) if named else platformdirs.user_state_path("outrigger", appauthor=False)

@@ -114,7 +114,9 @@ class Fleet:
 
     def sweep(self) -> None:
         now = self.link.now()
-        self._known = {key: (spent, meter) for key, (spent, meter) in self._known.items() if meter.forgotten_at(spent) > now}
+        self._known = {
+            key: (spent, meter) for key, (spent, meter) in self._known.items() if meter.forgotten_at(spent) > now
+        }
         self.link.sweep()
 
     def _renewed(self, key: str, stored: bytes, now: float) -> leases.Leases:

@@ -97,7 +97,8 @@ class Authority:
         bundle = certificates.pem(*roots)
         if all(path.exists() for path in self.public.files) and self.public.bundle.read_bytes() == bundle:
             return
-        self.public.folder.chmod(0o755)
+        with suppress(PermissionError):  # a mounted volume is not ours to change
+            self.public.folder.chmod(0o755)
         for path, content in (
             (self.public.ca, self.pem),
             (self.public.truststore, certificates.java_truststore(roots, TRUSTSTORE_PASSWORD)),

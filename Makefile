@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench soak fuzz lock
+
+run: .venv/installed
+	$(BIN)/outrigger run -c config/example.yaml
+
+test: .venv/installed
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Some of them: make bench ONLY="cpu latency"
+bench: .venv/installed
+	$(BIN)/python -m bench $(ONLY)
+
+soak: .venv/installed
+	$(BIN)/python -m bench.soak
+
+fuzz: .venv/installed
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m bench.fuzz
+
+# The versions that the image installs.
+lock: .venv/installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --extra redis --python-version 3.13 --python-platform linux \
+		--no-header --no-annotate pyproject.toml -o requirements.txt
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

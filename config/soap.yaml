@@ -1,0 +1,11 @@
+# yaml-language-server: $schema=outrigger.schema.json
+# A SOAP 1.1 service, where everything is a POST to one path. A fault comes with status 500, and is not retried.
+hosts:
+  erp.example.com:
+    rate_limit: {concurrency: 4}
+    idempotency: {dedupe: 10m}             # for the user who presses Save again
+    routes:
+      - match: POST /Service.asmx
+        name: reads
+        when: {SOAPAction: "*/Get*"}       # SOAP 1.2 has the action in Content-Type: {Content-Type: '*action="*/Get*'}
+        retry: {methods: [POST]}

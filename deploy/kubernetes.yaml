@@ -1,0 +1,71 @@
+# Outrigger as a native sidecar (Kubernetes 1.29 and later): it is ready before the program starts, and stops
+# after it. Build the image from the Dockerfile, and put in your own two image names.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: outrigger
+data:
+  outrigger.yaml: |
+    server:
+      admin: 0.0.0.0:9128 # for the probes and Prometheus; the proxy's own port stays on the pod's loopback
+    hosts:
+      api.example.com:
+        rate_limit: 100/min # for each pod, unless server.redis is set
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: legacy-program
+spec:
+  selector:
+    matchLabels: {app: legacy-program}
+  template:
+    metadata:
+      labels: {app: legacy-program}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9128"}
+    spec:
+      terminationGracePeriodSeconds: 60 # the program's own time to stop, and then server.drain
+      initContainers:
+        - name: outrigger
+          image: outrigger:0.1.0
+          restartPolicy: Always
+          args: [run]
+          env:
+            - {name: OUTRIGGER_CONFIG, value: /etc/outrigger/outrigger.yaml}
+          ports:
+            - {name: admin, containerPort: 9128}
+          startupProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 1
+            failureThreshold: 30
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+          resources:
+            requests: {cpu: 50m, memory: 96Mi}
+            limits: {memory: 384Mi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/outrigger} # without subPath, which would never see a change
+            - {name: state, mountPath: /state}
+            - {name: ca, mountPath: /state/public}
+      containers:
+        - name: program
+          image: legacy-program:1.0
+          env:
+            - {name: HTTP_PROXY, value: "http://127.0.0.1:3128"}
+            - {name: http_proxy, value: "http://127.0.0.1:3128"}
+            - {name: HTTPS_PROXY, value: "http://127.0.0.1:3128"}
+            - {name: https_proxy, value: "http://127.0.0.1:3128"}
+            - {name: SSL_CERT_FILE, value: /outrigger-ca/bundle.pem} # docs/https.md has other runtimes' lines
+          volumeMounts:
+            - {name: ca, mountPath: /outrigger-ca, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: outrigger}}
+        - {name: state, emptyDir: {}} # the journal goes with the pod, so keep the journal_entry log lines
+        - {name: ca, emptyDir: {}} # holds no key

@@ -1,0 +1,42 @@
+groups:
+  - name: outrigger
+    rules:
+      - alert: OutriggerCallsFail
+        expr: |
+          sum by (job, host) (rate(outrigger_requests_total{status=~"5..|429"}[5m]))
+            / sum by (job, host) (rate(outrigger_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the calls to {{ $labels.host }} fail, after retries."
+      - alert: OutriggerThrottled
+        expr: |
+          sum by (job, host) (rate(outrigger_throttled_total[5m]))
+            / sum by (job, host) (rate(outrigger_attempts_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} keeps throttling. Run outrigger report for a rate_limit."
+      - alert: OutriggerQueueGrows
+        expr: outrigger_queued > 10 and deriv(outrigger_queued[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls to {{ $labels.host }} arrive faster than its limit lets them go."
+      - alert: OutriggerUnknownWrites
+        expr: outrigger_journal_entries{state="unknown"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A write may or may not have taken effect. Run outrigger journal."
+      - alert: OutriggerFileRejected
+        expr: outrigger_config_rejected == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The file is rejected, and a restart would fail. Run outrigger check."
+      - alert: OutriggerRedisDown
+        expr: outrigger_redis_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis is down. Each instance keeps to its share of the limits."

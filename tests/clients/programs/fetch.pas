@@ -1,0 +1,7 @@
+program fetch;
+
+uses fphttpclient;
+
+begin
+  Write(TFPHTTPClient.SimpleGet(ParamStr(1)));
+end.
