@@ -40,7 +40,7 @@ class Status:
 
     def now(self) -> dict[str, Any]:
         services = self._services
-        config, journal, fleet = services.router.config, services.writes.journal, services.departures.fleet
+        config, journal, fleet = services.router.config, services.journal, services.departures.fleet
         learned, open_circuits = self._learned(), services.health.open_circuits()
         hosts = [
             self._host(label, series) | learned.get(label, {}) | {"circuit_open": label in open_circuits}
@@ -97,7 +97,7 @@ class Status:
 
     def _readings(self) -> Iterator[Metric]:
         services = self._services
-        yield gauge("journal_entries", "Writes that are open in the journal.", "state", services.writes.journal.counts)
+        yield gauge("journal_entries", "Writes that are open in the journal.", "state", services.journal.counts)
         yield gauge("config_rejected", "1 while the file on disk is rejected.", "", {"": bool(self.problems)})
         yield counter(
             "log_lines_dropped", "Lines that the log's reader did not take.", "", {"": services.recorder.writer.dropped}

@@ -2,8 +2,7 @@
 
 import asyncio
 import errno
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Awaitable, Callable
 from random import Random
 from time import monotonic
 
@@ -24,7 +23,7 @@ from proxy.forward.router import Router
 from proxy.forward.services import Services
 from proxy.forward.session import Client
 from proxy.forward.tokens import Tokens
-from proxy.forward.writes import Writes
+from proxy.forward.twins import Twins
 from proxy.observe.log import LogWriter
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
@@ -38,7 +37,6 @@ from proxy.wire.pool import LONGEST_IDLE
 log = structlog.get_logger()
 
 _BACKLOG = 4096
-_SWEEP_SECONDS = 10
 _LAST_ANSWERS = 1.5  # after the drain, for the answers and their journal entries
 _IDLE_UNDER_PRESSURE = 5.0
 
@@ -56,18 +54,29 @@ def _build(config: Config, writer: LogWriter) -> Services:
             ) from None
         fleet = Fleet(server.redis, gate.pause)
         gate.on_pause = fleet.announce
+    journal = Journal(state, errors)
     return Services(
         Router(config, metrics),
         Recorder(writer, metrics),
         gate,
         Departures(gate, QuotaLedger(state, errors), fleet),
         Health(),
-        Writes(Journal(state, errors)),
+        journal,
+        Twins(journal),
         Tokens(),
         Snapshots(state, errors),
         Certificates(server),
         Dialer(),
     )
+
+
+async def _again_and_again(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception:  # one bad round must not end the chore for good
+            log.exception("internal_error")
 
 
 class Proxy:
@@ -102,7 +111,7 @@ class Proxy:
         services, config = self.services, self.services.router.config
         DESCRIPTORS.raise_limit()
         await self.reloader.prepare(config)
-        await services.writes.journal.tend()
+        await services.journal.tend()
         if services.departures.fleet is not None:
             await services.departures.fleet.start()
         self.address = await self._listen_for_clients("server.listen", config.server.listen, None)
@@ -114,7 +123,13 @@ class Proxy:
             "server.admin", config.server.admin, admin_server(services, self.status)
         )
         self.status.listen = str(self.address)
-        self._tasks = [asyncio.create_task(work) for work in (self._keep_house(), self._tend(), self.reloader.watch())]
+        chores = (
+            (1, self._make_room),
+            (1, services.journal.tend),
+            (SAMPLE_SECONDS, self._sweep),
+            (0, self.reloader.await_change),
+        )
+        self._tasks = [asyncio.create_task(_again_and_again(*chore)) for chore in chores]
         self.reloader.announce(config)
         log.info(
             "listening", version=__version__, proxy=f"http://{self.address}", status=f"http://{self.admin_address}/"
@@ -137,32 +152,18 @@ class Proxy:
         self._listeners.append(listener)
         return Address(address.host, listener.sockets[0].getsockname()[1])
 
-    async def _keep_house(self) -> None:
-        services = self.services
-        for second in count(1):
-            await asyncio.sleep(1)
-            now, pressed = monotonic(), DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9
-            services.pool.close_idle(now - (1 if pressed else LONGEST_IDLE))
-            if pressed:
-                for session in services.sessions:
-                    if session.idle_since is not None and session.idle_since < now - _IDLE_UNDER_PRESSURE:
-                        session.client.close()
-            if second % SAMPLE_SECONDS == 0:
-                self.status.sample()
-            if second % _SWEEP_SECONDS == 1:
-                for keeper in (
-                    services.gate,
-                    services.departures,
-                    services.health,
-                    services.writes,
-                    services.snapshots,
-                ):
-                    keeper.sweep()
+    async def _make_room(self) -> None:
+        now, pressed = monotonic(), DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9
+        self.services.pool.close_idle(now - (1 if pressed else LONGEST_IDLE))
+        for session in self.services.sessions if pressed else ():
+            if session.idle_since is not None and session.idle_since < now - _IDLE_UNDER_PRESSURE:
+                session.client.close()
 
-    async def _tend(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            await self.services.writes.journal.tend()
+    async def _sweep(self) -> None:
+        services = self.services
+        self.status.sample()
+        for keeper in (services.gate, services.departures, services.health, services.twins, services.snapshots):
+            keeper.sweep()
 
     def _stop_by(self, deadline: float) -> None:
         self.services.stop_by = deadline
@@ -174,7 +175,7 @@ class Proxy:
         self._stop_by(monotonic() + services.router.config.server.drain)
         log.info("stopping", under_way=sum(session.idle_since is None for session in services.sessions))
         await asyncio.sleep(0.01)
-        while any(session.idle_since is None for session in services.sessions):
+        while any(session.idle_since is None or session.client.unsent() for session in services.sessions):
             assert services.stop_by is not None
             if monotonic() >= services.stop_by + _LAST_ANSWERS:
                 break
@@ -191,5 +192,5 @@ class Proxy:
         for task in self._tasks:
             task.cancel()
         services.pool.close_idle(float("inf"))
-        stores = services.writes.journal, services.departures.quotas, services.snapshots, services.departures.fleet
+        stores = services.journal, services.departures.quotas, services.snapshots, services.departures.fleet
         await asyncio.gather(*(store.close() for store in stores if store is not None))

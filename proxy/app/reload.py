@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import structlog
 
@@ -24,6 +25,10 @@ class Reloader:
         self._services, self._status = services, status
         self._first = services.router.config
         self._asked = asyncio.Event()
+        self._seen = {
+            file: self._first.version if file == self._first.path else file_version(file)
+            for file in self._first.files()
+        }
         self.follows_log_settings = True
 
     def ask(self) -> None:
@@ -41,30 +46,23 @@ class Reloader:
             tunnelled=config.host_keys(intercepted=False),
         )
 
-    async def watch(self) -> None:
-        if self._first.path is None:
-            return
-        files = self._first.files()
-
-        def versions() -> list[object]:
-            return [file_version(file) for file in files]
-
-        seen = [self._first.version if file == self._first.path else file_version(file) for file in files]
-        while True:
+    async def await_change(self) -> None:
+        """Waits for one change, or SIGHUP, and applies it."""
+        while self._first.path is None or (not self._asked.is_set() and self._versions() == self._seen):
+            self._asked.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), _POLL)
-            if not self._asked.is_set() and versions() == seen:
-                continue
-            self._asked.clear()
-            for _ in range(10):
-                seen = versions()
-                await asyncio.sleep(_SETTLE)
-                if versions() == seen:
-                    break
-            known = dict(zip(files, seen, strict=True))
-            await self._reload()
-            files = self._services.router.config.files()
-            seen = [known.get(file, file_version(file)) for file in files]
+        self._asked.clear()
+        for _ in range(10):
+            self._seen = self._versions()
+            await asyncio.sleep(_SETTLE)
+            if self._versions() == self._seen:
+                break
+        await self._reload()
+        self._seen = {file: self._seen.get(file, file_version(file)) for file in self._services.router.config.files()}
+
+    def _versions(self) -> dict[Path, object]:
+        return {file: file_version(file) for file in self._seen}
 
     async def _reload(self) -> None:
         services, first = self._services, self._first

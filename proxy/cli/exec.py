@@ -75,6 +75,6 @@ def _summary(proxy: Proxy) -> list[str]:
         lines.append(f"only tunnelled, with no retries or limits (name them under `hosts`): {', '.join(tunnelled)}")
     if not status["hosts"]:
         lines.append("no call reached the proxy; the program may ignore HTTP_PROXY, or NO_PROXY may exempt its API")
-    if opened := proxy.services.writes.opened:
+    if opened := proxy.services.journal.opened:
         lines.append(f"writes that are unknown or whose reply was missed: {opened}; see `outrigger journal`")
     return lines

@@ -14,6 +14,7 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 500_000  # with aliases expanded
 
+_NO_BREAK = "this line has a no-break space, as text copied from a page may; use ordinary spaces"
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 
 
@@ -100,7 +101,8 @@ def _syntax_fault(error: yaml.MarkedYAMLError, data: bytes) -> Fault:
             (rb"^ *\t", "indent with spaces, not a tab"),
             (rb"(?:^|[:\[,-]\s|\[)\s*\*", 'a value that starts with * needs quotes, such as "*.example.com"'),
             (rb"[\[{][^\"']*\$\{", 'within { } or [ ], a variable needs quotes, such as "${NAME}"'),
-            (rb"^\s*\xc2\xa0", "indent with ordinary spaces, not no-break spaces"),
+            (rb"(?:^\s*|:)\xc2\xa0", _NO_BREAK),
+            (rb"^\s*```", "remove the ``` lines, which belong to the page that this was copied from"),
         ):
             if re.search(pattern, lines[number]):
                 return Fault(Place(number + 1, ""), advice)
@@ -147,7 +149,7 @@ class _Reader:
             self._anchors[event.anchor] = value, self._values - before
         return value
 
-    def _scalar(self, event: yaml.ScalarEvent, place: Place) -> str | None:
+    def _scalar(self, event: Any, place: Place) -> str | None:
         def substitute(found: re.Match[str]) -> str:
             escaped, name, fallback = found.groups()
             if escaped:
@@ -160,6 +162,8 @@ class _Reader:
                 self._faults.append(Fault(place, problem))
             return value or ""
 
+        if not event.style and ":\xa0" in event.value:
+            raise _Unreadable(Fault(Place(event.start_mark.line + 1, ""), _NO_BREAK))
         if not event.style and event.value in ("~", "null", "Null", "NULL"):
             return None
         text = _VARIABLE.sub(substitute, event.value)
@@ -182,7 +186,7 @@ class _Reader:
             if not isinstance(key, str):
                 raise _Unreadable(Fault(Place(line, place.key), "a key must be text; put it in quotes"))
             if key.startswith("\xa0"):
-                raise _Unreadable(Fault(Place(line, ""), "indent with ordinary spaces, not no-break spaces"))
+                raise _Unreadable(Fault(Place(line, ""), _NO_BREAK))
             here = place.at(line, key)
             value = self._value(next(self._events), here, depth)
             if key == "<<":

@@ -143,6 +143,7 @@ class _Compiler:
             own,
             host_limit=outer.host_limit,
             route=(head.name or head.match) if head else "",
+            route_key=f"{head.match}{head.when or ''}" if head else "",
             route_limit=own.policy.rate_limit if isinstance(limit, Table) and not limit.turned_off else None,
             own_breaker="breaker" in table,
         )

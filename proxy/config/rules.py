@@ -25,7 +25,8 @@ class Rule:
     policy: Policy
     source: Table = field(repr=False)  # the settings as written, with their lines
     host_limit: RateLimit
-    route: str = ""
+    route: str = ""  # its label, which several routes may share
+    route_key: str = ""  # what it matches, which names its limit, its pauses and its breaker
     route_limit: RateLimit | None = None  # counts on top of the host's
     own_breaker: bool = False
 

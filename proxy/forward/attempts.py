@@ -16,14 +16,13 @@ _HELD_WHOLE, _HOLD_SECONDS = 1 << 20, 5.0  # a reply is retried only if it can b
 _NOT_AN_ATTEMPT = frozenset({"rate_limited", "paused", "circuit_open", "shutting_down", "cancelled", "token_failed"})
 
 
-async def attempts(call: Call, now: float) -> Reply | Failure:
+async def attempts(call: Call) -> Reply | Failure:
     services, at_front = call.services, False
     try:
         while True:
             if call.policy.oauth2 is not None:
                 await services.tokens.authorize(call)
-                now = monotonic()
-            outcome, hints = await _attempt(call, now, at_front)
+            outcome, hints = await _attempt(call, at_front)
             if call.policy.oauth2 is not None and isinstance(outcome, Reply) and outcome.status != 401:
                 services.tokens.accepted(call)
             if call.retries is None and _simply_succeeded(call, outcome):
@@ -39,7 +38,7 @@ async def attempts(call: Call, now: float) -> Reply | Failure:
             else:
                 return retries.conclude()
             # After throttling the call goes to the back, or the same few would use up their attempts as probes.
-            now, at_front = monotonic(), not hints.throttled
+            at_front = not hints.throttled
     except Failure as refusal:
         return call.retries.conclude(refusal) if call.retries else refusal
 
@@ -48,9 +47,9 @@ def new_retries(call: Call) -> Retries:
     return Retries(call.policy, call.nature, call.services.health.budget_of(call.host))
 
 
-async def _attempt(call: Call, now: float, at_front: bool) -> tuple[Reply | Failure, Hints]:
+async def _attempt(call: Call, at_front: bool) -> tuple[Reply | Failure, Hints]:
     """Raises what keeps the call from being attempted at all."""
-    services, series, policy = call.services, call.course.series, call.policy
+    services, series, policy, now = call.services, call.course.series, call.policy, monotonic()
     if policy.breaker is not None:
         services.health.check_circuit(call, now, about_to_send=False)
     ticket = call.ticket = services.gate.enter(call, now, at_front)
@@ -78,7 +77,7 @@ async def _attempt(call: Call, now: float, at_front: bool) -> tuple[Reply | Fail
         ):
             call.end_attempt(now, reusable=is_reusable(call, outcome))
     except Failure as failure:
-        outcome, now = failure, monotonic()
+        outcome, now = failure.with_traceback(None), monotonic()  # its frames would keep the call alive
         call.end_attempt(now)
         if failure.code in _NOT_AN_ATTEMPT and not failure.sent:
             raise

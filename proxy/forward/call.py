@@ -48,6 +48,7 @@ class Call(Exchange):
         "download",
         "retries",
         "attempt_began",
+        "heard_at",
     )
 
     attempt_began: float
@@ -58,7 +59,7 @@ class Call(Exchange):
         self.host, self.path, self.arrived = course.site.scope, path, now
         self.client_address = session.peer.address if session.peer.trusted is None else session.peer.behind(request)
         self.attempts = self.bytes_up = self.bytes_down = 0
-        self.waited = 0.0
+        self.waited, self.heard_at = 0.0, now  # the latter moves on while a small body arrives
         self.reply = self.failure = self.api_version = self.left_after = None
         self.asked = request  # before the policy changed it
         self.credential = ""
@@ -89,7 +90,7 @@ class Call(Exchange):
 
     @property
     def kind(self) -> str:
-        return self.course.rule.route or f"{self.request.method} {self.path[:500]}"
+        return self.course.rule.route_key or f"{self.request.method} {self.path[:500]}"
 
     def needs(self) -> Needs:
         course, router = self.course, self.services.router
@@ -109,7 +110,7 @@ class Call(Exchange):
     @property
     def may_have_half_closed(self) -> bool:
         """Some clients close their sending side right after the request, and still read the reply."""
-        return not self.client.lost and self.client.ended_at < self.arrived + _HALF_CLOSE_WITHIN
+        return not self.client.lost and self.client.ended_at < self.heard_at + _HALF_CLOSE_WITHIN
 
     def check_wanted(self, *, waits: bool = True) -> None:
         """Raises if nothing more may be sent for this call."""

@@ -16,6 +16,10 @@ from proxy.wire.replies import closed_early
 def begin_reply(call: Call, reply: Reply) -> None:
     """Writes the head, with as much of the body as there is."""
     request, session = call.request, call.session
+    if call.upstream is not None and reply is not call.flowing:
+        call.end_attempt(monotonic())
+    if call.captures is not None:
+        call.captures[1].add(reply.body)
     fields = f"\r\nOutrigger-Attempts: {call.attempts}" if call.attempts > 1 else ""
     if (header := call.policy.correlation.header) is not None and header not in reply.headers:
         fields += call.id_field or call.given_id_field(header)
@@ -23,8 +27,9 @@ def begin_reply(call: Call, reply: Reply) -> None:
     call.reply, call.bytes_down = reply, len(body)
     if call.client.ended:
         call.left_after = max(call.client.ended_at - call.arrived, 0)
-    unread = call.upload is not None and not call.upload.reader.done
-    session.keep_alive = request.keep_alive and not unread and call.services.stop_by is None
+    if call.upload is not None and not call.upload.reader.done:
+        session.unread = True
+    session.keep_alive = request.keep_alive and not session.unread and call.services.stop_by is None
     if reply.length < 0:
         # Chunks also for a reply that ends at close, so that a break in it cannot pass for its end.
         if request.http11:
@@ -54,7 +59,7 @@ async def finish_reply(call: Call, reply: Reply, upstream: Connection) -> None:
     try:
         await _flow(call, reply, upstream)
     except Failure as failure:
-        call.failure, call.session.keep_alive = failure, False
+        call.failure, call.session.keep_alive = failure.with_traceback(None), False
         if reply.whole:
             return
         if call.client.congested or (reply.length < 0 and not call.request.http11):

@@ -65,7 +65,7 @@ class Health:
         def has_breaker(scope: str, route: str) -> bool:
             name, port = split_authority(scope)
             host = config.host(name, port or 0)
-            return any(rule.policy.breaker for rule in (host.rule, *host.route_rules) if rule.route == route)
+            return any(rule.policy.breaker for rule in (host.rule, *host.route_rules) if rule.route_key == route)
 
         self._circuits = {key: circuit for key, circuit in self._circuits.items() if has_breaker(*key[1:])}
 
@@ -76,4 +76,4 @@ class Health:
 
 def _key(call: Call) -> tuple[str, str, str]:
     rule = call.course.rule
-    return call.course.series.host, call.host, rule.route if rule.own_breaker else ""
+    return call.course.series.host, call.host, rule.route_key if rule.own_breaker else ""

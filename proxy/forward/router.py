@@ -78,14 +78,16 @@ class Router:
         self.config = config
         self.peers = Peers(config.server)
         self._sites = {}
-        settings = {rule.policy.snapshots for rule in config.rules()}
+        hosts = config.unlisted, *config.hosts.values()
+        settings = {(host.key, rule.policy.snapshots) for host in hosts for rule in (host.rule, *host.route_rules)}
         self._snapshots_since = {one: self._snapshots_since.get(one, time.monotonic()) for one in settings}
         nowhere = Site(Url("http", "", 0), "", False, False, config, config.unlisted, "")
         self.nowhere = self._course(nowhere, config.unlisted.rule, OTHER)  # for requests refused before routing
 
-    def takes_snapshots(self, policy: Policy, now: float) -> bool:
-        settings = policy.snapshots
-        return settings is not None and now < self._snapshots_since.get(settings, -settings.window) + settings.window
+    def takes_snapshots(self, course: Course, now: float) -> bool:
+        settings = course.policy.snapshots
+        since = self._snapshots_since.get((course.site.host.key, settings))
+        return settings is not None and since is not None and now < since + settings.window
 
     def site(self, scheme: str, authority: str, remote: bool) -> Site:
         if (site := self._sites.get((scheme, authority, remote))) is None:

@@ -1,6 +1,7 @@
 """The steps of a call, in their order: rewrite, keep the body, guard the write, attempts, deliver, report."""
 
 from copy import copy
+from logging import DEBUG
 from time import monotonic
 
 import structlog
@@ -11,6 +12,7 @@ from proxy.forward.call import Call
 from proxy.forward.deliver import begin_reply, finish_reply
 from proxy.forward.errors import error_reply, normalized
 from proxy.forward.upload import Upload
+from proxy.forward.writes import Write
 from proxy.message import Reply, to_wire
 from proxy.observe.snapshots import Capture, Subject
 from proxy.policy import rewrite
@@ -22,39 +24,22 @@ log = structlog.get_logger()
 _READ_FIRST = 64 << 10  # a body up to this size leaves in one piece with its head
 
 
-async def serve(call: Call, refusal: Failure | None = None) -> None:
-    services, request, policy, now = call.services, call.request, call.policy, call.arrived
-    outcome: Reply | Failure | None = refusal
+async def serve(call: Call) -> None:
+    outcome: Reply | Failure | None = call.failure
     try:
         try:
-            if not call.course.ordinary:
-                _rewrite(call)
-            if credential := credential_of(request):
-                _identify(call, credential)
-            key_header = policy.idempotency.header
-            call.nature = nature_of(policy, request.method, key_header and request.headers.get(key_header))
-            if request.length:
-                call.upload = Upload(call.client, request, services.spool_space, policy.retry.max_body)
-            if outcome is None and (request.length or call.nature.write):
+            _take_in(call)
+            if outcome is None and (call.upload is not None or call.nature.write):
                 outcome = await _prepare(call)
-                now = monotonic()
-            outcome = outcome or await attempts(call, now)
-            if call.write is not None:
-                await call.write.settle(outcome)
-            if not call.course.ordinary and isinstance(outcome, Reply):
-                outcome = await _rewrite_reply(call, outcome)
-        except Failure as failure:
-            outcome = failure
-        except Exception:
-            log.exception("internal_error", correlation_id=call.correlation_id)
-            maybe_sent = call.write is not None and call.write.noted
-            outcome = Failure("internal_error").as_unknown() if maybe_sent else Failure("internal_error")
+            outcome = outcome or await attempts(call)
+        except Exception as error:
+            outcome = _as_failure(call, error)
+        if call.write is not None:
+            await call.write.settle(outcome)
         if isinstance(outcome, Failure):
             call.failure, outcome = outcome, error_reply(outcome, call.correlation_id, keyed=call.nature.keyed)
-        if call.upstream is not None and outcome is not call.flowing:
-            call.end_attempt(monotonic())
-        if call.captures is not None:
-            call.captures[1].add(outcome.body)
+        elif not call.course.ordinary:
+            outcome = await _rewrite_reply(call, outcome)
         begin_reply(call, outcome)
         if call.upstream is not None:
             await finish_reply(call, outcome, call.upstream)
@@ -62,6 +47,30 @@ async def serve(call: Call, refusal: Failure | None = None) -> None:
             await call.write.close()
     finally:
         _report(call)
+
+
+def _take_in(call: Call) -> None:
+    services, request, policy = call.services, call.request, call.policy
+    if services.recorder.writer.level <= DEBUG:
+        services.recorder.started(call)
+    if not call.course.ordinary:
+        _rewrite(call)
+    if credential := credential_of(request):
+        call.credential = credential
+        if request.headers.get("Authorization", "")[:10].lower().startswith(("ntlm ", "negotiate ")):
+            call.session.pin(call.course.origin)
+    key_header = policy.idempotency.header
+    call.nature = nature_of(policy, request.method, key_header and request.headers.get(key_header))
+    if request.length:
+        call.upload = Upload(call.client, request, services.spool_space, policy.retry.max_body)
+
+
+def _as_failure(call: Call, error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error.with_traceback(None)
+    log.exception("internal_error", correlation_id=call.correlation_id)
+    failure = Failure("internal_error")
+    return failure.as_unknown() if call.write is not None and call.write.noted else failure
 
 
 def _rewrite(call: Call) -> None:
@@ -74,29 +83,23 @@ def _rewrite(call: Call) -> None:
         request.remove("Authorization")
     if policy.api_version is not None:
         call.api_version = rewrite.set_api_version(request, policy.api_version)
-    if call.services.router.takes_snapshots(policy, call.arrived):
+    if call.services.router.takes_snapshots(call.course, call.arrived):
         call.captures = Capture(), Capture()
-
-
-def _identify(call: Call, credential: str) -> None:
-    call.credential = credential
-    if call.request.headers.get("Authorization", "").lower().startswith(("ntlm ", "negotiate ")):
-        call.session.pin(call.course.origin)
 
 
 async def _prepare(call: Call) -> Reply | Failure | None:
     """Reads a small body, and guards a write. Returns an outcome if the call is not to be sent."""
-    upload, policy = call.upload, call.policy
+    upload, window = call.upload, call.policy.idempotency.dedupe
     if call.nature.write:
-        call.write = call.services.writes.begin(call)
+        call.write = Write(call)
     if upload is not None:
         if call.captures is not None:
             upload.observers.append(call.captures[0].add)
         upload.absorb()
-        dedupes = call.write is not None and policy.idempotency.dedupe is not None
-        if not upload.is_full and (dedupes or (0 < call.request.length <= _READ_FIRST and not upload.owes_continue)):
+        small = 0 < call.request.length <= _READ_FIRST and not upload.owes_continue
+        if not upload.is_full and (small or (call.write and window)):
             await _read_body(call, upload)
-    return await call.write.guard() if call.write is not None and policy.idempotency.dedupe is not None else None
+    return await call.write.guard(window) if call.write and window else None
 
 
 async def _read_body(call: Call, upload: Upload) -> None:
@@ -113,13 +116,13 @@ async def _read_body(call: Call, upload: Upload) -> None:
         call.check_wanted()
         await call.session.waker.wait(deadline)
         if upload.absorb():
-            since = monotonic()
+            since = call.heard_at = monotonic()
 
 
 async def _rewrite_reply(call: Call, reply: Reply) -> Reply:
     site, upstream = call.course.site, call.course.upstream
     if upstream is not None:
-        base = f"{site.url.scheme}://{site.authority}"
+        base = f"{site.url.scheme}://{site.url.authority}"
         if site.reverse:
             base = f"http://{to_wire(call.asked.headers.get('Host') or call.session.own_authority())}"
         rewrite.point_links_back(reply, upstream, base)
@@ -139,7 +142,7 @@ def _report(call: Call) -> None:
         call.services.recorder.call(call, call.course.series, now)
         if call.captures is not None:
             _snapshot(call, call.reply, *call.captures)
-    call.write = None  # they refer to each other, and would be left to the garbage collector
+    call.write = call.retries = call.failure = None  # these refer back, and would wait for the garbage collector
 
 
 def _snapshot(call: Call, reply: Reply, sent: Capture, received: Capture) -> None:

@@ -8,6 +8,7 @@ from proxy.forward.gate import Gate
 from proxy.forward.router import Router
 from proxy.observe.recorder import Recorder
 from proxy.observe.snapshots import Snapshots
+from proxy.store.journal import Journal
 from proxy.wire.dialer import Dialer
 from proxy.wire.pool import Pool
 from proxy.wire.spool import SpoolSpace
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from proxy.forward.interception import Certificates
     from proxy.forward.session import Session
     from proxy.forward.tokens import Tokens
-    from proxy.forward.writes import Writes
+    from proxy.forward.twins import Twins
 
 
 @dataclass(slots=True)
@@ -28,7 +29,8 @@ class Services:
     gate: Gate
     departures: "Departures"
     health: "Health"
-    writes: "Writes"
+    journal: Journal
+    twins: "Twins"
     tokens: "Tokens"
     snapshots: Snapshots
     certificates: "Certificates"

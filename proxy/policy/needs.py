@@ -50,7 +50,7 @@ def needs_of(scope: str, rule: Rule, headers: Headers, credential: str) -> Needs
     """`scope` is the real host, with its port if the file names one."""
     own, host = rule.route_limit, rule.host_limit
     limits, throttles = [], []
-    for limit, place in ((own, f"{scope} {rule.route}"), (host, scope)):
+    for limit, place in ((own, f"{scope} {rule.route_key}"), (host, scope)):
         if limit is not None:
             per = digest(headers.get(limit.per, "")) if limit.per else ""
             throttles.append(f"{place} {per if limit.per else digest(_signer(credential))}")
@@ -63,7 +63,7 @@ def needs_of(scope: str, rule: Rule, headers: Headers, credential: str) -> Needs
         throttles[1] if own else None,
         tuple(limits),
         _PRIORITIES[rule.policy.priority],
-        f"{scope} {rule.route}",
+        f"{scope} {rule.route_key}",
         host.adaptive and rule.policy.rate_limit.adaptive,
         (own or host).queue,
     )

@@ -39,6 +39,7 @@ class Batch:
 class Journal:
     def __init__(self, state: Path, errors: Counter[str]) -> None:
         self.counts = {UNKNOWN: 0, REPLY_MISSED: 0}
+        self.opened = 0  # by this process
         self.latest: list[Entry] = []
         self._database, self._owners = Database(state, FORMAT, errors), Owners(state)
         self._owner, self._numbers = secrets.token_hex(4), count(1)

@@ -96,7 +96,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         DESCRIPTORS.used -= 1
-        if error is not None and not self.ended:
+        if error is not None and not self.ended and sys.platform != "win32":
             self._salvage()
         self.error = self.error or error
         self.lost, self.congested = True, False

@@ -83,6 +83,7 @@ class Dialer:
         if DESCRIPTORS.used >= DESCRIPTORS.limit:
             message = "The proxy has run out of file descriptors. Retry later, or raise its limit (ulimit -n)."
             raise Failure("connect_failed", message, detail="out of descriptors", passing=True)
+        DESCRIPTORS.used += 1  # while it connects; from then on the connection counts itself
         try:
             addresses = await self._addresses(origin)
             sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
@@ -92,6 +93,8 @@ class Dialer:
             code = "dns_failed" if isinstance(error, socket.gaierror) else "connect_failed"
             advice = "The upstream proxy cannot be reached. Check upstream_proxy." if origin.via else None
             raise Failure(code, advice, detail=str(error), passing=True) from None
+        finally:
+            DESCRIPTORS.used -= 1
         connection.set_option(socket.SO_KEEPALIVE, 1)
         self._open[source[0], source[1], origin.host.removesuffix(".")] = connection
         return connection

@@ -55,6 +55,8 @@ def test_yaml_guesses_nothing():
         (f"{HOST}    tls: {{ca: nowhere.pem}}", "3:", "cannot read"),
         (f"{HOST}\t retry: false", "3:", "tab"),
         (f"{HOST}\xa0\xa0\xa0\xa0retry: false", "3:", "no-break"),
+        (f"{HOST}    rate_limit:\xa01/s", "3:", "no-break"),
+        (f"```yaml\n{HOST}```", "1:", "remove the"),
         ("hosts:\n  *.a.test:", "2:", "quotes"),
         ("hosts:\n  a.test/v1:", "2:", "routes"),
         ("defaults:\n  idempotency: {generate: true}", "2:", "one API"),

@@ -261,3 +261,12 @@ def test_whatever_happens_no_limit_is_exceeded_no_slot_leaks_and_every_waiter_en
     for n, at in enumerate(times):
         assert n + 1 - bisect_left(times, at - 1) <= next(calls for since, calls in reversed(rates) if since <= at)
     assert most_in(times, 10) <= 30 and most_in(sent(one for one in callers if one.kind == "GET /own"), 1) <= 2
+
+
+def test_routes_that_differ_only_in_a_header_have_limits_of_their_own():
+    world = World(routes=[{"match": "/ws", "when": {"Action": action}, "rate_limit": "1/min"} for action in "ab"])
+    assert [outcome(Caller(world, "/ws", headers={"Action": action}).enter()) for action in "aba"] == [
+        "sent",
+        "sent",
+        "waits",
+    ]

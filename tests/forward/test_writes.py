@@ -115,3 +115,13 @@ def test_dedupe_ends_with_its_window(with_policy, api):
     post(proxy, server.url)
     time.sleep(0.35)
     assert post(proxy, server.url).status == 201
+
+
+def test_reply_that_breaks_off_is_missed_but_a_stream_that_the_client_hangs_up_on_is_not(start, api):
+    events = CHUNKED_200.replace(b"OK", b"OK\r\nContent-Type: text/event-stream")
+    server, proxy = api([CHUNKED_200, sleep(0.05), reset], [events, *[b"1\r\nx\r\n", sleep(0.02)] * 99]), start()
+    with Client(proxy.port) as broken, Client(proxy.port) as streaming:
+        broken.send(message("POST", server.url, body=ORDER)).stream.read()
+        streaming.send(message("POST", server.url, body=ORDER)).head()
+    proxy.logged("call", 2)
+    assert states(proxy) == [("reply_missed", 200)]

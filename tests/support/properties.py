@@ -86,7 +86,7 @@ async def proxy_without_sockets(state):
             return _Upstream(seen, faults).connection
 
         services.dialer.dial = dial
-        services.writes.journal.save = services.writes.journal.forget = lambda *_: SimpleNamespace(done=True)
+        services.journal.save = services.journal.forget = lambda *_: SimpleNamespace(done=True)
         services.recorder.call = lambda call, *_: ended.append((call.reply.status, call.request.method, call.bytes_up))
 
         async def check(pieces):
