@@ -14,7 +14,7 @@ from bench.output import table
 from bench.rivals import GIB, Envoy, Mitmproxy, Nginx
 from tests.support.programs import HOST, Outrigger, Squid, environment, find
 
-ROUNDS, SECONDS = 2, 2
+ROUNDS, SECONDS = 5, 3
 OUR_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 

@@ -140,9 +140,10 @@ class Soak:
             await asyncio.gather(*(self.client(proxy, calls) for _ in range(CLIENTS)))
             reloading.cancel()
             await asyncio.sleep(33)  # until the pool has closed its idle connections
+            descriptors = psutil.Process(proxy.process.pid).num_fds()  # before a scrape adds its own
             gauges = {name: proxy.metric(name) for name in ("queued", "in_flight", "tasks")}
             return {
-                "descriptors": psutil.Process(proxy.process.pid).num_fds(),
+                "descriptors": descriptors,
                 **gauges,
                 "memory, MB": proxy.memory() // 10**6,
             }

@@ -157,7 +157,7 @@ def form(encoded: str, mask_value: Callable[[str, str], str]) -> str:
         if not equals:
             return text(written) if text(unquote_plus(written)) == unquote_plus(written) else HIDDEN
         masked = mask_value(unquote_plus(name), unquote_plus(value))
-        return f"{_segment(name)}={value if masked == unquote_plus(value) else quote_plus(masked, safe='*@')}"
+        return f"{_segment(name) if len(name) < 200 else HIDDEN}={value if masked == unquote_plus(value) else quote_plus(masked, safe='*@')}"
 
     return "&".join(map(pair, encoded.split("&")))
 
