@@ -1,7 +1,6 @@
 """Applies a changed file, whole or not at all."""
 
 import asyncio
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from proxy.forward.services import Services
 
 log = structlog.get_logger()
 
-_POLL = 0.4
+_POLL = 0.5
 _SETTLE = 0.1  # a file that is still being written is not read
 _NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls", "redis")
 
@@ -24,7 +23,7 @@ class Reloader:
     def __init__(self, services: Services, status: Status) -> None:
         self._services, self._status = services, status
         self._first = services.router.config
-        self._asked = asyncio.Event()
+        self._asked = False
         self._seen = {
             file: self._first.version if file == self._first.path else file_version(file)
             for file in self._first.files()
@@ -32,7 +31,7 @@ class Reloader:
         self.follows_log_settings = True
 
     def ask(self) -> None:
-        self._asked.set()
+        self._asked = True
 
     async def prepare(self, config: Config) -> None:
         if config.host_keys(intercepted=True):
@@ -48,11 +47,9 @@ class Reloader:
 
     async def await_change(self) -> None:
         """Waits for one change, or SIGHUP, and applies it."""
-        while self._first.path is None or (not self._asked.is_set() and self._versions() == self._seen):
-            self._asked.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), _POLL)
-        self._asked.clear()
+        while self._first.path is None or (not self._asked and self._versions() == self._seen):
+            await asyncio.sleep(_POLL)
+        self._asked = False
         for _ in range(10):
             self._seen = self._versions()
             await asyncio.sleep(_SETTLE)

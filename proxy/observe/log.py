@@ -18,7 +18,9 @@ from proxy.observe.console import console_line
 Event = dict[str, Any]
 
 LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
-_FLUSH_AFTER = 0.05
+_FLUSH_AFTER = 0.25  # waking the thread delays one call; at 50 ms that doubled the p99 of 1,000 calls a second
+_RENDERED_AT_ONCE = 32  # while they are still in the processor's cache
+_LARGEST_BATCH = 1024
 _MOST_BACKLOG = 8 << 20
 _JSON = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
 
@@ -51,6 +53,8 @@ class LogWriter:
         self._descriptor = descriptor
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
+        self._rendered: list[bytes] = []
+        self._pending = 0
         self._backlog: deque[bytes | None] = deque()
         self._queued = self._written = self._reported = 0
         self._work = threading.Semaphore(0)
@@ -74,9 +78,15 @@ class LogWriter:
         )
 
     def emit(self, event: Event) -> None:
-        if not self._events:
+        if not self._pending:
             self._loop.call_later(_FLUSH_AFTER, self._flush)
+        self._pending += 1
         self._events.append(event)
+        if not self._pending % _RENDERED_AT_ONCE:
+            self._rendered.append(self._render(self._events))
+            self._events.clear()
+            if self._pending >= _LARGEST_BATCH:
+                self._flush()
 
     def close(self) -> None:
         self._flush()
@@ -86,15 +96,14 @@ class LogWriter:
         structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # whatever comes later has no reader
 
     def _flush(self) -> None:
-        events, self._events = self._events, []
+        batch, lines = b"".join([*self._rendered, self._render(self._events)]), self._pending
+        self._rendered, self._events, self._pending = [], [], 0
         if self._queued - self._written > _MOST_BACKLOG:
-            self.dropped += len(events)
+            self.dropped += lines
             return
-        if self.dropped > self._reported:
-            notice = _stamped(None, "warning", {"event": "log_dropped", "lines": self.dropped - self._reported})
-            events.append(notice)
-            self._reported = self.dropped
-        batch = self._render(events)
+        if (missed := self.dropped - self._reported) > 0:
+            batch += self._render([_stamped(None, "warning", {"event": "log_dropped", "lines": missed})])
+            self._reported += missed
         self._queued += len(batch)
         self._backlog.append(batch)
         self._work.release()

@@ -125,11 +125,6 @@ def _assignments(value: str) -> str:
 def path(value: str) -> str:
     if len(value) > _LONGEST_PATH:
         value = value[:_LONGEST_PATH].rpartition("/")[0] + "/…"
-    return _path(value)
-
-
-@lru_cache(maxsize=256)
-def _path(value: str) -> str:
     if _HARMLESS_PATH.fullmatch(value):
         return value
     segments = value.split("/")
@@ -157,7 +152,8 @@ def form(encoded: str, mask_value: Callable[[str, str], str]) -> str:
         if not equals:
             return text(written) if text(unquote_plus(written)) == unquote_plus(written) else HIDDEN
         masked = mask_value(unquote_plus(name), unquote_plus(value))
-        return f"{_segment(name) if len(name) < 200 else HIDDEN}={value if masked == unquote_plus(value) else quote_plus(masked, safe='*@')}"
+        shown = value if masked == unquote_plus(value) else quote_plus(masked, safe="*@")
+        return f"{_segment(name) if len(name) < 200 else HIDDEN}={shown}"
 
     return "&".join(map(pair, encoded.split("&")))
 

@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_left
 from collections import deque
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import structlog
 from multidict import istr
@@ -23,7 +24,11 @@ _REQUEST_IDS = tuple(map(istr, ("X-Request-Id", "Request-Id", "X-Amzn-RequestId"
 
 
 def shown_path(exchange: Exchange) -> str:
-    path = exchange.path
+    return _shown(exchange.path) if len(exchange.path) < 1000 else _shown.__wrapped__(exchange.path)
+
+
+@lru_cache(maxsize=256)
+def _shown(path: str) -> str:
     return mask.path(path if path.isascii() else printable(from_wire(path)))
 
 
@@ -93,13 +98,13 @@ class Recorder:
             "status": status,
             "error": None,
             "attempts": exchange.attempts,
-            "wait_ms": int(waited * 1e5) / 100,
+            "wait_ms": int(waited * 1e5) / 100 if waited else 0,
             "duration_ms": int(duration * 1e5) / 100,
             "content_type": headers.get(_CONTENT_TYPE, "")[:200] or None,
-            "bytes_up": exchange.bytes_up,
-            "bytes_down": exchange.bytes_down,
-            "upstream_request_id": request_id,
         }
+        # Apart, since Python builds a literal of more than 15 entries the slow way.
+        event["bytes_up"], event["bytes_down"] = exchange.bytes_up, exchange.bytes_down
+        event["upstream_request_id"] = request_id
         if series.host != exchange.host and series.host.startswith("*."):
             event["host_key"] = series.host
         if exchange.left_after is not None:

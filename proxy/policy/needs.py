@@ -34,10 +34,15 @@ def _is_credential(name: str) -> bool:
     return _CREDENTIAL.search(name) is not None and not name.lower().startswith("proxy-")
 
 
+@lru_cache(maxsize=64)
+def _may_hold_credential(block: str) -> bool:
+    block = block.lower()
+    return "auth" in block or "key" in block or "token" in block
+
+
 def credential_of(request: Request) -> str:
     """The values of the headers that say who calls, a line each."""
-    block = request.block.lower()
-    if not ("auth" in block or "key" in block or "token" in block):
+    if not _may_hold_credential(request.block):
         return ""
     return "\n".join([value for name, value in request.headers.items() if len(name) < 64 and _is_credential(name)])
 

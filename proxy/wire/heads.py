@@ -105,14 +105,16 @@ def _read_fields(head: Head, fields: str, http11: bool, unframed: int) -> None:
     head.block = _HOP_FIELDS.sub("", head.block)
     head.codings, head.upgrade, head.keep_alive = "", None, http11
 
-    if _CONNECTION in headers or _PROXY_CONNECTION in headers:
-        options = ",".join(headers.getall(_CONNECTION, []) + headers.getall(_PROXY_CONNECTION, [])).lower()
-        if options == "keep-alive":
+    options = headers.getall(_CONNECTION, None)
+    if _PROXY_CONNECTION in headers:
+        options = [*(options or ()), *headers.getall(_PROXY_CONNECTION)]
+    if options:
+        if options == ["keep-alive"]:
             head.keep_alive = True
-        elif options == "close":
+        elif options == ["close"]:
             head.keep_alive = False
         else:
-            _follow_options(head, _listed([options]))
+            _follow_options(head, _listed(options))
 
     length = headers.get(_LENGTH)
     head.length = unframed if length is None else int(length)

@@ -28,8 +28,10 @@ class Waker:
     def wake(self, _: object = None) -> None:
         if (future := self._future) is not None:
             self._future = None
-            if not future.done():
+            try:
                 future.set_result(None)
+            except asyncio.InvalidStateError:  # its task was cancelled
+                pass
 
     def close(self) -> None:
         if self._timer is not None:
