@@ -59,8 +59,8 @@ def compile_config(data: bytes, path: Path | None = None, **server_overrides: An
     document = read_document(data, faults)
     compiler = _Compiler(Validator(path.absolute().parent if path else Path.cwd(), faults))
     config = compiler.config(document, path, server_overrides)
+    faults += faults_between(config)
     if not faults:
-        faults += faults_between(config)
         config = _linked(config, compiler.patterns, named_limits(list(config.rules()), faults))
     if faults:
         raise ConfigError(_described(faults, path))

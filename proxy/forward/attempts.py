@@ -61,7 +61,7 @@ async def _attempt(call: Call, at_front: bool) -> tuple[Reply | Failure, Hints]:
             upstream = await take_turn(call)
             now = monotonic()
         outcome = await send(call, upstream, now)
-        if outcome.status >= 400 or may_hold_allowance(outcome.block):
+        if outcome.status >= 400 or outcome.status in policy.retry.statuses or may_hold_allowance(outcome.block):
             hints = read_hints(outcome.status, outcome.headers, time.time())
             series.throttled += hints.throttled
         now = monotonic()

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
+from tests.conftest import missing
 from tests.support.peers import Client, answer, call, get, message, reset
 from tests.support.programs import Outrigger, wait_for
 
@@ -24,7 +25,7 @@ def is_healthy(proxy, server):
 def test_ten_thousand_connections_with_heads_that_trickle(keep, api):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if hard < 16_000:
-        pytest.skip("needs a hard limit of 16,000 descriptors")
+        missing("a hard limit of 16,000 descriptors")
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     server, proxy = api(), Outrigger()
     proxy.prefix = ["prlimit", "--nofile=1024:"]  # the usual soft limit, which it has to raise

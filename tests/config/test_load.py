@@ -79,6 +79,7 @@ def test_aliases_cannot_expand_without_bound():
 
 
 def test_all_faults_are_reported_once_each():
+    assert len(problems("defaults: {upstream: 'http://a'}\nhosts: {a.test: {retri: 3}}")) == 2
     found = problems("defaults:\n  priority: top\nhosts:\n  a.test: {retry: 3}\n  b.test: {upstream: b}\n")
     assert [problem[:2] for problem in found] == ["2:", "4:", "5:"]
 

@@ -148,3 +148,9 @@ def test_only_error_bodies_without_structure_are_normalized(with_policy, api):
     assert (reply.status, reply.code_word, reply.headers["Retry-After"]) == (503, "upstream_error", "7")
     for body, headers in ((b'{"a": 1}', html), (b"<soap:Fault/>", {"Content-Type": "text/xml"})):
         assert get(proxy, api(answer(500, body, headers)).url).body == body
+
+
+def test_hint_is_obeyed_on_any_status_that_is_retried(with_policy, api):
+    server = api(answer(202, headers={"Retry-After": "0.3"}), 200)
+    assert get(with_policy(retry={"statuses": 202}), server.url).status == 200
+    assert server.calls[1].at - server.calls[0].at >= 0.3
