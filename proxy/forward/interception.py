@@ -31,7 +31,7 @@ class Certificates:
         """Makes the CA and its public files, or raises why it cannot be kept.
 
         Every named host counts as intercepted, even if it only ever gets plain HTTP. A short-lived process does
-        this, so that the library's 10 MB stay out of a proxy that never needs a certificate.
+        this, so that the library's 12 MB stay out of a proxy that never needs a certificate.
         """
         if self._authority is None and not self._ensured:
             server = self._server

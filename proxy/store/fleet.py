@@ -21,6 +21,7 @@ from proxy.store.link import PREFIX, Down, Link
 
 _BEAT = 0.5
 _COMPARED_EACH_BEAT = 10
+_LATE = 0.02
 _MEMBER_FOR = 5.0
 _PAUSES = f"{PREFIX}pauses"
 
@@ -78,7 +79,10 @@ class Fleet:
             for (key, meter), spent in zip(meters.items(), states, strict=True):
                 self._known.pop(key, None)  # so that the one longest unseen comes first
                 self._known[key] = spent, meter
-        return Booking(booked, max(moment - self.link.now(), 0))
+        wait = moment - self.link.now()
+        # A call that leaves long after its moment would crowd the next period, so it asks again. Quotas have margin.
+        late = -wait > self.link.round_trip + _LATE and not any(meter.is_quota for meter in meters.values())
+        return Booking(booked and not (late and self.link.up), max(wait, 0))
 
     async def acquire(self, key: str, holder: str, slots: int) -> bool:
         def step(stored: list[bytes], now: float) -> tuple[list[tuple[bytes, float]], bool]:

@@ -43,6 +43,7 @@ class Link:
             url, socket_connect_timeout=_CONNECT_TIMEOUT, retry=Retry(NoBackoff(), 0), protocol=2, max_connections=1024
         )
         self.up: bool | None = None
+        self.round_trip = _TIMEOUT  # the shortest lately
         self._swap = self.client.register_script(_SWAP)
         self._offset = time.time() - time.monotonic()
         self._seen: dict[str, tuple[bytes, float]] = {}
@@ -84,6 +85,7 @@ class Link:
                 seconds, micros, *rival = await self._swap(
                     [PREFIX + key for key in keys], [part for group in arguments for part in group]
                 )
+            self.round_trip = min(self.round_trip * 1.01, time.monotonic() - sent)
             their_time = int(seconds) + int(micros) / 1e6
             self._offset = min(max(self._offset, their_time - time.monotonic()), their_time - sent)
             if not rival:
