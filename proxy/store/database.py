@@ -101,7 +101,7 @@ class Database:
         if not self.path.exists():
             self.path.touch(0o600)
         self._inode = self.path.stat().st_ino
-        self._connection = connection = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None)
+        self._connection = connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
         version = check_version(connection, self._form)
         # With these, a commit outlives the process at once, and the machine from the next checkpoint.
         connection.execute("PRAGMA journal_mode = WAL")

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from weakref import WeakValueDictionary
 
@@ -34,6 +35,7 @@ class Fleet:
         self._channel = f"{_PAUSES}:{self.link.client.get_connection_kwargs().get('db', 0)}"  # channels span databases
         self._members: dict[str, float] = {self._name: 0}
         self._known: dict[str, tuple[Spent, Meter]] = {}
+        self._all_back_at = 0.0
         self._held: dict[str, set[str]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Future[None]] = set()
@@ -71,9 +73,13 @@ class Fleet:
             new = [(encode(spent), meter.forgotten_at(spent) - now + 1) for meter, spent in states]
             return new, (after or before, after is not None, now + wait)
 
+        has_quota = any(meter.is_quota for meter in meters.values())
         async with self._lock(next(reversed(meters))):
+            # Just after an outage others may still spend their shares unseen, so those who are back use just one.
+            weight = self.instances if self.link.now() < self._all_back_at and not has_quota else 1
             try:
-                states, booked, moment = await self.link.update([f"rate:{key}" for key in meters], step)
+                keys = [f"rate:{key}" for key in meters]
+                states, booked, moment = await self.link.update(keys, partial(step, weight=weight))
             except Down:
                 _, (states, booked, moment) = step([b""] * len(meters), self.link.now(), self.instances)
             for (key, meter), spent in zip(meters.items(), states, strict=True):
@@ -81,7 +87,7 @@ class Fleet:
                 self._known[key] = spent, meter
         wait = moment - self.link.now()
         # A call that leaves long after its moment would crowd the next period, so it asks again. Quotas have margin.
-        late = -wait > self.link.round_trip + _LATE and not any(meter.is_quota for meter in meters.values())
+        late = -wait > self.link.round_trip + _LATE and not has_quota
         return Booking(booked and not (late and self.link.up), max(wait, 0))
 
     async def acquire(self, key: str, holder: str, slots: int) -> bool:
@@ -151,7 +157,8 @@ class Fleet:
             was_up = self.link.up
             await self._roll_call()
             self.link.mark_up()
-            if not was_up:
+            if was_up is False:
+                self._all_back_at = self.link.now() + 2 * _BEAT
                 self._spawn(self._compare(list(self._known)))
             await self._compare(list(islice(self._known, _COMPARED_EACH_BEAT)))
             await asyncio.gather(*map(self._renew, list(self._held)))

@@ -36,7 +36,7 @@ class Owners:
     def is_alive(self, owner: str) -> bool:
         try:
             with closing(
-                sqlite3.connect(f"{(self._folder / owner).absolute().as_uri()}?mode=ro", 0, uri=True)
+                sqlite3.connect(f"{(self._folder / owner).absolute().as_uri()}?mode=ro", timeout=0, uri=True)
             ) as probe:
                 probe.execute("PRAGMA schema_version")
         except sqlite3.Error as error:
