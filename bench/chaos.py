@@ -5,9 +5,30 @@ import sys
 
 from tests.support.simulation.chaos import check_seed
 
-if __name__ == "__main__":
-    cases, calls, saved = int(sys.argv[1]) if sys.argv[1:] else 1_000_000, 0, 0
+_REPORT_EVERY = 50_000
+
+
+def run_case(seed):
+    """One seed's calls, saved writes and failures. A failure must not end a run of hours."""
+    try:
+        return *check_seed(seed), 0
+    except Exception as failure:
+        print(f"seed {seed} failed: {failure!r}", flush=True)
+        return 0, 0, 1
+
+
+def main(cases):
+    calls = saved = failed = 0
     with multiprocessing.Pool() as pool:
-        for made, saves in pool.imap_unordered(check_seed, range(cases), 500):
-            calls, saved = calls + made, saved + saves
-    print(f"{cases:,} cases held, with {calls:,} calls and {saved:,} writes saved")
+        for done, outcome in enumerate(pool.imap_unordered(run_case, range(cases), 500), 1):
+            calls, saved, failed = calls + outcome[0], saved + outcome[1], failed + outcome[2]
+            if done % _REPORT_EVERY == 0 or done == cases:
+                print(
+                    f"{done:,} cases, {failed:,} failed: {calls:,} calls, {saved:,} writes saved",
+                    flush=True,
+                )
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000))
