@@ -22,8 +22,9 @@ bench: .venv/installed
 soak: .venv/installed
 	$(BIN)/python -m bench.soak
 
+# Jobs and lookups: make chaos ONLY="outbox 50000"
 chaos: .venv/installed
-	$(BIN)/python -m bench.chaos
+	$(BIN)/python -m bench.chaos $(ONLY)
 
 fuzz: .venv/installed
 	$(BIN)/pip install --quiet atheris

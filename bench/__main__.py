@@ -3,7 +3,7 @@
 import platform
 import sys
 
-from bench import adaptive, cost, footprint, known_apis, never_worse, scale, scenarios, slow_redis
+from bench import adaptive, cost, footprint, known_apis, never_worse, outbox, scale, scenarios, slow_redis
 
 BENCHMARKS = {
     run.__name__: run
@@ -18,6 +18,10 @@ BENCHMARKS = {
         scenarios.fleet,
         slow_redis.slow_redis,
         scenarios.impatient,
+        outbox.export_in_an_outage,
+        outbox.export_with_kills,
+        outbox.backlog,
+        outbox.accepting,
         known_apis.points,
         known_apis.tokens,
         known_apis.aws,

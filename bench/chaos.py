@@ -1,14 +1,15 @@
-"""python -m bench.chaos [CASES]: the property test of the writes, on many more seeds."""
+"""python -m bench.chaos [writes|outbox] [CASES] [FIRST_SEED]: a property test, on many more seeds."""
 
 import multiprocessing
 import sys
+from functools import partial
 
-from tests.support.simulation.chaos import check_seed
+from tests.support.simulation import chaos, outbox_chaos
 
 _REPORT_EVERY = 50_000
 
 
-def run_case(seed):
+def run_case(check_seed, seed):
     """One seed's calls, saved writes and failures. A failure must not end a run of hours."""
     try:
         return *check_seed(seed), 0
@@ -17,10 +18,12 @@ def run_case(seed):
         return 0, 0, 1
 
 
-def main(cases):
+def main(kind="writes", cases=1_000_000, first=0):
+    cases, check_seed = int(cases), {"writes": chaos, "outbox": outbox_chaos}[kind].check_seed
+    seeds = range(int(first), int(first) + cases)
     calls = saved = failed = 0
     with multiprocessing.Pool() as pool:
-        for done, outcome in enumerate(pool.imap_unordered(run_case, range(cases), 500), 1):
+        for done, outcome in enumerate(pool.imap_unordered(partial(run_case, check_seed), seeds, 500), 1):
             calls, saved, failed = calls + outcome[0], saved + outcome[1], failed + outcome[2]
             if done % _REPORT_EVERY == 0 or done == cases:
                 print(
@@ -31,4 +34,4 @@ def main(cases):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000))
+    sys.exit(main(*sys.argv[1:]))

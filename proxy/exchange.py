@@ -22,6 +22,7 @@ class Exchange:
         "left_after",
         "reference",
         "judged",
+        "errand",
     )
 
     request: Request  # as it goes upstream
@@ -37,6 +38,7 @@ class Exchange:
     left_after: float | None  # seconds, if the client left before its answer
     reference: str | None  # a write's business key
     judged: tuple[Reply, str] | None  # the latest reply that a rule matched, and what it means
+    errand: dict[str, object] | None  # log fields that name its job, or say that it is a lookup
     bytes_up: int
     bytes_down: int
     api_version: tuple[int, bool] | None  # the version, and whether it is the default for want of one

@@ -41,6 +41,13 @@ KINDS = {
         "proxy_internal_error",
         "The proxy cannot read its journal, so it cannot tell whether this write is a duplicate. It was not sent.",
     ),
+    "outbox_failed": Kind(
+        503,
+        "proxy_internal_error",
+        "The proxy cannot use its outbox, so this write was neither accepted nor sent. Retry after Retry-After.",
+    ),
+    "job_not_found": Kind(404, "proxy_internal_response", "No job has this ID. A delivered one is kept for a day."),
+    "job_expired": Kind(410, "proxy_internal_response", "The job was not delivered in time, and is no longer tried."),
     "shutting_down": Kind(503, "proxy_internal_response", "The proxy is stopping. Retry after Retry-After."),
     "connect_timeout": Kind(
         504, "connection_timeout", "Connecting to the API took too long. Check the route to it, or timeouts.connect."

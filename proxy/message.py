@@ -7,6 +7,7 @@ that every byte passes unchanged. Values in `headers` are for reading: UTF-8, wi
 import re
 from copy import copy
 from functools import lru_cache
+from http import HTTPStatus
 from typing import Self
 
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -28,6 +29,8 @@ HOP_BY_HOP = (  # RFC 9110, section 7.6.1
 CREDENTIAL_NAME = re.compile(
     r"authoriz|authentic|(?:^|[-_])auth(?:$|[-_])|key$|token|secret|cookie|passw|signature|session|credential|jwt", re.I
 )
+
+_REASONS = {status.value: status.phrase for status in HTTPStatus} | {499: "Client Closed Request"}
 
 Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 
@@ -113,12 +116,14 @@ class Reply(Head):
         return self.headers.get("Content-Type", "").startswith("text/event-stream")
 
     @classmethod
-    def made(cls, status: int, reason: str, content_type: str, body: bytes) -> "Reply":
+    def made(cls, status: int, content_type: str, body: bytes) -> "Reply":
         """A reply of the proxy's own."""
+        reason = _REASONS.get(status, "Error" if status >= 400 else "OK")
         reply = cls()
         reply.status, reply.reason, reply.body, reply.whole = status, reason, body, True
         reply.block, reply.headers, reply.length = "", CIMultiDict(), len(body)
         reply.codings, reply.keep_alive, reply.upgrade, reply.trailers = "", True, None, ""
         reply.add("Content-Type", content_type)
-        reply.add("Content-Length", str(len(body)))
+        if status != 204:  # RFC 9110, section 8.6
+            reply.add("Content-Length", str(len(body)))
         return reply

@@ -24,10 +24,28 @@ groups:
         annotations:
           summary: "Calls to {{ $labels.host }} arrive faster than its limit lets them go."
       - alert: OutriggerUnknownWrites
-        expr: outrigger_journal_entries{state="unknown"} > 0
+        expr: outrigger_journal_entries{state=~"unknown|missing"} > 0
         labels: {severity: critical}
         annotations:
           summary: "A write may or may not have taken effect. Run outrigger journal."
+      - alert: OutriggerBacklogIsOld
+        expr: max by (job, host) (outrigger_outbox_oldest_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs for {{ $labels.host }} have waited for over 15 minutes. Run outrigger outbox."
+      - alert: OutriggerJobsNeedAPerson
+        # A lookup may still settle an unknown job in this time.
+        expr: max by (job, host, state) (outrigger_outbox_jobs{state=~"rejected|unknown|expired"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Jobs for {{ $labels.host }} are {{ $labels.state }}. Run outrigger outbox."
+      - alert: OutriggerStoreFails
+        expr: increase(outrigger_store_errors_total{store=~"journal|outbox"}[2m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.store }} cannot be written. See the log."
       - alert: OutriggerFileRejected
         expr: outrigger_config_rejected == 1
         for: 1m

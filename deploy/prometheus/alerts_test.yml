@@ -65,3 +65,28 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations: {summary: "Redis is down. Each instance keeps to its share of the limits."}
+  - interval: 1m
+    input_series:
+      - {series: 'outrigger_outbox_oldest_seconds{host="bad"}', values: 0+60x30}
+      - {series: 'outrigger_outbox_oldest_seconds{host="good"}', values: 120x30}
+      - {series: 'outrigger_outbox_jobs{host="bad", state="rejected"}', values: 0x10 2x20}
+      - {series: 'outrigger_outbox_jobs{host="good", state="waiting"}', values: 50x30}
+      - {series: 'outrigger_outbox_jobs{host="good", state="unknown"}', values: 0x22 1x8}
+      - {series: 'outrigger_store_errors_total{store="outbox"}', values: 0x10 1+100x20}
+      - {series: 'outrigger_store_errors_total{store="journal"}', values: 0x10 1x20}
+    alert_rule_test:
+      - alertname: OutriggerBacklogIsOld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {host: bad, severity: warning}
+            exp_annotations: {summary: "Jobs for bad have waited for over 15 minutes. Run outrigger outbox."}
+      - alertname: OutriggerJobsNeedAPerson
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {host: bad, state: rejected, severity: critical}
+            exp_annotations: {summary: "Jobs for bad are rejected. Run outrigger outbox."}
+      - alertname: OutriggerStoreFails
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {store: outbox, severity: critical}
+            exp_annotations: {summary: "The outbox cannot be written. See the log."}

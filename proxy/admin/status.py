@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice, pairwise
 from math import inf
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from prometheus_client.core import Metric
 
 from proxy import __version__
 from proxy.addresses import host_key, split_authority
+from proxy.admin import outbox_status
 from proxy.config.models import RateLimit
 from proxy.config.treatment import hosts_by_treatment
 from proxy.limits.gate import Gate
@@ -22,6 +23,9 @@ from proxy.observe.recorder import Recorder
 from proxy.pipeline.breakers import Breakers
 from proxy.pipeline.call import Surroundings
 from proxy.store.journal import Journal
+
+if TYPE_CHECKING:
+    from proxy.outbox.dispatcher import Dispatcher
 
 SAMPLE_SECONDS = 5
 _SAMPLES = 60
@@ -44,10 +48,12 @@ class Status:
         journal: Journal,
         breakers: Breakers,
         redis: Shared | None,
+        outbox: "Callable[[], Dispatcher | None]",
     ) -> None:
         self._around, self._recorder, self._metrics = around, recorder, recorder.metrics
         self._gate, self._journal, self._breakers, self._redis = gate, journal, breakers, redis
         self._history: dict[str, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self._outbox = outbox
         self.listen = ""
         self.loaded_at = datetime.now(UTC)
         self.problems: list[str] = []
@@ -97,6 +103,7 @@ class Status:
                 "failing": journal.failing,
                 "entries": [entry.shown() for entry in journal.latest],
             },
+            "outbox": (outbox := self._outbox()) and outbox_status.described(outbox, self._around.clock.epoch()),
         }
 
     def _host(self, label: str, series: list[Series]) -> dict[str, Any]:
@@ -135,6 +142,8 @@ class Status:
         yield gauge(
             "tasks", "Tasks: one for each client connection, and a few more.", "", {"": len(asyncio.all_tasks())}
         )
+        if (outbox := self._outbox()) is not None:
+            yield from outbox_status.gauges(outbox, self._around.router.config, self._around.clock.epoch())
         if self._redis is not None:
             yield gauge("redis_up", "1 while Redis answers.", "", {"": self._redis.up})
 

@@ -20,7 +20,7 @@ def run(main: Coroutine[Any, Any, Result]) -> Result:
         return runner.run(main)
 
 
-def on_signal(name: str, handle: Callable[[], None]) -> None:
+def on_signal(name: str, handle: Callable[[], object]) -> None:
     """Does nothing for a signal that this platform lacks."""
     if (number := getattr(signal, name, None)) is not None:
         loop = asyncio.get_running_loop()

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -32,11 +31,15 @@ from proxy.pipeline.breakers import Breakers
 from proxy.pipeline.call import Surroundings
 from proxy.pipeline.compile import steps_for
 from proxy.pipeline.duplicates import Duplicates
+from proxy.pipeline.inquiries import Inquiries
+from proxy.pipeline.looked_up import LookedUpWrite
+from proxy.pipeline.lookups import Lookups
 from proxy.pipeline.reservations import Reservations
-from proxy.pipeline.routing import Router
+from proxy.pipeline.routing import ResolvedRoute, Router
 from proxy.pipeline.serve import Pipeline
 from proxy.pipeline.snapshots import SnapshotSteps
 from proxy.pipeline.stalls import Stalls
+from proxy.pipeline.steps import Steps
 from proxy.pipeline.tokens import Tokens
 from proxy.pipeline.writes import Write
 from proxy.policy.client_timeouts import ClientKey, ClientTimeouts
@@ -47,6 +50,9 @@ from proxy.store.ledger import MemoryLedger, QuotaLedger
 from proxy.store.liveness import Liveness
 
 if TYPE_CHECKING:
+    from proxy.outbox.dispatcher import Dispatcher
+    from proxy.outbox.intake import Intake
+    from proxy.store.outbox import JobStore
     from proxy.store.redis.limiter import RedisLimiter
 
 log = structlog.get_logger()
@@ -60,6 +66,7 @@ class World:
     random: Callable[[], Random] = Random
     connect: Connect | None = None
     journal: Journal | None = None
+    job_store: "JobStore | None" = None
 
 
 class Parts:
@@ -93,18 +100,34 @@ class Parts:
             SnapshotSteps(self.snapshots.save),
         )
         self._snapshot_steps.load(config, clock.now())
-        self.pipeline = Pipeline(
-            partial(steps_for, tokens=self._tokens, breakers=self.breakers, snapshots=self._snapshot_steps),
+        attempts = AttemptLoop(admission, self.gate, self.recorder, random)
+        self.pipeline = Pipeline(self._steps_for, attempts, admission, self.recorder)
+        self._lookups = Lookups(self.pipeline.fetch, self.around, self.journal, self.metrics, random)
+        self.inquiries = Inquiries(self._lookups, self.journal, clock)
+        self._writes = (
             lambda call: Write(call, self.journal, self._duplicates, errors),
-            AttemptLoop(admission, self.gate, self.recorder, random),
-            admission,
-            self.recorder,
+            lambda call: LookedUpWrite(call, self.journal, self._duplicates, errors, self.inquiries, admission.release),
         )
+        self._world, self._random = world, random
+        self.outbox: Dispatcher | None = None
+        self._intake: Intake | None = None
         self._entrance = Entrance(self.around, self.pipeline.serve, self.dialer.is_own)
         self._tunnels = Tunnels(connect, self.certificates.context_for)
 
     def new_session(self, reverse: Url | None = None) -> Session:
         return Session(self._entrance, self._tunnels, self.sessions, reverse)
+
+    async def open_outbox(self, config: Config) -> None:
+        """Only where the file has one, or jobs may be left from one. It brings cryptography, which takes 12 MB."""
+        folder = config.server.state_folder
+        if self.outbox is not None or not (config.has_outbox or (folder / "outbox.db").exists()):
+            return
+        from proxy.outbox.assembly import assemble, job_store
+
+        store = self._world.job_store or job_store(config, self.metrics.store_errors)
+        outbox, intake = assemble(store, self.pipeline, self._lookups, self.around, self._random)
+        self.outbox, self._intake = outbox, intake
+        await outbox.tend()
 
     def reload(self, config: Config) -> None:
         self.router.load(config)
@@ -130,6 +153,14 @@ class Parts:
         self.around.stop_by = deadline
         for session in self.sessions:
             session.waker.wake()
+        for call in self.around.errands:
+            call.wake()
+        self.inquiries.close()
+        if self.outbox is not None:
+            self.outbox.stop()
+
+    def _steps_for(self, route: ResolvedRoute) -> Steps:
+        return steps_for(route, self._tokens, self.breakers, self._snapshot_steps, self._writes, self._intake)
 
 
 def _redis_limiter(url: str, gate: Gate) -> "RedisLimiter":

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -29,7 +30,10 @@ def _has_terminal() -> bool:
     return False
 
 
-async def run_program(command: list[str], environment: dict[str, str], timeout: float) -> int:
+async def run_program(
+    command: list[str], environment: dict[str, str], timeout: float, on_stop: Callable[[], None]
+) -> int:
+    """`on_stop` is called for a signal that asks it to end."""
     # In a group of its own the program could not read the terminal. Without one, a group finds all its children.
     own_group = not _has_terminal()
     try:
@@ -42,6 +46,8 @@ async def run_program(command: list[str], environment: dict[str, str], timeout: 
         return 127 if isinstance(error, FileNotFoundError) else 126
 
     def pass_on(name: str) -> None:
+        if name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
+            on_stop()
         with suppress(OSError):
             if own_group and name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
                 os.killpg(process.pid, getattr(signal, name))

@@ -3,6 +3,8 @@
 import asyncio
 import errno
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from math import inf
 from time import monotonic
 
 import structlog
@@ -24,6 +26,7 @@ log = structlog.get_logger()
 _BACKLOG = 4096
 _LAST_ANSWERS = 1.5  # after the drain, for the answers and their journal entries
 _IDLE_UNDER_PRESSURE = 5.0
+_OUTBOX_EVERY = 0.5
 
 
 async def _again_and_again(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
@@ -40,7 +43,9 @@ class Proxy:
 
     def __init__(self, config: Config, writer: LogWriter) -> None:
         self.parts = parts = Parts(config, writer)
-        self.status = Status(parts.around, parts.recorder, parts.gate, parts.journal, parts.breakers, parts.redis)
+        self.status = Status(
+            parts.around, parts.recorder, parts.gate, parts.journal, parts.breakers, parts.redis, lambda: parts.outbox
+        )
         self.reloader = Reloader(parts, self.status)
         self.address = self.admin_address = config.server.listen
         self.reverse_addresses: list[Address] = []
@@ -62,6 +67,15 @@ class Proxy:
     def hurry(self) -> None:
         """Cuts the drain short."""
         self.parts.stop_by(monotonic())
+
+    async def deliver_the_rest(self, seconds: float, patience: float = inf) -> None:
+        """Lets jobs and lookups go on, until they are done or every host has been failing for `patience` seconds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if seconds == inf else seconds):
+                if self.parts.outbox is not None:
+                    await self.parts.outbox.drain(patience)
+                while self.parts.inquiries.is_busy:
+                    await asyncio.sleep(0.05)
 
     def hang_up(self) -> None:
         """SIGHUP reloads the file, and ends every pause in case one was a mistake."""
@@ -87,6 +101,7 @@ class Proxy:
         chores = (
             (1, self._make_room),
             (1, parts.journal.tend),
+            (_OUTBOX_EVERY, self._tend_outbox),
             (SAMPLE_SECONDS, self._sweep),
             (0, self.reloader.await_change),
         )
@@ -121,6 +136,10 @@ class Proxy:
             if not session.busy and session.idle_since < now - _IDLE_UNDER_PRESSURE:
                 session.close()
 
+    async def _tend_outbox(self) -> None:
+        if self.parts.outbox is not None:
+            await self.parts.outbox.tend()
+
     async def _sweep(self) -> None:
         self.status.sample()
         self.parts.sweep()
@@ -131,7 +150,7 @@ class Proxy:
         self.parts.stop_by(monotonic() + parts.router.config.server.drain)
         log.info("stopping", under_way=sum(session.busy for session in parts.sessions))
         await asyncio.sleep(0.01)
-        while any(session.busy or session.unsent() for session in parts.sessions):
+        while any(one.busy or one.unsent() for one in parts.sessions) or (parts.outbox and parts.outbox.is_sending):
             assert parts.around.stop_by is not None
             if monotonic() >= parts.around.stop_by + _LAST_ANSWERS:
                 break
@@ -150,5 +169,6 @@ class Proxy:
             task.cancel()
         parts.pool.close_idle(float("inf"))
         await parts.reservations.finish()
-        stores = parts.journal, parts.quotas, parts.snapshots, parts.redis
+        parts.inquiries.close()
+        stores = parts.outbox, parts.journal, parts.quotas, parts.snapshots, parts.redis
         await asyncio.gather(*(store.close() for store in stores if store is not None))

@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 _POLL = 0.5
 _SETTLE = 0.1  # a file that is still being written is not read
-_NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls", "redis")
+_NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls", "redis", "outbox_key")
 
 
 class Reloader:
@@ -37,6 +37,7 @@ class Reloader:
     async def prepare(self, config: Config) -> None:
         if config.intercepts:
             await self._parts.certificates.ensure_ca()
+        await self._parts.open_outbox(config)
 
     def announce(self, config: Config) -> None:
         log.info("config_loaded", file=config.path and str(config.path), **hosts_by_treatment(config))
@@ -71,6 +72,8 @@ class Reloader:
             log.error("config_rejected", problems=self._status.problems, advice="The previous settings stay in force.")
             return
         parts.reload(config)
+        if parts.outbox is not None:
+            await parts.outbox.reload()
         if self.follows_log_settings:
             parts.recorder.writer.configure(config.server.log)
         self._status.loaded_at, self._status.problems = datetime.now(UTC), []

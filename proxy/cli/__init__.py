@@ -44,6 +44,9 @@ def build_parser() -> argparse.ArgumentParser:
         "exec", "run a program behind a private proxy", "-c outrigger.yaml --timeout 2h -- python sync.py"
     )
     execute.add_argument("--timeout", metavar="DURATION", help="end the program and its children, and exit with 124")
+    execute.add_argument(
+        "--drain", metavar="DURATION", default="10min", help="go on delivering jobs after the program (default: 10min)"
+    )
     execute.add_argument("--log", metavar="FILE", help="append the proxy's JSON log to this file")
     execute.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
@@ -84,6 +87,27 @@ def build_parser() -> argparse.ArgumentParser:
     journal.add_argument("--check", action="store_true", help="exit with 1 while any entry is open")
     journal.add_argument("--json", action="store_true", help="print a JSON array")
 
+    outbox = command(
+        "outbox",
+        "list the jobs that are not delivered, or act on some",
+        "--check",
+        "show 9c1f04e2",
+        "retry --state rejected",
+        "retry 9c1f04e2 --not-saved",
+        "drop 9c1f04e2 --saved",
+        "drain",
+    )
+    outbox.add_argument("action", nargs="?", choices=["show", "retry", "drop", "drain"])
+    outbox.add_argument("ids", nargs="*", metavar="ID", help="a job's ID, or its first 8 digits or more")
+    outbox.add_argument("--state", choices=["waiting", "rejected", "unknown", "expired"], help="all jobs in this state")
+    outbox.add_argument("--not-saved", action="store_true", help="retry: the API does not have the write")
+    outbox.add_argument("--force", action="store_true", help="retry: even if that undoes a newer write")
+    outbox.add_argument("--saved", action="store_true", help="drop: the API has the write")
+    outbox.add_argument("--timeout", metavar="DURATION", help="drain: go on for this long, even while the API fails")
+    outbox.add_argument("--all", action="store_true", help="list delivered and dropped jobs too")
+    outbox.add_argument("--check", action="store_true", help="exit with 1 while any job is left")
+    outbox.add_argument("--json", action="store_true", help="print JSON")
+
     snapshots = command("snapshots", "list the saved calls, or print one with a curl command", "order-4711", "")
     snapshots.add_argument("correlation_id", nargs="?", metavar="CORRELATION_ID")
     snapshots.add_argument("--json", action="store_true", help="print a JSON array, and no curl command")
@@ -101,8 +125,8 @@ def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # the locale may lack a letter
     parser, words = build_parser(), sys.argv[1:]
     arguments, rest = parser.parse_known_args(words or ["--help"])
-    if rest and getattr(arguments, "action", None) == "resolve":  # argparse ends a list of IDs at the first option
-        more = argparse.ArgumentParser("outrigger journal resolve")
+    if rest and getattr(arguments, "action", None):  # argparse ends a list of IDs at the first option
+        more = argparse.ArgumentParser(f"outrigger {arguments.command} {arguments.action}")
         more.add_argument("ids", nargs="*", metavar="ID")
         arguments.ids += more.parse_args(rest).ids
     elif rest:

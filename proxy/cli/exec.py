@@ -14,11 +14,12 @@ from proxy.addresses import ANY_PORT
 from proxy.app import loop
 from proxy.app.program import run_program
 from proxy.app.proxy import Proxy
+from proxy.cli.draining import deliver_the_rest, jobs_left
 from proxy.cli.environment import proxy_environment
+from proxy.cli.options import seconds_of
 from proxy.config.load import load
 from proxy.config.models import Log
 from proxy.config.rules import Config
-from proxy.config.values import duration
 from proxy.failure import StartError
 from proxy.observe.log import LogWriter
 
@@ -29,10 +30,7 @@ def main(arguments: Namespace) -> int:
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not program:
         raise StartError("name the program to run, as in: outrigger exec -- python sync.py")
-    try:
-        timeout = duration(arguments.timeout or 0) or inf
-    except ValueError as error:
-        raise StartError(f"--timeout: {error}") from None
+    timeout, drain = seconds_of("--timeout", arguments.timeout or 0) or inf, seconds_of("--drain", arguments.drain)
     config = load(arguments.config, listen=ANY_PORT, admin=ANY_PORT)
     with ExitStack() as stack:
         descriptor, settings = sys.stderr.fileno(), Log("warning", "console")
@@ -42,17 +40,20 @@ def main(arguments: Namespace) -> int:
             except OSError as error:
                 raise StartError(f"--log: cannot write {arguments.log} ({error.strerror})") from None
             settings = replace(config.server.log, format="json")
-        return loop.run(_run(config, program, timeout, descriptor, settings))
+        return loop.run(_run(config, program, timeout, drain, descriptor, settings))
 
 
-async def _run(config: Config, program: list[str], timeout: float, descriptor: int, settings: Log) -> int:
+async def _run(config: Config, program: list[str], timeout: float, drain: float, descriptor: int, settings: Log) -> int:
     writer = LogWriter(descriptor, settings)
     try:
         proxy = Proxy(config, writer)
         proxy.reloader.follows_log_settings = False
         async with proxy:
             added = await asyncio.to_thread(proxy_environment, config, proxy.address, os.environ)
-            status = await run_program(program, {**os.environ, **added}, timeout)
+            stopped = asyncio.Event()
+            status = await run_program(program, {**os.environ, **added}, timeout, stopped.set)
+            if not stopped.is_set():
+                await deliver_the_rest(proxy, drain)
             loop.on_signal("SIGINT", proxy.hurry)
     finally:
         writer.close()
@@ -82,4 +83,6 @@ def _summary(proxy: Proxy) -> list[str]:
         lines.append("no call reached the proxy; the program may ignore HTTP_PROXY, or NO_PROXY may exempt its API")
     if opened := proxy.parts.journal.opened:
         lines.append(f"writes that are unknown or whose reply was missed: {opened}; see `outrigger journal`")
+    if left := jobs_left(proxy):
+        lines.append(f"left in the outbox: {left}; see `outrigger outbox`")
     return lines

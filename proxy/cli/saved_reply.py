@@ -29,7 +29,7 @@ def read_reply(path: str) -> Reply:
         raise StartError(f"{path}: begin with a status line such as `HTTP/1.1 429`, as `curl -i` does")
     while later := _HEAD.match(data, head.end()):  # after a 100, or a proxy's answer to CONNECT
         head = later
-    reply = Reply.made(int(head[1]), "", "", data[head.end() :])
+    reply = Reply.made(int(head[1]), "", data[head.end() :])
     reply.remove("Content-Type")
     for line in head[2].decode("latin-1").splitlines():
         name, _, value = line.partition(":")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from proxy.config import apis
 from proxy.config.document import Fault, place_of
 from proxy.config.models import Policy, RateLimit, ReplyRule, Tls
-from proxy.config.rules import Config, Rule
+from proxy.config.rules import Config, Host, Rule
 from proxy.message import CREDENTIAL_NAME
 
 Setting = tuple[str | int, ...]
@@ -22,6 +22,8 @@ def faults_between(config: Config) -> Iterator[Fault]:
     for rule in config.rules():
         for setting, message in _policy_faults(rule.policy, checked):
             yield Fault(place_of(rule.source, setting), message)
+    for host in config.hosts.values():
+        yield from _lookups_without_reference(host)
     if config.server.allow_clients is None:
         yield from _open_credentials(config)
 
@@ -42,6 +44,16 @@ def _of_one_api(policy: Policy) -> Iterator[Setting]:
         yield ("idempotency", "generate")
     if policy.api:
         yield ("api",)
+    if policy.lookup:
+        yield ("lookup",)
+
+
+def _lookups_without_reference(host: Host) -> Iterator[Fault]:
+    """A host's lookup serves those of its routes that have a reference."""
+    for rule in (host.rule, *host.route_rules):
+        heirs = (rule, *host.route_rules) if rule is host.rule else (rule,)
+        if rule.policy.lookup and "lookup" in rule.layers[-1] and not any(one.policy.reference for one in heirs):
+            yield Fault(place_of(rule.source, ("lookup",)), "needs a `reference` beside it, such as {json: order_no}")
 
 
 def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting, str]]:
@@ -56,6 +68,10 @@ def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting,
         yield from ((("replies", n, key), message) for key, message in _reply_faults(reply))
     if policy.idempotency.generate and not key_header:
         yield ("idempotency", "generate"), "needs `idempotency.header`"
+    if policy.lookup and policy.lookup.found.kind == "query":
+        yield ("lookup", "found"), 'a reply has no query; write a selector such as {json: "items[0]"}'
+    if policy.outbox and policy.outbox.reply.status == 204 and policy.outbox.reply.body:
+        yield ("outbox", "reply", "body"), "a 204 has no body; write `status: 200`"
     if any(status < 400 for status in policy.retry.not_processed):
         yield ("retry", "not_processed"), "takes statuses of 400 and up; resending after a success duplicates writes"
     for block, headers in (("set", policy.headers.set), ("default", policy.headers.default)):

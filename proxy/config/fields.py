@@ -136,6 +136,20 @@ def _api_name(value: str) -> str | None:
     return None if values.is_on(value) else "" if values.is_off(value) else value.strip().lower()
 
 
+def _lookup_url(value: str) -> str:
+    if not re.fullmatch(r"/[^#\x00-\x1f\x7f]*", url := str(value).strip()):
+        raise ValueError("write a path without a host, such as /orders?number={reference}")
+    if "{reference}" not in url or re.search("[{}]", url.replace("{reference}", "")):
+        raise ValueError("needs {reference} where the write's reference goes, and takes no other placeholder")
+    return url
+
+
+def _secret(value: str) -> str:
+    if values.is_on(value) or values.is_off(value) or not str(value).strip():
+        raise ValueError('write a long random text, best from the environment, as in "${OUTBOX_KEY}"')
+    return str(value).strip()
+
+
 Listed = BeforeValidator(_listed)
 OrOff = BeforeValidator(lambda value: None if values.is_off(value) else value)
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -149,6 +163,8 @@ Rate = Annotated[values.Rate, _read_by(values.rate)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**9)]
 Status = Annotated[int, Field(ge=200, le=599)]
+Success = Annotated[int, Field(ge=200, le=299)]
+Parallel = Annotated[int, Field(ge=1, le=256)]
 Statuses = Annotated[
     frozenset[Annotated[int, _read_by(_status_range, "integer")]],
     Listed,
@@ -160,6 +176,9 @@ HeaderName = Annotated[str, _read_by(_header_name)]
 Text = Annotated[
     str, _read_by(_matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "must be one line of text"), "number", "boolean")
 ]
+Body = Annotated[str, _read_by(str, "number", "boolean")]
+Secret = Annotated[str, _read_by(_secret)]
+LookupUrl = Annotated[str, _read_by(_lookup_url)]
 Network = Annotated[IPv4Network | IPv6Network, _read_by(_network)]
 Listen = Annotated[addresses.Address, _read_by(addresses.listen_address, "integer")]
 Url = Annotated[addresses.Url, _read_by(addresses.url)]

@@ -20,7 +20,8 @@ from proxy.failure import StartError
 SECTIONS = ["server", "defaults", "hosts"]
 _ROUTE_KEYS = tuple(key_names(RouteMatch))
 _POLICY_KEYS = tuple(key_names(Policy))
-_ALSO_HOST_NAMES = ("upstream", "api", "cost", "replies", "reference")  # as of services in a compose file
+# These may name a host too, such as a service in a compose file.
+_ALSO_HOST_NAMES = ("upstream", "api", "cost", "replies", "reference", "lookup", "outbox")
 _MOST_FAULTS_SHOWN = 50
 
 
@@ -35,6 +36,15 @@ def load(path: Path | None, **server_overrides: Any) -> Config:
         return compile_config(b"", **server_overrides)
     version = file_version(path)
     return replace(compile_config(_read(path), path, **server_overrides), version=version)
+
+
+def server_setting(path: Path | None, name: str) -> Server:
+    """Only this setting is set, and only if it can be read. The rest of the file may be broken."""
+    faults: list[Fault] = []
+    written = read_document(_read(path), faults).get("server") if path else None
+    if not isinstance(written, Table) or any(fault.place.key == f"server.{name}" for fault in faults):
+        return Server()
+    return Validator(Path.cwd(), []).build(Server, written.only(name)) or Server()
 
 
 def load_server(path: Path | None) -> Server:

@@ -146,6 +146,40 @@ class Idempotency(Settings):
 
 
 @dataclass(frozen=True, slots=True)
+class Lookup(Settings):
+    url: f.LookupUrl
+    """The path and query of a GET that finds a write, with `{reference}` in it."""
+    found: f.Selector
+    """A selector on that GET's reply for the record, or for a list of records."""
+    after: Annotated[f.PositiveDuration | None, f.OrOff] = None
+    """The longest that the API takes to save and show a write. Unset, absence proves nothing."""
+    status: f.Success = 200
+    """The status of the client's answer, once its write is found."""
+
+
+@dataclass(frozen=True, slots=True)
+class Acceptance(Settings):
+    status: f.Success = 202
+    """Its status."""
+    body: f.Body | None = None
+    """Its body, for a client that insists on its usual answer. Unset, the job as JSON."""
+    content_type: f.Text = "text/plain; charset=utf-8"
+    """The type of `body`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outbox(Settings):
+    after: f.Duration = 3
+    """The longest that a client waits before its write becomes a job. `0` stores every write."""
+    keep: f.PositiveDuration = 259_200
+    """How long a job is tried."""
+    parallel: f.Parallel = 1
+    """Jobs of one host that are under way at once."""
+    reply: Acceptance = field(default_factory=Acceptance)
+    """The answer to a write that became a job."""
+
+
+@dataclass(frozen=True, slots=True)
 class Correlation(Settings):
     header: Annotated[f.HeaderName | None, f.OrOff] = "X-Correlation-ID"
     """The header that carries the call's ID."""
@@ -233,6 +267,10 @@ class Policy(Settings):
     """How writes are made safe to repeat."""
     reference: Annotated[f.Selector | None, f.OrOff] = None
     """A selector for a write's business key, such as `{json: order_no}`. It is shown unmasked in the journal."""
+    lookup: Lookup | None = None
+    """Settle a write in doubt by asking the API for its `reference`."""
+    outbox: Outbox | None = None
+    """Store the writes that cannot be delivered now, and deliver them later."""
     correlation: Correlation = field(default_factory=Correlation)
     """The ID that follows a call."""
     headers: HeaderEdits = field(default_factory=HeaderEdits)
@@ -301,7 +339,7 @@ class Server(Settings):
     admin: f.Listen = Address("127.0.0.1", 9128)  # noqa: RUF009 (a tuple)
     """The address of the metrics, the health checks and the status page."""
     state_dir: f.Folder | None = None
-    """For the CA, journal, quotas and snapshots. Unset: `$OUTRIGGER_STATE_DIR`, or the user's state folder."""
+    """For the CA, journal, outbox, quotas and snapshots. Unset: `$OUTRIGGER_STATE_DIR`, or the user's state folder."""
     allow_clients: Annotated[tuple[f.Network, ...], f.Listed] | None = None
     """Addresses or networks that may use the proxy. Unset, they are loopback and the private ranges."""
     trusted_proxies: Annotated[tuple[f.Network, ...], f.Listed] = ()
@@ -316,6 +354,10 @@ class Server(Settings):
     """Accept TLS 1.0 and 1.1 from clients."""
     redis: Annotated[f.RedisUrl | None, f.OrOff] = field(default=None, repr=False)
     """A Redis or Valkey URL, through which instances share limits and pauses."""
+    outbox_key: f.Secret | None = field(default=None, repr=False)
+    """The secret with which jobs are encrypted. Unset, one is made in `state_dir`."""
+    outbox_size: f.Size = 1 << 30
+    """The room for jobs that are not delivered. The replies that are kept have as much again."""
     drain: f.Duration = 25
     """On a stop, the time that attempts under way get to finish."""
     log: Log = field(default_factory=Log)

@@ -1,5 +1,6 @@
 """The file, compiled: which rule a call gets."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from proxy.config.document import Table
 from proxy.config.models import Policy, RateLimit, Server
 from proxy.config.routes import Routes
 from proxy.config.selectors import Selector
+from proxy.message import printable
 
 
 def file_version(path: Path | None) -> object:
@@ -17,6 +19,11 @@ def file_version(path: Path | None) -> object:
         return path and ((found := path.stat()).st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
     except OSError:
         return None
+
+
+def scope_of(path: Path | None) -> str:
+    """What a file's jobs belong to. Links are not followed, as a Kubernetes ConfigMap swaps them at each change."""
+    return printable(os.path.abspath(path)) if path else ""  # noqa: PTH100
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,6 +63,10 @@ class Host:
     reads_bodies: bool = False  # some of its routes or limits may depend on one
 
     @property
+    def has_outbox(self) -> bool:
+        return any(rule.policy.outbox for rule in (self.rule, *self.route_rules))
+
+    @property
     def intercepted(self) -> bool:
         https = self.rule.policy.https
         return https == "intercept" if https else self.key is not None
@@ -86,6 +97,14 @@ class Config:
     @property
     def intercepts(self) -> bool:
         return any(host.intercepted for host in (*self.hosts.values(), self.unlisted))
+
+    @property
+    def has_outbox(self) -> bool:
+        return any(rule.policy.outbox for rule in self.rules())
+
+    @property
+    def scope(self) -> str:
+        return scope_of(self.path)
 
     def files(self) -> list[Path]:
         """The file itself and the certificates that it names: a change in any is a reload."""

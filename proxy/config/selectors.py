@@ -23,6 +23,9 @@ _NUMBER = re.compile(r" *[0-9]{1,20}(?:\.[0-9]{0,20})?(?:[eE][-+]?[0-9]{1,2})? *
 _UNPARSED = object()
 _XML_NAME = r"[^\W\d][\w.-]*"
 
+# jmespath lets Python's own errors through, as when it orders a string and a number.
+UNREADABLE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, expat.ExpatError, zlib.error)
+
 # For each kind: what its argument looks like, and what to say if it does not.
 KINDS = {
     "header": (TOKEN, "write a header's name, such as X-Order-No"),
@@ -104,19 +107,22 @@ class Content:
             if kind == "form" and not self._headers.get("Content-Type", _FORM).lower().startswith(_FORM):
                 return []
             return self._in_body(kind, argument)
-        # jmespath lets Python's own errors through, as when it orders a string and a number.
-        except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, expat.ExpatError, zlib.error):
+        except UNREADABLE:
             return []
 
-    def _in_body(self, kind: str, argument: str) -> list[_Value]:
+    def plain_body(self) -> bytes | bytearray:
+        """Unpacked. Raises ValueError or zlib.error if it cannot be."""
         if self._body is None:
             self.is_undecided = True
-            return []
+            return b""
         if self._plain is None:
             body, self._body, self.is_undecided = self._body, None, True  # as it stays if unpacking fails
             self._plain = _decoded(body, self._headers)
             self._body, self.is_undecided = body, False
-        if not (plain := self._plain):
+        return self._plain
+
+    def _in_body(self, kind: str, argument: str) -> list[_Value]:
+        if not (plain := self.plain_body()):
             return []
         if kind == "json":
             return self._in_json(_compiled(argument), plain)
@@ -136,6 +142,16 @@ class Content:
         if self._document is None or (found := search(self._document)) is None:
             return []
         return list(_flattened(search(_exactly(plain)) if _has_float(found) else found))
+
+
+def json_found(expression: str, body: bytes | bytearray) -> object:
+    """With each number as it was written."""
+    return _compiled(expression)(_exactly(body))
+
+
+def check_xml(body: bytes | bytearray) -> None:
+    """Raises unless it is well formed, of bounded depth and free of entities."""
+    _in_xml([], body)
 
 
 def reference_of(selector: Selector, content: Content) -> str | None:

@@ -141,4 +141,4 @@ def _count_hop(request: Request) -> Reply | None:
         return None
     # The echo of a TRACE leaves the fields out, since they may hold credentials.
     echo = f"TRACE {request.target} HTTP/1.1\r\n\r\n".encode("latin-1") if request.method == "TRACE" else b""
-    return Reply.made(200, "OK", "message/http" if echo else "text/plain", echo)
+    return Reply.made(200, "message/http" if echo else "text/plain", echo)

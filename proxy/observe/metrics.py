@@ -35,7 +35,8 @@ class Metrics:
     def __init__(self) -> None:
         self.series: dict[tuple[str, str], Series] = {}
         self.reloads: Counter[str] = Counter(ok=0, rejected=0)
-        self.store_errors: Counter[str] = Counter(journal=0, quotas=0, snapshots=0)
+        self.store_errors: Counter[str] = Counter(journal=0, outbox=0, quotas=0, snapshots=0)
+        self.lookups: Counter[tuple[str, str]] = Counter()  # by host and result
         self.readings: Callable[[], Iterable[Metric]] = tuple  # of state that lives elsewhere
         self.open_circuits: Callable[[], set[str]] = set
         self._unlisted: set[str] = set()
@@ -73,6 +74,10 @@ class Metrics:
         )
         yield counter("config_reloads", "Reloads of the file.", "result", self.reloads)
         yield counter("store_errors", "Failed writes to state_dir.", "store", self.store_errors)
+        lookups = CounterMetricFamily("outrigger_lookups", "Lookups, by what they proved.", labels=["host", "result"])
+        for labels, count in self.lookups.items():
+            lookups.add_metric(labels, count)
+        yield lookups
         yield from self.readings()
 
     def _of_routes(self) -> Iterator[Metric]:

@@ -119,6 +119,8 @@ class Recorder:
             event["host_key"] = series.host
         if exchange.reference is not None:
             event["reference"] = exchange.reference
+        if exchange.errand is not None:
+            event.update(exchange.errand)
         if exchange.left_after is not None:
             event["client_left_ms"] = round(exchange.left_after * 1000, 1)
         if exchange.api_version is not None:

@@ -112,29 +112,39 @@ def _has_expired(path: Path) -> bool:
     return float(path.stem.rpartition("-")[2]) < time.time()
 
 
+def masked_request(
+    request: Request, origin: str, body: Capture, shown: str, secret: frozenset[str]
+) -> dict[str, object]:
+    url = origin + mask.url(printable(from_wire(request.target)))
+    return {"method": request.method, "url": url, **_masked(request, body, shown, secret)}
+
+
+def masked_reply(reply: Reply, body: Capture, shown: str) -> dict[str, object]:
+    return {"status": reply.status, **_masked(reply, body, shown, frozenset())}
+
+
+def _masked(head: Head, body: Capture, shown: str, secret: frozenset[str]) -> dict[str, object]:
+    """A header whose value is `shown` stays as it is, and those named in `secret` are masked whatever they hold."""
+    from proxy.observe.mask_body import masked_body  # its XML parser is loaded only where snapshots are on
+
+    def header(name: str, value: str) -> str:
+        return value if value == shown else mask.token(value) if name.lower() in secret else mask.header(name, value)
+
+    text = masked_body(bytes(body.data), head.headers) if 0 < body.size <= mask.LARGEST_BODY else None
+    headers = [[name, header(name, printable(value))] for name, value in head.fields()]
+    return {"headers": headers, "body": text, "body_bytes": body.size, "body_sha256": body.hash.hexdigest()}
+
+
 def _snapshot(subject: Subject) -> dict[str, object]:
-    def side(head: Head, body: Capture) -> dict[str, object]:
-        from proxy.observe.mask_body import masked_body  # its XML parser is loaded only where snapshots are on
-
-        def header(name: str, value: str) -> str:
-            if value == subject.correlation_id:
-                return value
-            from_the_file = head is subject.request and name.lower() in subject.secret_headers
-            return mask.token(value) if from_the_file else mask.header(name, value)
-
-        text = masked_body(bytes(body.data), head.headers) if 0 < body.size <= mask.LARGEST_BODY else None
-        headers = [[name, header(name, printable(value))] for name, value in head.fields()]
-        return {"headers": headers, "body": text, "body_bytes": body.size, "body_sha256": body.hash.hexdigest()}
-
-    url = subject.origin + mask.url(printable(from_wire(subject.request.target)))
+    shown = subject.correlation_id
     return {
         "notice": _NOTICE,
         "format": FORMAT,
         "time": iso_time(time.time()),
         "correlation_id": subject.correlation_id,
         **subject.facts,
-        "request": {"method": subject.request.method, "url": url, **side(subject.request, subject.request_body)},
-        "reply": {"status": subject.reply.status, **side(subject.reply, subject.reply_body)},
+        "request": masked_request(subject.request, subject.origin, subject.request_body, shown, subject.secret_headers),
+        "reply": masked_reply(subject.reply, subject.reply_body, shown),
     }
 
 

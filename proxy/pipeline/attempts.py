@@ -8,6 +8,7 @@ from proxy.config.selectors import LARGEST_BODY, Content
 from proxy.failure import Failure
 from proxy.limits.gate import Gate
 from proxy.message import Reply
+from proxy.net.connection import Connection
 from proxy.observe.recorder import Recorder
 from proxy.pipeline.admission import Admission
 from proxy.pipeline.attempt import Attempt
@@ -18,12 +19,12 @@ from proxy.pipeline.waits import hold
 from proxy.policy.resends import Resends
 from proxy.policy.retry import Retries
 from proxy.policy.verdict import BROKEN_REPLY, first_match, judge, judge_failure
-from proxy.policy.write_state import State
+from proxy.policy.write_state import FIRST_STATE, State
 
 _HOLD_SECONDS = 1.0
 _HELD_FOR_A_RETRY = 1 << 20  # a reply is retried only if it can be kept, in case it is the last
 _HELD_IN_CASE_IT_BREAKS = 256 << 10
-_NOT_AN_ATTEMPT = frozenset({"rate_limited", "paused", "circuit_open", "shutting_down", "cancelled"})
+_NOT_AN_ATTEMPT = frozenset({"rate_limited", "paused", "circuit_open", "shutting_down", "cancelled", "outbox_failed"})
 
 
 class AttemptLoop:
@@ -69,31 +70,31 @@ class AttemptLoop:
         try:
             upstream = await self._admission.admit(call, attempt, steps, write)
             if write is not None:
-                # It may have waited long since a resend was found safe.
-                if (call.attempts or retries.in_doubt) and not retries.is_safe(attempt.sent_at):
-                    upstream.close()
-                    raise Failure("rate_limited", detail="a resend is no longer safe", retry_after=1)
-                write.sending(attempt.sent_at)
+                _begin_write(call, attempt, upstream, retries, write)
             reply = attempt.outcome = await send(call, attempt, upstream)
         except Failure as failure:
             if failure.code in _NOT_AN_ATTEMPT and not failure.sent:
                 raise
             return self._fail(call, attempt, failure.with_traceback(None))  # its frames would keep the call alive
-        policy = call.policy
-        rule, content = await _rule_for(call, attempt, reply) if policy.replies else (None, None)
-        verdict = attempt.verdict = judge(reply, policy.retry, call.idempotency, call.around.clock.epoch, rule, content)
-        now = call.now()
-        self._gate.learn(attempt.permit, verdict, policy, now)
-        if verdict.means is not None:
-            call.judged = reply, verdict.means
-        if not (verdict.throttled or verdict.fault):
-            call.latency().add(now - attempt.sent_at, call.endpoint, now)
+        rule, content = await _rule_for(call, attempt, reply) if call.policy.replies else (None, None)
+        self._judge(call, attempt, reply, rule, content)
         if not reply.whole:
             await _hold_back(call, attempt, reply, retries, steps)
         is_over = reply.whole and (call.upload is None or call.upload.sent or reply.status >= 300)
         if attempt.broke or (is_over and reply.status != 101):
             self._admission.release(call, attempt)
         return reply
+
+    def _judge(
+        self, call: Call, attempt: Attempt, reply: Reply, rule: ReplyRule | None, content: Content | None
+    ) -> None:
+        policy, now = call.policy, call.now()
+        verdict = attempt.verdict = judge(reply, policy.retry, call.idempotency, call.around.clock.epoch, rule, content)
+        self._gate.learn(attempt.permit, verdict, policy, now)
+        if verdict.means is not None:
+            call.judged = reply, verdict.means
+        if not (verdict.throttled or verdict.fault):
+            call.latency().add(now - attempt.sent_at, call.endpoint, now)
 
     def _fail(self, call: Call, attempt: Attempt, failure: Failure) -> Failure:
         attempt.outcome, attempt.verdict = failure, judge_failure(failure)
@@ -126,6 +127,17 @@ class AttemptLoop:
 
         await hold(call, look)
         return True
+
+
+def _begin_write(call: Call, attempt: Attempt, upstream: Connection, retries: Retries, write: Bookkeeper) -> None:
+    """The last word before its first byte. It may have waited long since a resend was found safe."""
+    try:
+        if (call.attempts or retries.state is not FIRST_STATE) and not retries.is_safe(attempt.sent_at):
+            raise Failure("rate_limited", detail="a resend is no longer safe", retry_after=1)
+        write.sending(attempt.sent_at)
+    except Failure:
+        upstream.close()
+        raise
 
 
 async def _rule_for(call: Call, attempt: Attempt, reply: Reply) -> tuple[ReplyRule | None, Content]:

@@ -1,15 +1,16 @@
 """A call under way: its record, who it is for, and the time that it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from proxy.clock import Clock
+from proxy.config.models import Policy
 from proxy.config.selectors import LARGEST_BODY, Content
 from proxy.exchange import Exchange
 from proxy.failure import Failure
 from proxy.http1.upload import Upload
 from proxy.limits.keys import LimitKeys, endpoint_of
-from proxy.message import Reply, Request, printable
+from proxy.message import Reply, Request, printable, to_wire
 from proxy.observe.snapshots import Capture
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.caller import Caller
@@ -36,6 +37,7 @@ class Surroundings:
     client_timeouts: ClientTimeouts
     stalls: Stalls
     stop_by: float | None = None  # set once the proxy is stopping: when attempts under way are cut short
+    errands: set["Call"] = field(default_factory=set)  # the calls that have no client, which a stop has to wake too
 
 
 class Call(Exchange):
@@ -56,6 +58,8 @@ class Call(Exchange):
         "left_within_reply",
         "heard_at",
         "is_prompt",
+        "has_client",
+        "withdrawn",
         "refusals",
         "waiting_since",
         "_keys",
@@ -81,10 +85,13 @@ class Call(Exchange):
         self.attempt: Attempt | None = None  # the latest, which stays open while its reply flows
         self.replay: Reply | None = None  # a copy of the reply for a duplicate, from before any rewriting
         self.left_within_reply = False
-        self.is_prompt = True  # it has not been held
+        self.is_prompt = self.has_client = True  # the former: it has not been held
+        self.withdrawn = False  # an attempt under way goes on, and no other begins
         self.waiting_since: float | None = None
         self.waited = 0.0
-        self.reply = self.failure = self.api_version = self.left_after = self.reference = self.judged = None
+        self.reply = self.failure = self.api_version = self.left_after = self.reference = self.judged = self.errand = (
+            None
+        )
         self._keys: tuple[ResolvedRoute, LimitKeys] | None = None  # where they take work to find
         self._estimate: float | None = None
         self.follow(route)
@@ -99,6 +106,18 @@ class Call(Exchange):
             self.id_field = "" if header is None else f"\r\n{header}: {made}"
             if header is not None and given is not None:  # it is empty
                 request.remove(header)
+
+    def make_errand(self, policy: Policy, correlation_id: str, **log_fields: object) -> None:
+        """From here on the proxy makes this call by itself, for the client whose call had that ID."""
+        self.policy, self.errand, self.has_client, self.correlation_id = policy, log_fields, False, correlation_id
+        if self.id_field:
+            self.id_field = f"\r\n{policy.correlation.header}: {to_wire(correlation_id)}"
+        self.around.errands.add(self)
+
+    def take_over(self, copy: "Call") -> None:
+        """Goes on from where a copy of this call has got to, under another caller."""
+        for name in {*Exchange.__slots__, *Call.__slots__} - {"caller", "policy", "withdrawn", "errand"}:
+            setattr(self, name, getattr(copy, name))
 
     def edit(self) -> Request:
         """The request, to be changed on its way upstream."""
@@ -167,17 +186,21 @@ class Call(Exchange):
     def latency(self) -> Latency:
         return self.route.write_latency if self.idempotency.write else self.route.read_latency
 
+    def client_timeout(self) -> float:
+        learned = self.around.client_timeouts.known(self.client_key, self.now()).timeout
+        return min(learned, declared_timeout(self.asked.headers), self.policy.timeouts.total)
+
     def send_window(self, now: float) -> SendWindow:
         """When the call may be sent, if it is held."""
         timeouts, write = self.policy.timeouts, self.idempotency.write
-        latency = self.latency().recent(self.endpoint, now, cautious=write)
         budget = timeouts.wait if self.idempotency.repeatable else min(timeouts.wait, timeouts.write_wait)
+        closes = (self.waiting_since or now) + budget - self.waited
+        if not self.has_client:
+            return SendWindow(now, closes)
+        latency = self.latency().recent(self.endpoint, now, cautious=write)
         learned, likely, ruled_out = self.around.client_timeouts.known(self.client_key, now)
         own = min(learned, declared_timeout(self.asked.headers))
-        closes = min(
-            (self.waiting_since or now) + budget - self.waited,
-            last_moment(self.arrived, min(own, timeouts.total), latency, write=write),
-        )
+        closes = min(closes, last_moment(self.arrived, min(own, timeouts.total), latency, write=write))
         if write and own == inf:
             return around_likely_timeouts(self.arrived, now, closes, latency or 0, likely, ruled_out)
         return SendWindow(now, closes)
@@ -190,7 +213,7 @@ class Call(Exchange):
     def observe_caller(self, now: float) -> None:
         """Learns the client's timeout from whether it still waits for its answer."""
         caller, around = self.caller, self.around
-        if self.left_after is not None or self.reply is not None:
+        if self.left_after is not None or self.reply is not None or not self.has_client:
             return
         if caller.ended:
             self.left_after = max(caller.ended_at - self.arrived, 0)
@@ -202,11 +225,13 @@ class Call(Exchange):
 
     def check_wanted(self, *, waits: bool = False) -> None:
         """Raises if nothing more may be sent for this call."""
-        if self.caller.ended and (waits or self.attempts or not self.may_have_half_closed):
+        if self.caller.ended and (waits or self.waited or self.attempts or not self.may_have_half_closed):
             self.observe_caller(self.now())
+            raise Failure("cancelled")
+        if self.withdrawn:
             raise Failure("cancelled")
         if (stop_by := self.around.stop_by) is not None and (waits or self.now() >= stop_by):
             raise Failure("shutting_down", retry_after=1)
 
     def can_resend(self) -> bool:
-        return not self.caller.ended and (self.upload is None or self.upload.resendable)
+        return not (self.caller.ended or self.withdrawn) and (self.upload is None or self.upload.resendable)

@@ -9,7 +9,7 @@ from proxy.pipeline.call import Call
 from proxy.pipeline.duplicates import Duplicates, Tracked
 from proxy.pipeline.waits import attend
 from proxy.store.database import StoreError
-from proxy.store.entries import REPLY_MISSED, UNKNOWN, Entry
+from proxy.store.entries import REPLY_MISSED, SAVED, Entry
 from proxy.store.journal import Journal
 
 
@@ -23,7 +23,10 @@ class Original(NamedTuple):
 
     def refusal(self) -> Failure:
         entry = self.entry
-        what = "is unknown" if entry.state == UNKNOWN else f"was status {entry.status}, in a reply that is not held"
+        if entry.state == SAVED:
+            return Failure("outcome_unknown", "The same write was saved before, so this one was not sent.")
+        is_known = entry.state == REPLY_MISSED
+        what = f"was status {entry.status}, in a reply that is not held" if is_known else "is unknown"
         message = (
             f"The same write was sent before and its outcome {what}, so this one was not sent. "
             f"Check with the API, then run `outrigger journal resolve {entry.id}`."
@@ -32,10 +35,9 @@ class Original(NamedTuple):
 
 
 async def original_of(
-    call: Call, write: Tracked, as_entry: Entry, duplicates: Duplicates, journal: Journal
+    call: Call, write: Tracked, as_entry: Entry, window: float | None, duplicates: Duplicates, journal: Journal
 ) -> Original | None:
     """Waits for an identical write whose client has left. The journal has the last word, as a person may close it."""
-    window = call.policy.idempotency.dedupe
     while True:
         if (first := duplicates.abandoned(write)) is not None:
             await _end_of(first, call)
@@ -52,9 +54,9 @@ async def original_of(
         try:
             entry = await attend(call, journal.duplicate_of(as_entry, since), _unreadable)
         except StoreError as error:
-            if missed is None:
+            if missed is None and call.policy.idempotency.dedupe:
                 raise _unreadable(str(error)) from None
-            entry = missed.entry
+            entry = missed.entry if missed else None
         if duplicates.abandoned(write) is None and duplicates.missed(write, call.now()) in (missed, None):
             is_held = missed and missed.entry and entry and missed.entry.id == entry.id
             return entry and Original(entry, missed if is_held else None)

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from http import HTTPStatus
 
 import orjson
 
@@ -23,10 +22,7 @@ def error_reply(
 ) -> Reply:
     status = failure.status
     error = {"code": failure.code, "message": failure.message, "httpStatus": status, "correlationId": correlation_id}
-    reason = "Client Closed Request" if status == 499 else "Error"
-    with suppress(ValueError):
-        reason = HTTPStatus(status).phrase
-    reply = Reply.made(status, reason, "application/json", orjson.dumps({"error": error}))
+    reply = Reply.made(status, "application/json", orjson.dumps({"error": error}))
     for name, value in fields:
         reply.add(name, value)
     reply.add("Proxy-Status", f"outrigger; error={failure.proxy_status}")  # last, as nearest the client (RFC 9209)

@@ -15,7 +15,7 @@ from proxy.limits.gate import Gate
 from proxy.limits.rate import Charge
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.call import Call
-from proxy.pipeline.waits import attend, hold
+from proxy.pipeline.waits import attend, hold_until
 from proxy.store.ledger import MemoryLedger, Meters, Reservation, local_key, shared_key
 
 Result = TypeVar("Result")
@@ -107,10 +107,9 @@ class Reservations:
         return [(self._quotas, quotas), (self._shared or self._memory, rates)]
 
     async def _hold(self, call: Call, attempt: Attempt, seconds: float) -> None:
-        end = call.now() + seconds
         self._gate.hold(attempt.permit, 1)
         try:
-            await hold(call, lambda now: end if now < end else None, queued=True)
+            await hold_until(call, call.now() + seconds, queued=True)
         finally:
             self._gate.hold(attempt.permit, -1)
 

@@ -42,6 +42,10 @@ class ResolvedRoute:
     cost_probe: Probe = field(default_factory=Probe)
     known_keys: dict[str, LimitKeys] = field(default_factory=dict, repr=False)  # by credential
 
+    @property
+    def real_base(self) -> str:
+        return self.real_origin + (self.upstream.path if self.upstream else "")
+
     def limit_keys(self, content: Content, credential: str) -> LimitKeys:
         rule = self.rule
         keys = limit_keys(self.destination.name, rule, content, credential)

@@ -4,13 +4,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.call import Call
+from proxy.pipeline.writes import Write
 
 
 @dataclass(slots=True)
 class Steps:
+    new_write: Callable[[Call], Write]
+    answer_itself: Callable[[Call], Awaitable[Reply | Failure | None]] | None = None  # in the place of the API
+    send_or_store: Callable[[Call, Write], Awaitable[Reply | Failure]] | None = None  # in the place of its attempts
     on_request: list[Callable[[Call], None]] = field(default_factory=list)
     before_attempt: list[Callable[[Call], Awaitable[None]]] = field(default_factory=list)  # these may refuse it
     on_admitted: list[Callable[[Call], None]] = field(default_factory=list)  # and so may these
@@ -29,7 +34,7 @@ class Bookkeeper(Protocol):
         """Before its first byte may leave."""
 
     def sending(self, now: float) -> None:
-        """As the first byte of each attempt leaves."""
+        """As the first byte of each attempt is about to leave. It may still refuse."""
 
     def retrying(self) -> None:
         """As an attempt ends that another may follow."""

@@ -34,6 +34,10 @@ async def hold(call: Call, look: Callable[[float], float | None], *, queued: boo
         call.waiting_since, call.waited = None, call.waited + call.now() - began
 
 
+def hold_until(call: Call, end: float, *, queued: bool = False) -> Awaitable[None]:
+    return hold(call, lambda now: end if now < end else None, queued=queued)
+
+
 async def attend(call: Call, work: Awaitable[Result], late: Callable[[], Failure], deadline: float = inf) -> Result:
     """Awaits a step before sending, such as connecting. It is cancelled at the deadline, or at `timeouts.total`."""
     task, waker = asyncio.ensure_future(work), call.caller.waker

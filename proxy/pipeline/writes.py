@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from hashlib import sha256
 
 import structlog
@@ -22,7 +23,7 @@ from proxy.policy.fingerprint import fingerprint_of
 from proxy.policy.idempotency import idempotency_of
 from proxy.policy.retry import Retries
 from proxy.policy.write_state import RECORD, Record, State
-from proxy.store.entries import SAVED, UNDER_WAY, Entry
+from proxy.store.entries import MISSING, NOT_SAVED, SAVED, UNDER_WAY, Entry
 from proxy.store.journal import Journal
 
 log = structlog.get_logger()
@@ -41,7 +42,8 @@ class Write:
     __slots__ = (
         "entry",
         "noted",
-        "_call",
+        "call",
+        "on_answered",
         "_journal",
         "_duplicates",
         "_errors",
@@ -51,10 +53,13 @@ class Write:
         "_note",
         "_reply",
         "_fingerprint",
+        "_window",
+        "_replaced",
+        "_was_taken",
     )
 
     def __init__(self, call: Call, journal: Journal, duplicates: Duplicates, errors: Counter[str]) -> None:
-        self._call, self._errors = call, errors
+        self.call, self._errors = call, errors
         self._journal, self._duplicates = journal, duplicates
         self.entry: Entry | None = None  # what stays in the journal
         self.noted = False
@@ -63,35 +68,51 @@ class Write:
         self._note: Entry | None = None
         self._reply: Reply | None = None
         self._fingerprint: str | None = None
+        self._window = call.policy.idempotency.dedupe  # for how long its duplicates are looked for
+        self._replaced: Entry | None = None  # the `missing` write that this one is sent for
+        self.on_answered: Callable[[bool], None] | None = None  # is told whether the client took its answer
+        self._was_taken = False
         asked, route = call.asked, call.route
         own = call.credential if asked is call.request else credential_of(asked, call.policy.idempotency.header)
         who = own or f"{call.client_address} {asked.headers.get('User-Agent', '')}"
         url = f"{route.real_origin} {route.destination.base_url}{unsigned_target(asked)}"
-        self._tracked = Tracked(call.caller, who, url, asked.length, call.arrived, self._fingerprint_now)
+        self._tracked = Tracked(call.caller, who, url, asked.length, call.arrived, self.fingerprint)
+
+    @property
+    def who(self) -> str:
+        return self._tracked.who
+
+    @property
+    def url(self) -> str:
+        return self._tracked.url
 
     async def guard(self) -> Reply | Failure | None:
         """Returns an outcome if this is the duplicate of an open write, and is not to be sent."""
-        call, tracked, settings = self._call, self._tracked, self._call.policy.idempotency
+        call, tracked, settings = self.call, self._tracked, self.call.policy.idempotency
         if call.policy.reference is not None:
-            call.reference = tracked.reference = await _reference_of(call)
+            self._take_reference(await _reference_of(call))
         if call.around.stalls.may_have_delayed(call.arrived, call.heard_at):
             tracked.delayed = True
             await asyncio.sleep(_BACKLOG_SHOWS_IN)
             await asyncio.sleep(0 if call.caller.ended else _BACKLOG_SHOWS_IN)  # the abandoned copies go first
         outcome = None
-        if settings.dedupe or tracked.delayed or self._duplicates.may_be_one(tracked):
+        if self._window or tracked.delayed or self._duplicates.may_be_one(tracked):
             outcome = await self._check_for_original()
         if settings.generate and outcome is None:
             self._give_key(new_uuid())
         return outcome
 
-    def follow(self, retries: Retries) -> None:
-        self._retries, self._tracked.on_overtaken = retries, self._end_retries
-        if self._original is not None:
-            retries.inherit_doubt(self._call.now() + self._key_life_left(self._original.entry))
+    def follow(self, call: Call, retries_of: Callable[[Call], Retries]) -> Retries:
+        """`call` makes its attempts from here on. What earlier ones showed still holds."""
+        self.call = call
+        if self._retries is None:
+            self._retries, self._tracked.on_overtaken = retries_of(call), self._end_retries
+            if self._original is not None:
+                self._retries.inherit_doubt(call.now() + self._key_life_left(self._original.entry))
+        return self._retries
 
     async def note(self) -> None:
-        call, self.noted = self._call, True
+        call, self.noted = self.call, True
         if self._original is not None:  # its entry stands for both
             self._note = self._as_entry(self._original.entry.id, self._original.entry.time)
             if self._original.entry.state == Record.REPLY_MISSED and (self._original.entry.status or 0) >= 400:
@@ -103,26 +124,36 @@ class Write:
         await self._save(self._note)
 
     def sending(self, now: float) -> None:
-        call, tracked = self._call, self._tracked
+        call, tracked = self.call, self._tracked
         assert self._retries is not None and self._note is not None
         if not call.is_prompt:
             self._duplicates.answer_for(tracked)
         if not (latency := call.route.write_latency).is_known and latency.first_sent_at is None:
             latency.first_sent_at = now
+        self._retries.key_expires_at = min(self._retries.key_expires_at, now + call.policy.idempotency.lifetime)
         if not tracked.sent:
-            self._retries.key_expires_at = min(self._retries.key_expires_at, now + call.policy.idempotency.lifetime)
-            self._duplicates.send(tracked, replaces=call.idempotency.replaces)
-            if call.idempotency.replaces or call.reference is not None:
-                self._journal.overtake(self._identified(self._note), by_resource=call.idempotency.replaces)
+            self._overtake_older(self._note)
+
+    def stored(self, *, overtakes: bool) -> None:
+        """A job stands for it now, which the outbox keeps in sight."""
+        self._retries = self._tracked.on_overtaken = self._replaced = None
+        if overtakes and not self._tracked.sent:
+            self._overtake_older(self._note or self._as_entry("", self.call.around.clock.epoch()))
+
+    async def settle_doubt(self, outcome: Reply | Failure) -> Reply | Failure | None:
+        """After attempts that ended in doubt. None means that it is to be sent again."""
+        return outcome
 
     def retrying(self) -> None:
-        if not self._tracked.listed and self._call.idempotency.by_method:  # its first attempt never left
+        if not self._tracked.listed and self.call.idempotency.by_method:  # its first attempt never left
             self._duplicates.expect(self._tracked)
 
     async def settle(self, outcome: Reply | Failure, attempt: Attempt | None) -> None:
         """Before the answer: whoever is told that the outcome is unknown finds it in the journal."""
-        call, retries = self._call, self._retries
+        call, retries = self.call, self._retries
         reply = self._reply = outcome if isinstance(outcome, Reply) else None
+        if self._replaced is not None and (retries is None or retries.state is State.UNSENT):
+            await self._save(self._replaced)  # it is still missing
         if retries is None or not self._tracked.sent:
             return
         call.route.write_latency.first_sent_at = None
@@ -140,9 +171,10 @@ class Write:
     async def close(self) -> None:
         """After the answer."""
         reply, retries, original, note = self._reply, self._retries, self._original, self._note
-        saved_by_key = self._call.idempotency.keyed and retries is not None and retries.state is State.SAVED
+        saved_by_key = self.call.idempotency.keyed and retries is not None and retries.state is State.SAVED
         if self.entry is None:
             missed = reply is not None and await self._was_missed(reply)
+            self._was_taken = reply is not None and not missed
             record = RECORD[retries.state][missed] if retries is not None and self._tracked.sent else None
             if record is not None:
                 await self._record(record, reply.status if reply else None)
@@ -163,47 +195,76 @@ class Write:
 
     def end(self) -> None:
         self._duplicates.end(self._tracked)
+        if self.on_answered is not None:
+            self.on_answered(self._was_taken)
+
+    def _take_reference(self, reference: str | None) -> None:
+        self.call.reference = self._tracked.reference = reference
+
+    def _overtake_older(self, note: Entry) -> None:
+        call = self.call
+        self._duplicates.send(self._tracked, replaces=call.idempotency.replaces)
+        if call.idempotency.replaces or call.reference is not None:
+            self._journal.overtake(self._identified(note), by_resource=call.idempotency.replaces)
 
     async def _check_for_original(self) -> Reply | Failure | None:
-        call, settings = self._call, self._call.policy.idempotency
+        call, settings = self.call, self.call.policy.idempotency
         await read_body(call)
-        if self._fingerprint_now() is None and not (settings.dedupe and call.reference):
+        if self.fingerprint() is None and not (settings.dedupe and call.reference):
             return None
         probe = self._identified(self._as_entry("", 0))
         probe = probe if settings.dedupe else probe._replace(reference=None)
-        original = await original_of(call, self._tracked, probe, self._duplicates, self._journal)
+        original = await original_of(call, self._tracked, probe, self._window, self._duplicates, self._journal)
         if original is None and settings.dedupe and probe.body_sha256 and is_signed(call.asked):
             base_url = call.route.destination.base_url
             signed = fingerprint_of(call.asked, base_url, probe.body_sha256, call.policy, format_1=True)
             probe = probe._replace(fingerprint=signed)
-            original = await original_of(call, self._tracked, probe, self._duplicates, self._journal)
-        if original is not None and original.reply is not None:
+            original = await original_of(call, self._tracked, probe, self._window, self._duplicates, self._journal)
+        outcome = None if original is None else await self._meet(original)
+        if outcome is None and (self._window or self._tracked.delayed):
+            self._duplicates.guard(self._tracked)
+        return outcome
+
+    async def _meet(self, original: Original) -> Reply | Failure | None:
+        """The outcome of a duplicate, or None if it may be sent."""
+        if original.reply is not None:
             self._original, replay = original, original.reply.copy()
             replay.set("Outrigger-Replayed", "true")
             return replay
-        if original is not None:
-            if not self._may_repeat(original.entry):
-                return original.refusal()
-            self._original = original
-            if original.entry.idempotency_key:
-                self._give_key(original.entry.idempotency_key)
-        if settings.dedupe or self._tracked.delayed:
-            self._duplicates.guard(self._tracked)
+        if original.entry.state == MISSING:
+            return await self._take_place_of(original, [MISSING])
+        if original.entry.state == SAVED or not self._may_repeat(original.entry):
+            return original.refusal()
+        self._original = original
+        if original.entry.idempotency_key:
+            self._give_key(original.entry.idempotency_key)
+        return None
+
+    async def _take_place_of(self, missing: Original, states: list[str]) -> Failure | None:
+        """Of several duplicates, only the one that closes the entry is sent."""
+        call = self.call
+        note = f"A lookup proved it missing, and it was sent again (correlation ID {call.correlation_id})."
+        closed = {"state": NOT_SAVED, "note": note, "closed_at": call.around.clock.epoch()}
+        if (entry := await self._journal.amend(missing.entry.id, states, **closed)) is None:
+            return missing.refusal()
+        log.info("journal_entry_resolved", **entry.shown())
+        self._replaced = missing.entry._replace(state=MISSING)
+        self._duplicates.forget(missing.tracked)
         return None
 
     def _may_repeat(self, entry: Entry) -> bool:
         """Whether the duplicate of an open write can be sent without saving it twice."""
-        call, settings = self._call, self._call.policy.idempotency
+        call, settings = self.call, self.call.policy.idempotency
         if entry.fingerprint != self._fingerprint or call.idempotency.conditional:
             return False
         has_key = bool(entry.idempotency_key and settings.header) and self._key_life_left(entry) > 0
         return has_key or (call.idempotency.by_method and settings.dedupe is None)
 
     def _key_life_left(self, entry: Entry) -> float:
-        return entry.time + self._call.policy.idempotency.lifetime - self._call.around.clock.epoch()
+        return entry.time + self.call.policy.idempotency.lifetime - self.call.around.clock.epoch()
 
     def _give_key(self, key: str) -> None:
-        call, header = self._call, self._call.policy.idempotency.header
+        call, header = self.call, self.call.policy.idempotency.header
         if header and not call.idempotency.keyed:
             call.edit().set(header, key)
             call.idempotency = idempotency_of(call.policy, call.request)
@@ -211,10 +272,10 @@ class Write:
     def _end_retries(self) -> None:
         assert self._retries is not None
         self._retries.overtaken = True
-        self._call.wake()
+        self.call.wake()
 
     def _keep_for_duplicates(self, entry: Entry) -> None:
-        call, tracked, window, reply = self._call, self._tracked, self._call.policy.idempotency.dedupe, self._reply
+        call, tracked, window, reply = self.call, self._tracked, self._window, self._reply
         seconds = entry.time + window - call.around.clock.epoch() if window else 0
         is_refusal = reply is not None and (reply.status >= 400 or call.means in ("throttled", "temporary"))
         was_refused = entry.state == Record.REPLY_MISSED and is_refusal
@@ -228,7 +289,7 @@ class Write:
             self._duplicates.keep(tracked, entry, replay, call.now() + seconds)
 
     async def _was_missed(self, reply: Reply) -> bool:
-        call = self._call
+        call = self.call
         broke = call.reply is reply and not reply.whole
         if call.left_after is None and call.caller.ended and reply.is_event_stream:  # which clients hang up on
             return False
@@ -236,16 +297,16 @@ class Write:
             return broke
         return broke or not call.may_have_half_closed or not await call.caller.took_reply()
 
-    def _fingerprint_now(self) -> str | None:
+    def fingerprint(self) -> str | None:
         """None until the body has ended, and where the connection itself says who calls."""
-        call = self._call
+        call = self.call
         if self._fingerprint is None and not (call.caller.pinned and call.route.origin in call.caller.pinned):
             body = _EMPTY_BODY if call.upload is None else call.upload.sha256()
             self._fingerprint = body and fingerprint_of(call.asked, call.route.destination.base_url, body, call.policy)
         return self._fingerprint
 
     def _as_entry(self, entry_id: str, time: float) -> Entry:
-        call, upload, header = self._call, self._call.upload, self._call.policy.idempotency.header
+        call, upload, header = self.call, self.call.upload, self.call.policy.idempotency.header
         key = printable(call.request.headers[header][:255]) if header and call.idempotency.keyed else None
         entry = Entry(
             entry_id,
@@ -266,18 +327,18 @@ class Write:
 
     def _identified(self, entry: Entry) -> Entry:
         """With what a later write finds it by. Most writes have no use for these hashes."""
-        tracked, call = self._tracked, self._call
-        wanted = (tracked.guarded or not entry.id or call.policy.idempotency.dedupe) and not tracked.overtaken
+        tracked, call = self._tracked, self.call
+        wanted = (tracked.guarded or not entry.id or self._window) and not tracked.overtaken
         return entry._replace(
-            fingerprint=self._fingerprint_now() if wanted else self._fingerprint,
+            fingerprint=self.fingerprint() if wanted else self._fingerprint,
             caller=digest(tracked.who),
             destination=call.route.real_origin,
             resource=digest(tracked.url),
         )
 
     def _note_whole_body(self, _: object) -> None:
-        if self._note is not None and self.entry is None and self._call.upload and self._call.upload.source.done:
-            self._journal.save(self._as_entry(self._note.id, self._note.time), self._call.wake)
+        if self._note is not None and self.entry is None and self.call.upload and self.call.upload.source.done:
+            self._journal.save(self._as_entry(self._note.id, self._note.time), self.call.wake)
 
     async def _record(self, record: Record, status: int | None) -> None:
         assert self._note is not None
@@ -286,8 +347,8 @@ class Write:
         await self._save(self.entry)
 
     def _close_as_saved(self, entry: Entry) -> None:
-        entry = entry._replace(state=SAVED, closed_at=self._call.around.clock.epoch())
-        self._journal.save(entry, self._call.wake)
+        entry = entry._replace(state=SAVED, closed_at=self.call.around.clock.epoch())
+        self._journal.save(entry, self.call.wake)
         log.info("journal_entry_resolved", **entry.shown())
 
     def _forget(self, entry_id: str) -> None:
@@ -295,7 +356,7 @@ class Write:
         asyncio.get_running_loop().call_soon(self._journal.forget, entry_id)
 
     async def _save(self, entry: Entry) -> None:
-        call, journal, waker = self._call, self._journal, self._call.caller.waker
+        call, journal, waker = self.call, self._journal, self.call.caller.waker
         batch, began = journal.save(entry, waker.wake), call.now()
         while not (batch.done or journal.failing):
             if call.now() >= began + _LONGEST_NOTE:

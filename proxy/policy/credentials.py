@@ -60,6 +60,11 @@ def credential_of(request: Request, key_header: str | None) -> str:
     return "\n".join(sorted(found))
 
 
+def keys_in_query(request: Request) -> list[str]:
+    """The `name=value` pairs that say who calls."""
+    return [f"{name}={value}" for name, value in _query(request) if _is_key(name)]
+
+
 def is_signed(request: Request) -> bool:
     return bool(
         _SIGNED.match(request.headers.get("Authorization", ""))

@@ -12,7 +12,7 @@ from proxy.policy.budget import Budgets
 from proxy.policy.credentials import is_signed
 from proxy.policy.idempotency import Idempotency
 from proxy.policy.verdict import Verdict
-from proxy.policy.write_state import AFTER_SENDING, DOUBTFUL, FIRST_STATE, RESEND, Resend, State
+from proxy.policy.write_state import AFTER_SENDING, DOUBTFUL, FIRST_STATE, State, safe_until
 
 _QUICK_ATTEMPTS = 3  # for a call that will probably be refused for ever
 
@@ -27,6 +27,7 @@ class Retries:
         "throttled",
         "key_expires_at",
         "overtaken",
+        "latest",
         "_policy",
         "_request",
         "_call",
@@ -47,6 +48,7 @@ class Retries:
         self.throttled = self._faults = 0
         self.key_expires_at = inf
         self.overtaken = False  # a newer write to its URL was sent, so a retry would undo that one
+        self.latest: tuple[Reply | Failure, Verdict] | None = None  # how the latest attempt ended
         self._borrowed = False  # the attempt under way took from the budget
         self._failure: Failure | None = None  # of the latest attempt
         self._doubt: Failure | None = None  # why it is in doubt, unless a reply said so
@@ -60,9 +62,15 @@ class Retries:
         self.state, self.key_expires_at = State.IN_DOUBT, key_expires_at
         self._doubt = Failure("outcome_unknown", detail="an identical write is unknown", sent=True)
 
+    def start_over(self) -> None:
+        """A lookup has proved that no attempt so far was saved."""
+        self.state, self.key_expires_at, self.throttled, self._faults = FIRST_STATE, inf, 0, 0
+        self.last_reply = self.latest = self.status_in_doubt = self._failure = self._doubt = None
+
     def learn(self, outcome: Reply | Failure, verdict: Verdict) -> bool:
         """Takes in an attempt, and returns whether another might fare better."""
         before, may_help = self.state, verdict.transient or (verdict.conflict and self.in_doubt)
+        self.latest = outcome, verdict
         if isinstance(outcome, Failure):
             self._failure = outcome
             if outcome.sent:
@@ -91,14 +99,10 @@ class Retries:
 
     def is_safe(self, at: float) -> bool:
         """Whether sending at this moment can neither repeat a write nor undo a newer one."""
-        call, allowed = self._call, RESEND[self.state]
+        call = self._call
         if self.overtaken and call.by_method and not call.keyed:
             return False
-        if allowed is Resend.ANY:
-            return True
-        if call.conditional and allowed is Resend.REPEATABLE_UNCONDITIONALLY:
-            return False
-        return call.by_method or (call.keyed and at < self.key_expires_at)
+        return at < safe_until(self.state, call, self.key_expires_at)
 
     def could_follow(self, verdict: Verdict, now: float) -> bool:
         """Whether a retry could follow an attempt that has yet to be taken in."""

@@ -1,7 +1,9 @@
 """What is known of a write, as one table. Every way to lose a write, or to repeat it, is a row that is not there."""
 
 from enum import StrEnum
+from math import inf
 
+from proxy.policy.idempotency import Idempotency
 from proxy.policy.verdict import Effect
 
 
@@ -71,3 +73,13 @@ RECORD: dict[State, tuple[Record | None, Record | None]] = {
 }
 
 DOUBTFUL = frozenset(state for state, (record, _) in RECORD.items() if record is Record.UNKNOWN)
+
+
+def safe_until(state: State, call: Idempotency, key_expires_at: float) -> float:
+    """Before this moment, sending it cannot save it twice."""
+    allowed = RESEND[state]
+    if allowed is Resend.ANY:
+        return inf
+    if call.conditional and allowed is Resend.REPEATABLE_UNCONDITIONALLY:
+        return -inf
+    return inf if call.by_method else key_expires_at if call.keyed else -inf

@@ -65,19 +65,20 @@ class KeyedSuccess(NamedTuple):
 
 
 class Batch:
-    __slots__ = ("changes", "overtakings", "overtaken", "successes", "waiters", "done")
+    __slots__ = ("changes", "overtakings", "overtaken", "successes", "controls", "waiters", "done")
 
     def __init__(self) -> None:
         self.changes: dict[str, Entry | None] = {}  # None deletes the entry
         self.overtakings: list[Overtaking] = []  # for the rows that earlier batches stored
         self.overtaken: set[str] = set()  # entries that were still unsaved when they were overtaken
         self.successes: list[KeyedSuccess] = []
+        self.controls: dict[str, tuple[str, float]] = {}  # the reference that was saved last, and when
         self.waiters: list[Callable[[], None]] = []
         self.done = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self.changes or self.overtakings or self.successes)
+        return bool(self.changes or self.overtakings or self.successes or self.controls)
 
     def take_over(self, earlier: "Batch") -> None:
         """Adds what an earlier batch has not written. Deletions are the first to go when there is too much."""
@@ -86,6 +87,7 @@ class Batch:
         self.overtakings = (earlier.overtakings + self.overtakings)[-MOST_UNSAVED:]
         self.overtaken = (earlier.overtaken | self.overtaken) & self.changes.keys()
         self.successes = (earlier.successes + self.successes)[-MOST_UNSAVED:]
+        self.controls = dict(list((earlier.controls | self.controls).items())[-MOST_UNSAVED:])
 
     def write(self, connection: sqlite3.Connection, liveness: Liveness, owner: str) -> None:
         for overtaking in self.overtakings:
@@ -95,6 +97,8 @@ class Batch:
             entries.mark_overtaken(connection, list(self.overtaken))
         if self.successes:
             self._settle(connection, entries.orphans(connection, liveness, but=owner))
+        if self.controls:
+            entries.put_controls(connection, self.controls)
         gone = [key for key, entry in self.changes.items() if entry is None]
         entries.delete(connection, gone, "closed_at IS NULL")  # a verdict is kept
 

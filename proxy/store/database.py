@@ -23,15 +23,20 @@ log = structlog.get_logger()
 _BUSY_SECONDS = 0.5
 _CACHED_STATEMENTS = 512  # each number of rows in a statement makes another one
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_FAILED_SYNC = (sqlite3.SQLITE_IOERR_FSYNC, sqlite3.SQLITE_IOERR_DIR_FSYNC)
 
 
 class StoreError(Exception):
-    pass
+    def __init__(self, message: str, *, in_doubt: bool = False) -> None:
+        super().__init__(message)
+        self.in_doubt = in_doubt  # the commit failed at its very end, so it may count all the same
 
 
 class Format(NamedTuple):
     name: str
     steps: tuple[Callable[[sqlite3.Connection], None], ...]  # the nth leads from version n, where 0 is an empty file
+    durable: bool = False  # each commit waits for the disk, and a damaged file is never replaced
+    on_failure: str = "Calls go on."
 
     @property
     def version(self) -> int:
@@ -56,6 +61,12 @@ class Store(Protocol):
     def submit(self, job: Callable[[sqlite3.Connection], Result]) -> asyncio.Future[Result | StoreError]: ...
 
     async def close(self) -> None: ...
+
+
+def make_durable(connection: sqlite3.Connection, form: Format) -> None:
+    """Under NORMAL a commit outlives the process at once, and the machine from the next checkpoint."""
+    connection.execute(f"PRAGMA synchronous = {'FULL' if form.durable else 'NORMAL'}")
+    connection.execute(f"PRAGMA fullfsync = {form.durable}")  # on macOS a plain sync ends in the drive's cache
 
 
 def check_version(connection: sqlite3.Connection, form: Format) -> int:
@@ -106,8 +117,10 @@ class Database:
                 taken.append(self._jobs.get())
             for writes in (False, True):  # reads first, since writes may have to wait for the lock
                 if batch := [entry for entry in taken if entry and isinstance(entry[0], Reading) != writes]:
+                    changes = self._changes()
                     results = self._run([job for job, _ in batch], writes=writes)
-                    self._on_loop(self._finish, [future for _, future in batch], results, writes)
+                    wrote = writes and (self._changes() > changes or not self._form.durable)
+                    self._on_loop(self._finish, [future for _, future in batch], results, wrote)
             if None in taken:
                 self._disconnect()
                 return
@@ -120,12 +133,17 @@ class Database:
             connection.execute("COMMIT")
         except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
             self._disconnect()
-            if may_replace and getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if may_replace and not self._form.durable and code & 0xFF in _DAMAGE:
                 self._set_aside(error)
                 if writes:  # a read of the new file would pass for an answer
                     return self._run(jobs, writes=True, may_replace=False)
-            return StoreError(str(error))
+            return StoreError(str(error), in_doubt=code in _FAILED_SYNC)
         return results
+
+    def _changes(self) -> int:
+        """A transaction that changes nothing succeeds even on a full disk."""
+        return self._connection.total_changes if self._connection else 0
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is not None:
@@ -141,9 +159,8 @@ class Database:
             self.path, timeout=_BUSY_SECONDS, isolation_level=None, cached_statements=_CACHED_STATEMENTS
         )
         version = check_version(connection, self._form)
-        # With these, a commit outlives the process at once, and the machine from the next checkpoint.
         connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = NORMAL")
+        make_durable(connection, self._form)
         if version < self._form.version:
             connection.execute("BEGIN IMMEDIATE")
             migrate(connection, self._form)
@@ -178,7 +195,7 @@ class Database:
         if failed:
             self._errors[self._form.name] += 1
         if failed and not self.failing:
-            advice = "Calls go on. Check that state_dir is writable, has room and is not locked."
+            advice = f"{self._form.on_failure} Check that state_dir is writable, has room and is not locked."
             log.error(f"{self._form.name}_error", file=str(self.path), detail=str(results), advice=advice)
         elif self.failing and writes and not failed:
             log.info(f"{self._form.name}_recovered", file=str(self.path))

@@ -13,8 +13,9 @@ from proxy.store.liveness import Liveness
 Item = TypeVar("Item")
 
 UNDER_WAY = "under_way"
-OPEN = UNKNOWN, REPLY_MISSED = "unknown", "reply_missed"
+OPEN = UNKNOWN, REPLY_MISSED, MISSING = "unknown", "reply_missed", "missing"
 CLOSED = SAVED, NOT_SAVED, RESOLVED = "saved", "not_saved", "resolved"
+FOUND_BY_LOOKUP = "A lookup found it."  # the note of such an entry
 
 # Literals, not parameters: SQLite uses a partial index only for a query that repeats the index's own terms.
 IS_OPEN = f"state IN {OPEN}"
@@ -90,9 +91,6 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
         if column.split()[0] not in present:
             connection.execute(f"ALTER TABLE entries ADD COLUMN {column}")
     for statement in (
-        f"CREATE INDEX IF NOT EXISTS by_reference ON entries (reference) WHERE {IS_OPEN}",
-        f"CREATE INDEX IF NOT EXISTS by_idempotency_key ON entries (idempotency_key) WHERE {IS_OPEN}",
-        f"CREATE INDEX IF NOT EXISTS by_resource ON entries (resource) WHERE {IS_OPEN} AND {HAS_FINGERPRINT}",
         "CREATE INDEX IF NOT EXISTS by_closing ON entries (closed_at) WHERE closed_at IS NOT NULL",
         "CREATE TABLE IF NOT EXISTS unlogged_verdicts (id TEXT PRIMARY KEY) WITHOUT ROWID",
         "CREATE TABLE IF NOT EXISTS last_seen (id INTEGER PRIMARY KEY CHECK (id = 1), time REAL NOT NULL)",
@@ -101,7 +99,18 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-FORMAT = Format("journal", (_to_format_1, _to_format_2))
+def _to_format_3(connection: sqlite3.Connection) -> None:
+    """The indexes of format 2 leave out the state `missing`."""
+    for column, more in (("reference", ""), ("idempotency_key", ""), ("resource", f" AND {HAS_FINGERPRINT}")):
+        connection.execute(f"DROP INDEX IF EXISTS by_{column}")
+        connection.execute(f"CREATE INDEX by_{column} ON entries ({column}) WHERE {IS_OPEN}{more}")
+    connection.execute(
+        "CREATE TABLE IF NOT EXISTS controls (key TEXT PRIMARY KEY, reference TEXT NOT NULL, time REAL NOT NULL)"
+    )
+    connection.execute("CREATE INDEX IF NOT EXISTS controls_by_time ON controls (time)")
+
+
+FORMAT = Format("journal", (_to_format_1, _to_format_2, _to_format_3))
 
 _UPDATE = ", ".join(f"{name} = excluded.{name}" for name in Entry._fields if name not in ("id", "fingerprint"))
 _UPDATE += ", fingerprint = CASE fingerprint WHEN '' THEN '' ELSE excluded.fingerprint END"
@@ -171,6 +180,29 @@ def mark_overtaken(connection: sqlite3.Connection, ids: Sequence[str]) -> None:
 def overtaken_among(connection: sqlite3.Connection, ids: Sequence[str]) -> set[str]:
     query = "SELECT id FROM entries WHERE id IN ({}) AND +fingerprint = ''"  # the + keeps SQLite to the primary key
     return {found for marks, chunk in in_chunks(ids) for (found,) in connection.execute(query.format(marks), chunk)}
+
+
+def amend(
+    connection: sqlite3.Connection, entry_id: str, states: Sequence[str], changes: dict[str, Any]
+) -> Entry | None:
+    """Changes an entry only if it is in one of these states, since a person or another process may have been first."""
+    found = [one._replace(**changes) for one in select(connection, "WHERE id = ?", entry_id) if one.state in states]
+    put(connection, found)
+    return found[0] if found else None
+
+
+def put_controls(connection: sqlite3.Connection, controls: dict[str, tuple[str, float]]) -> None:
+    connection.executemany(
+        "INSERT INTO controls VALUES (?, ?, ?) "
+        "ON CONFLICT (key) DO UPDATE SET reference = excluded.reference, time = excluded.time",
+        [(key, *control) for key, control in controls.items()],
+    )
+
+
+def control(connection: sqlite3.Connection, key: str) -> str | None:
+    return next(
+        (found for (found,) in connection.execute("SELECT reference FROM controls WHERE key = ?", (key,))), None
+    )
 
 
 def put_verdicts(connection: sqlite3.Connection, closed: Sequence[Entry]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from proxy.clock import Clock
 from proxy.store import entries, retention
 from proxy.store.batch import Batch, KeyedSuccess, Overtaking
 from proxy.store.database import Reading, Store, StoreError
-from proxy.store.entries import OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
+from proxy.store.entries import FOUND_BY_LOOKUP, MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
 from proxy.store.liveness import Liveness
 
 __all__ = ["Batch", "Journal"]
@@ -88,6 +88,26 @@ class Journal:
             if not self._successes:
                 self._loop.call_later(_SETTLE_WITHIN, self._flush_with_successes)
             self._successes.append(KeyedSuccess(entry, self._clock.epoch()))
+
+    async def amend(self, entry_id: str, states: Sequence[str], **changes: object) -> Entry | None:
+        """Returns the changed entry, or None if it is in none of these states or cannot be changed."""
+        amended = await self._database.submit(lambda connection: entries.amend(connection, entry_id, states, changes))
+        return None if isinstance(amended, StoreError) else amended
+
+    def keep_control(self, key: str, reference: str, *, at_once: bool = False) -> None:
+        """This write was saved, so a lookup that cannot find it proves nothing."""
+        self._next.controls[key] = reference, self._clock.epoch()
+        if at_once:
+            self._flush()
+        elif self._timer is None:
+            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
+
+    async def control(self, key: str) -> str | None:
+        for batch in reversed(self._unsaved()):
+            if key in batch.controls:
+                return batch.controls[key][0]
+        found = await self._database.submit(Reading(lambda connection: entries.control(connection, key)))
+        return None if isinstance(found, StoreError) else found
 
     async def duplicate_of(self, entry: Entry, since: float) -> Entry | None:
         """The open entry that this write repeats: an unknown one before any other, then the latest.
@@ -216,6 +236,7 @@ def _resembling(write: Entry, batches: list[Batch]) -> list[Entry]:
 def _repeats(write: Entry, entry: Entry) -> bool:
     identical = bool(write.fingerprint) and entry.fingerprint == write.fingerprint
     same_subject = bool(write.reference) and (entry.reference, entry.resource) == (write.reference, write.resource)
+    is_unanswered = entry.state in OPEN or entry.note == FOUND_BY_LOOKUP  # which keeps its fingerprint until then
     return entry.shares_caller_with(write) and (
-        (identical and entry.state in OPEN) or (same_subject and entry.state == UNKNOWN)
+        (identical and is_unanswered) or (same_subject and entry.state in (UNKNOWN, MISSING))
     )

@@ -6,10 +6,11 @@ gap does not count towards an entry's age. So one jump deletes nothing, and a we
 
 import sqlite3
 
-from proxy.store.entries import REPLY_MISSED, UNKNOWN, Entry, delete, select
+from proxy.store.entries import MISSING, REPLY_MISSED, UNKNOWN, Entry, delete, select
 
 MOST_ENTRIES = 100_000
 LONGEST_KEPT = 30 * 86_400
+_MOST_CONTROLS = 10_000
 _SEEN_EVERY = 60  # so that an idle proxy seldom writes
 _SHORTEST_GAP = 2 * _SEEN_EVERY
 
@@ -36,7 +37,7 @@ def expiry_cutoff(connection: sqlite3.Connection, now: float, expected: float | 
 def trim(connection: sqlite3.Connection, cutoff: float) -> tuple[list[Entry], dict[str, int]]:
     """Returns the open entries that it dropped, and how many of each state are left."""
     dropped, counts, room = [], {}, MOST_ENTRIES
-    for state in (UNKNOWN, REPLY_MISSED):  # when the journal is full, what is unknown is worth most
+    for state in (UNKNOWN, MISSING, REPLY_MISSED):  # when the journal is full, what is unknown is worth most
         (size,) = connection.execute("SELECT count(*) FROM entries WHERE state = ?", (state,)).fetchone()
         old = select(connection, "WHERE state = ? AND time < ?", state, cutoff)
         if size - len(old) > room:
@@ -48,4 +49,6 @@ def trim(connection: sqlite3.Connection, cutoff: float) -> tuple[list[Entry], di
     connection.execute("DELETE FROM entries WHERE closed_at < ?", (cutoff,))
     surplus = "SELECT id FROM entries WHERE closed_at IS NOT NULL ORDER BY closed_at DESC LIMIT -1 OFFSET ?"
     connection.execute(f"DELETE FROM entries WHERE id IN ({surplus})", (room,))
+    oldest_kept = "SELECT time FROM controls ORDER BY time DESC LIMIT 1 OFFSET ?"
+    connection.execute(f"DELETE FROM controls WHERE time < ({oldest_kept})", (_MOST_CONTROLS,))
     return dropped, counts

@@ -12,7 +12,21 @@ import pytest
 from proxy import __version__
 from tests.support.programs import OUTRIGGER, Outrigger, wait_for
 
-COMMANDS = ["run", "exec", "env", "ca", "check", "schema", "apis", "explain", "journal", "snapshots", "report", "demo"]
+COMMANDS = [
+    "run",
+    "exec",
+    "env",
+    "ca",
+    "check",
+    "schema",
+    "apis",
+    "explain",
+    "journal",
+    "outbox",
+    "snapshots",
+    "report",
+    "demo",
+]
 
 
 def outrigger(*words):
@@ -124,5 +138,8 @@ def test_timeout_ends_the_program_and_its_children_even_if_they_resist():
 
 
 def test_demo_shows_what_it_measured():
-    direct, proxied = map(int, re.search(r"succeeded\D+(\d+) \(\d+%\)\D+(\d+)", outrigger("demo").stdout).groups())
+    shown = outrigger("demo").stdout
+    direct, proxied = map(int, re.search(r"succeeded\D+(\d+) \(\d+%\)\D+(\d+)", shown).groups())
     assert direct < 190 < proxied
+    direct, proxied = map(int, re.search(r"saved once\D+(\d+)\D+(\d+)", shown).groups())
+    assert direct < 90 and proxied == 100

@@ -73,3 +73,20 @@ def test_open_quote_names_both_lines(quote, opening, later):
 
 def test_closed_quote_of_two_lines_is_not_blamed_for_a_later_fault():
     assert problem('x-note: "one\n  two"\nhosts:\n  *.a.test:\n').startswith("4: a value that starts with *")
+
+
+@pytest.mark.parametrize(
+    ("policy", "advice"),
+    [
+        ("{lookup: {url: '/o?n={reference}', found: {json: a}}}", "needs a `reference`"),
+        ("{reference: {json: a}, lookup: {url: '/o?n={ref}', found: {json: a}}}", "needs {reference}"),
+        ("{reference: {json: a}, lookup: {url: 'https://b.test/{reference}', found: {json: a}}}", "without a host"),
+        ("{reference: {json: a}, lookup: {url: '/{reference}'}}", "needs `found`"),
+        ("{outbox: 5s}", "`outbox: {after: 5s}`"),
+        ("{outbox: {reply: {status: 204, body: OK}}}", "a 204 has no body"),
+    ],
+)
+def test_lookup_or_outbox_that_cannot_work_says_why(policy, advice):
+    with pytest.raises(ConfigError) as refused:
+        compile_config(f"hosts: {{a.test: {policy}}}".encode())
+    assert advice in str(refused.value)

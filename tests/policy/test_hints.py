@@ -14,7 +14,7 @@ NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
 
 
 def verdict(status, text, more=()):
-    reply = Reply.made(status, "", "text/plain", b"")
+    reply = Reply.made(status, "text/plain", b"")
     for line in filter(None, text.split("|")):
         reply.add(*line.split(": ", 1))
     reply.headers.extend(more)

@@ -35,7 +35,7 @@ class Attempts:
     def judged(self, outcome, hint=None):
         if isinstance(outcome, Failure):
             return outcome, judge_failure(outcome)
-        reply = Reply.made(outcome, "", "text/plain", b"")
+        reply = Reply.made(outcome, "text/plain", b"")
         if hint:
             reply.add("Retry-After", str(hint))
         return reply, judge(reply, self._policy.retry, self._call, lambda: 0)

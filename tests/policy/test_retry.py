@@ -17,7 +17,7 @@ def retries_for(budgets=None, **retry):
 
 
 def delay_after(retries, status, *, hint=None, until=1000, seed=0):
-    reply = Reply.made(status, "", "text/plain", b"")
+    reply = Reply.made(status, "text/plain", b"")
     if hint:
         reply.add("Retry-After", str(hint))
     verdict = judge(reply, policy_of().retry, READ, lambda: 0)

@@ -127,7 +127,7 @@ def test_write_that_is_forgotten_before_its_end_does_not_keep_its_fingerprint(du
 
 
 def test_oldest_replies_go_once_64_mib_are_held(duplicates):
-    reply = Reply.made(201, "", "text/plain", bytes(1 << 20))
+    reply = Reply.made(201, "text/plain", bytes(1 << 20))
     for number in range(64):
         kept(duplicates, write(str(number)), reply)
     assert [duplicates.missed(write(body), 0) is not None for body in "01"] == [False, True]
@@ -147,6 +147,6 @@ def test_write_that_has_ended_is_not_guarded_again(duplicates):
 
 @pytest.mark.parametrize("part", ["block", "trailers", "who", "url"])
 def test_head_trailers_and_address_count_towards_what_is_held(duplicates, part):
-    tracked, reply = write(), Reply.made(201, "", "text/plain", b"")
+    tracked, reply = write(), Reply.made(201, "text/plain", b"")
     setattr(reply if part in ("block", "trailers") else tracked, part, "x" * (64 << 20))
     assert duplicates.missed(kept(duplicates, tracked, reply), 0) is None

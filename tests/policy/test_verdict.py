@@ -14,7 +14,7 @@ SPENT = {"RateLimit-Remaining": "0", "RateLimit-Reset": "7"}
 
 
 def verdict_of(status, headers=None, method="GET", rule=None, **retry):
-    reply = Reply.made(status, "", "text/plain", b"")
+    reply = Reply.made(status, "text/plain", b"")
     for name, value in (headers or {}).items():
         reply.add(name, value)
     policy, content = policy_of(retry=retry, replies=rule), Content("", reply.headers, b"")

@@ -56,7 +56,7 @@ class Prometheus(Program):
 
 @pytest.mark.needs("prometheus", "redis-server")
 def test_every_query_finds_data_under_the_demos_traffic(start, keep):
-    proxy = start(server={"redis": keep(Redis()).url})
+    proxy = start(server={"redis": keep(Redis()).url}, hosts={"erp.test": {"outbox": True}})
     prometheus, api = keep(Prometheus(proxy.admin_port)), keep(DemoApi())
     wait_for(lambda: prometheus.query("up == 1"), 30)
     get(proxy, f"http://localhost:{unused_port()}/")

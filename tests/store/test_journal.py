@@ -84,7 +84,7 @@ def test_full_disk_stops_no_call(start, api, tmp_path):
 
 async def test_newer_format_is_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "journal.db")) as newer:
-        newer.execute("PRAGMA user_version = 3")
+        newer.execute("PRAGMA user_version = 99")
     before, store = (tmp_path / "journal.db").read_bytes(), journal_in(tmp_path)
     await store.tend()
     await store.close()

@@ -25,10 +25,10 @@ def entry(id, state="unknown", **fields):
 class MemoryDatabase:
     """Runs each job at once. Set `failing` to refuse them."""
 
-    def __init__(self):
+    def __init__(self, form=FORMAT):
         self.failing = False
         self.connection = sqlite3.connect(":memory:", isolation_level=None)
-        migrate(self.connection, FORMAT)
+        migrate(self.connection, form)
 
     def submit(self, job):
         future = asyncio.get_running_loop().create_future()

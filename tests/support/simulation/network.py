@@ -22,8 +22,9 @@ class _Jumping(selectors.SelectSelector):
 class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self):
         super().__init__(jumping := _Jumping())
+        self.date_offset = 0
         self.time = lambda: jumping.now
-        self.clock = Clock(self.time, lambda: EPOCH + jumping.now)
+        self.clock = Clock(self.time, lambda: EPOCH + jumping.now + self.date_offset)
 
     def stand_still(self, seconds):
         """Time passes and nothing runs, as in a process that is stopped."""

@@ -16,9 +16,12 @@ from proxy.app.parts import Parts, World
 from proxy.config.load import compile_config
 from proxy.failure import Failure
 from proxy.net.connection import Connection
+from proxy.store import entries, jobs
 from proxy.store.database import StoreError
 from proxy.store.journal import Journal
 from proxy.store.ledger import Reservation
+from proxy.store.outbox import JobStore
+from proxy.store.sealing import Keys
 from tests.support.journals import MemoryDatabase, MemoryLiveness
 from tests.support.simulation.network import join, simulate
 from tests.support.simulation.peers import ApiEnd, ClientEnd, Message, reply
@@ -100,10 +103,17 @@ class _Disk:
     def __init__(self, database):
         self._database, self.alive, self.delay, self._free_at = database, True, 0.001, 0
 
+    def before_each(self):
+        pass
+
+    after_each = before_each
+
     def submit(self, job):
         def run():
+            self.before_each()
             self.failing = self._database.failing or not self.alive
             result = self._database.submit(job).result() if self.alive else StoreError("killed")
+            self.after_each()
             if not future.done():
                 future.set_result(result)
 
@@ -115,9 +125,18 @@ class _Disk:
 
 
 @cache
-def _database():
+def _database(form):
     """One for all the stages of a process, which play one after the other: making it is a third of a short run."""
-    return MemoryDatabase()
+    return MemoryDatabase(form)
+
+
+class _Keys(Keys):
+    def __init__(self):
+        super().__init__(Path("/nonexistent"), "a secret")
+
+    def load(self, *, may_make):
+        if self.current is None:
+            super().load(may_make=False)
 
 
 async def _no_disk(meters, horizon):
@@ -132,9 +151,11 @@ class ProxiedStage(Stage):
 
     def __init__(self, seed=0, **policy):
         super().__init__(seed)
-        self.database, self.log, self._liveness, self._seed = _database(), [], MemoryLiveness(), seed
-        self.database.failing = False
-        self.database.connection.execute("DELETE FROM entries")
+        self.database, self.log, self._liveness, self._seed = _database(entries.FORMAT), [], MemoryLiveness(), seed
+        self.outbox_database = _database(jobs.FORMAT)
+        self.database.failing = self.outbox_database.failing = False
+        self.database.connection.executescript("DELETE FROM entries; DELETE FROM controls")
+        self.outbox_database.connection.executescript("DELETE FROM jobs; DELETE FROM payloads; DELETE FROM leaders")
         self.connect_takes, self.accepts, self.connections = 0.001, True, 0
         self._text = json.dumps({"hosts": {self.host: policy}})
         structlog.configure(processors=[self._keep_event], wrapper_class=structlog.make_filtering_bound_logger(0))
@@ -146,14 +167,33 @@ class ProxiedStage(Stage):
     def journal(self):
         return [entry for entry in self.database.entries().values() if entry.closed_at is None]
 
+    def jobs(self):
+        return jobs.select(self.outbox_database.connection, "ORDER BY position")
+
+    def states(self):
+        return [job.state for job in self.jobs()]
+
     def reload(self, **policy):
         self._text = json.dumps({"hosts": {self.host: policy}})
         self.parts.reload(_config(self._text))
+        if self.parts.outbox is not None:
+            self._tasks.add(asyncio.create_task(self.parts.outbox.reload()))
 
     async def connect(self, end, source):
+        while not self._is_up:
+            await asyncio.sleep(0.001)
         self._sockets.append(join(end, self.parts.new_session(), source)[1])
         if len(self._sockets) % 1000 == 0:
             self._sockets = [socket for socket in self._sockets if not socket.is_closing()]
+
+    def jump(self, seconds):
+        """Of the date alone."""
+        self._loop.date_offset += seconds
+
+    async def restart_with(self, **policy):
+        self._text = json.dumps({"hosts": {self.host: policy}})
+        self.kill_and_restart()
+        await asyncio.sleep(0.1)
 
     def kill_and_restart(self):
         self._kill()
@@ -169,15 +209,22 @@ class ProxiedStage(Stage):
         self._liveness.clear()
         journal = Journal(self.disk, self._liveness, clock)
         writer = SimpleNamespace(level=20, emit=self.log.append)
-        self.parts = Parts(_config(self._text), writer, World(clock, lambda: Random(self._seed), self._dial, journal))
-        self.parts.quotas.reserve = _no_disk
-        self._chores = asyncio.create_task(self._do_chores(self.parts))
+        config, self.outbox_disk = _config(self._text), _Disk(self.outbox_database)
+        store = JobStore(self.outbox_disk, self._liveness, _Keys(), "outrigger.yaml")
+        self.parts = Parts(config, writer, World(clock, lambda: Random(self._seed), self._dial, journal, store))
+        self.parts.quotas.reserve, self._is_up = _no_disk, not config.has_outbox
+        self._chores = [asyncio.create_task(self._do_chores(self.parts))]
+        if config.has_outbox:
+            self._chores.append(asyncio.create_task(self._run_outbox(self.parts, config)))
 
     def _kill(self):
-        self.disk.alive = False
+        self.disk.alive = self.outbox_disk.alive = False
+        self.parts.inquiries.close()
+        if self.parts.outbox is not None:
+            self.parts.outbox.abandon()
         for socket in self._sockets:
             socket.abort()
-        for task in (self._chores, *(session.task for session in self.parts.sessions)):
+        for task in (*self._chores, *(session.task for session in self.parts.sessions)):
             task.cancel()
 
     async def _do_chores(self, parts):
@@ -185,6 +232,13 @@ class ProxiedStage(Stage):
             await parts.journal.tend()
             await asyncio.sleep(5)
             parts.sweep()
+
+    async def _run_outbox(self, parts, config):
+        await parts.open_outbox(config)
+        self._is_up = True
+        while True:
+            await asyncio.sleep(0.5)
+            await parts.outbox.tend()
 
     async def _dial(self, origin, timeout):
         disk = self.disk

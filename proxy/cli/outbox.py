@@ -1,0 +1,160 @@
+"""outrigger outbox"""
+
+import json
+import sys
+from argparse import Namespace
+from collections import Counter
+from math import inf
+from pathlib import Path
+
+from proxy.cli.options import seconds_of
+from proxy.cli.table import print_table
+from proxy.clock import SYSTEM_CLOCK
+from proxy.config.load import load_server, server_setting
+from proxy.config.rules import scope_of
+from proxy.failure import StartError
+from proxy.observe.console import plain
+from proxy.policy.job_state import ACTIVE, LEFT
+from proxy.store import job_commands, jobs
+from proxy.store.access import changing, reading
+from proxy.store.jobs import FORMAT, SHORT_ID, Job
+from proxy.store.liveness import Liveness
+
+_COLUMNS = ("id", "state", "time", "method", "host", "path", "reference", "correlation_id", "attempts", "status")
+_OPTIONS = {
+    None: ("all", "check", "json", "state"),
+    "show": ("ids", "json"),
+    "retry": ("ids", "state", "not_saved", "force"),
+    "drop": ("ids", "state", "saved"),
+    "drain": ("timeout",),
+}
+_ADVICE = {
+    "waiting": "waiting: a running proxy delivers these, and so does `outrigger outbox drain`",
+    "held": "held: mend the file, or send them where it now leads with `outrigger outbox retry ID`",
+    "rejected": "rejected: see why with `outrigger outbox show ID`, then `retry ID` or `drop ID`",
+    "unknown": "unknown: check with the API, then `outrigger outbox retry ID --not-saved` or `drop ID --saved`",
+    "expired": "expired: `outrigger outbox retry ID` or `drop ID`",
+}
+_GIVES_UP_AFTER = 10.0
+
+
+def main(arguments: Namespace) -> int:
+    action = arguments.action
+    for name in {name for names in _OPTIONS.values() for name in names} - set(_OPTIONS[action]):
+        if getattr(arguments, name):
+            option = "an ID" if name == "ids" else f"--{name.replace('_', '-')}"
+            raise StartError(f"{option} does not go with `{action or 'outbox'}`; see `outrigger outbox --help`")
+    if action in ("retry", "drop") and bool(arguments.ids) == bool(arguments.state):
+        raise StartError(f"name the jobs by their IDs or by --state, as in: outrigger outbox {action} --state expired")
+    if action == "show" and len(arguments.ids) != 1:
+        raise StartError("name one job, as in: outrigger outbox show 9c1f04e2")
+    state = load_server(arguments.config).state_folder
+    return {None: _list, "show": _show, "retry": _change, "drop": _change, "drain": _drain}[action](state, arguments)
+
+
+def _is_unused(state: Path) -> bool:
+    """Without even a journal, this is not the proxy's folder, and an empty list would deceive."""
+    return not (state / "outbox.db").exists() and (state / "journal.db").exists()
+
+
+def _counts(state: Path) -> Counter[str]:
+    if _is_unused(state):
+        return Counter()
+    with reading(state, FORMAT) as connection:
+        return job_commands.counts(connection, Liveness(state), SYSTEM_CLOCK.epoch())
+
+
+def _say_what_is_left(state: Path) -> int:
+    left = ", ".join(f"{count} {name}" for name, count in _counts(state).items())
+    print(f"Jobs left: {left}. `outrigger outbox` lists them." if left else f"No job is left in {state}.")
+    return int(bool(left))
+
+
+def _shown(job: Job, arguments: Namespace) -> dict[str, object]:
+    shown = job.shown(whole_id=arguments.json)
+    is_foreign = job.state in ACTIVE and job.scope != scope_of(arguments.config)
+    return shown | {"held": f"it belongs to {job.scope}"} if is_foreign else shown
+
+
+def _list(state: Path, arguments: Namespace) -> int:
+    if arguments.check and not (arguments.json or arguments.all or arguments.state):
+        return _say_what_is_left(state)
+    found = []
+    if not _is_unused(state):
+        with reading(state, FORMAT) as connection:
+            listed = job_commands.listed(connection, Liveness(state), SYSTEM_CLOCK.epoch(), closed_too=arguments.all)
+            found = [_shown(job, arguments) for job in listed if arguments.state in (None, job.state)]
+    kinds = {"held" if job["held"] else job["state"] for job in found if job["state"] in LEFT}
+    if arguments.json:
+        print(json.dumps(found, indent=2))
+    elif found:
+        columns = (*_COLUMNS, "error", "held") if "held" in kinds else (*_COLUMNS, "error")
+        print_table([name.upper() for name in columns], ([job[name] for name in columns] for job in found))
+        print("".join(f"\n{advice}" for kind, advice in _ADVICE.items() if kind in kinds))
+    else:
+        print(f"No job is {arguments.state or 'left'} in {state}.")
+    return int(arguments.check and bool(kinds))
+
+
+def _show(state: Path, arguments: Namespace) -> int:
+    from proxy.observe.snapshots import Capture, masked_reply, masked_request
+    from proxy.outbox.payloads import unpack_reply, unpack_request
+    from proxy.store.sealing import Keys, Unreadable
+
+    with reading(state, FORMAT) as connection:
+        job = job_commands.named(connection, arguments.ids[0])
+        sealed = {part: jobs.payload(connection, job, part) for part in ("request", "reply")}
+        keys = Keys(state, server_setting(arguments.config, "outbox_key").outbox_key)
+        keys.load(may_make=False)
+    shown = _shown(job, arguments) | {
+        "id": job.id,
+        "destination": job.destination or None,
+        "request": None,
+        "reply": None,
+    }
+    try:
+        if sealed["request"]:
+            kept = unpack_request(keys.open(sealed["request"], f"{job.id} request"))
+            shown["request"] = masked_request(
+                kept.request, kept.url, Capture(kept.body), job.correlation_id, frozenset()
+            )
+        if sealed["reply"]:
+            reply = unpack_reply(keys.open(sealed["reply"], f"{job.id} reply"))
+            shown["reply"] = masked_reply(reply, Capture(bytes(reply.body)), job.correlation_id)
+    except Unreadable:
+        print(
+            f"Its request and reply need a key that is not at hand: server.outbox_key, or {keys.path}", file=sys.stderr
+        )
+    print(json.dumps(shown, indent=2))
+    return 0
+
+
+def _change(state: Path, arguments: Namespace) -> int:
+    now, found = SYSTEM_CLOCK.epoch(), []
+    if arguments.action == "retry" and arguments.config is None:
+        raise StartError("a job is sent under the file that `retry` is given; name the proxy's own with -c")
+    if arguments.ids or not _is_unused(state):
+        with changing(state, FORMAT) as connection:
+            found = job_commands.chosen(connection, Liveness(state), now, arguments.ids, arguments.state)
+            if arguments.action == "retry":
+                job_commands.retry(
+                    connection, found, scope_of(arguments.config), now, arguments.not_saved, arguments.force
+                )
+            else:
+                job_commands.drop(connection, found, now, arguments.saved)
+    verb = "Waiting again:" if arguments.action == "retry" else "Dropped as saved:" if arguments.saved else "Dropped:"
+    for job in found:
+        reference = f" ({job.reference})" if job.reference else ""
+        print(plain(f"{verb} {job.id[:SHORT_ID]} {job.method} {job.host}{job.path}{reference}"))
+    if not found:
+        print(f"No job is {arguments.state}.")
+    return 0
+
+
+def _drain(state: Path, arguments: Namespace) -> int:
+    from proxy.cli.draining import drain
+
+    seconds = seconds_of("--timeout", arguments.timeout) if arguments.timeout else inf
+    if _counts(state):
+        drain(arguments.config, seconds, inf if arguments.timeout else _GIVES_UP_AFTER)
+    return _say_what_is_left(state)

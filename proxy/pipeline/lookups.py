@@ -1,0 +1,138 @@
+"""Asks the API whether a write in doubt was saved."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from math import inf
+from random import Random
+
+from proxy.config.models import Lookup, Policy
+from proxy.failure import Failure
+from proxy.message import Reply, Request
+from proxy.observe.metrics import Metrics
+from proxy.pipeline.call import Call, Surroundings
+from proxy.pipeline.detached import Detached
+from proxy.pipeline.routing import ResolvedRoute
+from proxy.policy import backoff, lookup
+from proxy.policy.credentials import digest
+from proxy.policy.idempotency import idempotency_by
+from proxy.policy.lookup import Record, Sight
+from proxy.policy.verdict import Verdict
+from proxy.store.journal import Journal
+
+_LONGEST_LOOKUP = 30.0
+_OF_ITS_AGE, _LONGEST_DELAY = 1 / 20, 3600.0  # so that writes which stay unknown do not eat the limit for days
+_A_READ = idempotency_by("GET", True, False, False)
+
+Fetch = Callable[[Call], Awaitable[tuple[Reply | Failure, Verdict] | None]]
+
+
+class Finding(StrEnum):
+    FOUND = "found"
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+
+
+@dataclass(slots=True)
+class Inquiry:
+    """One write's lookups. It holds no body, since it may outlive its call by far."""
+
+    route: ResolvedRoute
+    settings: Lookup
+    write: Request  # as the client sent it
+    client_address: str
+    correlation_id: str
+    reference: str  # the value itself, which the log may show escaped
+    control_key: str
+    since: float  # no attempt of the write was under way after this
+    control: str | None = None
+    rounds: int = 0
+    hopeful: bool = True  # time alone may bring an answer
+    record: Record | None = None
+
+    def anew(self, now: float) -> "Inquiry":
+        return replace(self, since=now, control=None, rounds=0, hopeful=True, record=None)
+
+    def reply(self) -> Reply:
+        assert self.record is not None
+        body = b"" if self.settings.status == 204 else self.record.body
+        reply = Reply.made(self.settings.status, self.record.content_type, body)
+        reply.add("Outrigger-Looked-Up", "true")
+        return reply
+
+
+def inquiry_of(call: Call, who: str) -> Inquiry | None:
+    """None for a write that no lookup can find. That a record is there says nothing for a DELETE."""
+    route, selector = call.route, call.policy.reference
+    if (settings := call.policy.lookup) is None or selector is None or call.request.method == "DELETE":
+        return None
+    values = call.reference and call.content(call.asked, selector.needs_body).values(selector)
+    if not values:
+        return None
+    key = digest(f"{route.real_origin} {route.destination.base_url} {route.rule.route_key} {who}")
+    return Inquiry(route, settings, call.asked, call.client_address, call.correlation_id, values[0], key, call.now())
+
+
+class Lookups:
+    def __init__(self, fetch: Fetch, around: Surroundings, journal: Journal, metrics: Metrics, random: Random) -> None:
+        self._fetch, self._around, self._journal, self._metrics, self._random = fetch, around, journal, metrics, random
+
+    def saved(self, inquiry: Inquiry, *, at_once: bool = False) -> None:
+        """Its write is now the control for the others of its route and caller."""
+        if inquiry.reference.isprintable() and lookup.can_show_absence(inquiry.settings, inquiry.reference):
+            self._journal.keep_control(inquiry.control_key, inquiry.reference, at_once=at_once)
+
+    async def ask(self, inquiry: Inquiry) -> Finding:
+        """One round. Absence counts only before and after a control, which shows that the lookup works."""
+        began, after = self._around.clock.now(), inquiry.settings.after
+        may_be_absent = lookup.can_show_absence(inquiry.settings, inquiry.reference)
+        is_ripe = after is not None and began >= inquiry.since + after
+        # The control of the first round is kept: the latest may always be too young for the API to show it.
+        latest = await self._journal.control(inquiry.control_key) if may_be_absent else None
+        inquiry.control, inquiry.rounds = inquiry.control or latest, inquiry.rounds + 1
+        sight, finding = await self._look(inquiry, inquiry.reference), Finding.UNKNOWN
+        if sight is Sight.NOTHING and is_ripe and may_be_absent:
+            sight = await self._control(inquiry, latest)
+            if isinstance(sight, Record) and (sight := await self._look(inquiry, inquiry.reference)) is Sight.NOTHING:
+                finding = Finding.MISSING
+        if isinstance(sight, Record):
+            inquiry.record, finding = sight, Finding.FOUND
+            self.saved(inquiry)
+        inquiry.hopeful = sight is Sight.NO_ANSWER or (after is not None and not is_ripe)
+        self._metrics.lookups[inquiry.route.series.host, finding.value] += 1
+        return finding
+
+    def next_round(self, inquiry: Inquiry) -> float:
+        settings = inquiry.route.policy.retry.backoff
+        now, ripe = self._around.clock.now(), inquiry.since + (inquiry.settings.after or 0)
+        by_age = min((now - inquiry.since) * _OF_ITS_AGE, _LONGEST_DELAY)
+        due = now + max(backoff.delay(settings, inquiry.rounds - 1, self._random), by_age, 0.01)
+        return min(due, ripe) if now < ripe else due
+
+    async def _control(self, inquiry: Inquiry, latest: str | None) -> Sight | Record:
+        sight: Sight | Record = Sight.UNCLEAR
+        for control in dict.fromkeys((latest, inquiry.control)):
+            if control not in (None, inquiry.reference) and not isinstance(sight, Record):
+                sight = await self._look(inquiry, control or "")
+        return Sight.UNCLEAR if sight is Sight.NOTHING else sight
+
+    async def _look(self, inquiry: Inquiry, reference: str) -> Sight | Record:
+        policy, around = inquiry.route.policy, self._around
+        request = lookup.request_of(inquiry.write, policy)
+        request.target = lookup.target_of(inquiry.settings, reference, inquiry.write)
+        path = request.target.partition("?")[0]
+        route = around.router.route(inquiry.route.destination, request, path)
+        call = Call(Detached(around.clock), inquiry.client_address, request, route, path, around)
+        call.make_errand(_once(route.policy), inquiry.correlation_id, lookup=True)
+        call.idempotency = _A_READ  # whatever the route says of GETs
+        latest = await self._fetch(call)
+        if latest is None or isinstance(latest[0], Failure):
+            return Sight.NO_ANSWER
+        assert policy.reference is not None
+        return lookup.sight_of(latest[0], latest[1], inquiry.settings, lookup.field_name(policy.reference), reference)
+
+
+def _once(policy: Policy) -> Policy:
+    """The rounds are its retries, and no client's timeout applies to it."""
+    timeouts = replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_LOOKUP), total=inf)
+    return replace(policy, timeouts=timeouts, retry=replace(policy.retry, attempts=1, throttled_attempts=1))

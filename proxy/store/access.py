@@ -1,0 +1,64 @@
+"""How a command opens a database, beside a running proxy or without one. Every fault becomes one message."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from proxy.failure import StartError
+from proxy.store.database import Format, StoreError, check_version, make_durable, migrate
+
+_BUSY_SECONDS = 5
+_WITHOUT_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
+
+
+@contextmanager
+def reading(state: Path, form: Format) -> Iterator[sqlite3.Connection]:
+    with _file(state, form, "read") as path, closing(_reader(path)) as connection:
+        check_version(connection, form)
+        yield connection
+
+
+@contextmanager
+def changing(state: Path, form: Format) -> Iterator[sqlite3.Connection]:
+    """One transaction."""
+    with _file(state, form, "change") as path:
+        if not _is_writable(path):
+            raise StoreError("it is read-only; run this where the proxy runs, as the proxy's user")
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as connection:
+            make_durable(connection, form)
+            connection.execute("BEGIN IMMEDIATE")
+            migrate(connection, form)
+            yield connection
+            connection.execute("COMMIT")
+
+
+def _is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+
+
+def _reader(path: Path) -> sqlite3.Connection:
+    """SQLite reads a WAL database through its -wal and -shm files, and cannot make them on a read-only disk."""
+    uri = path.absolute().as_uri()
+    if _is_writable(path) or Path(f"{path}-shm").exists():
+        return sqlite3.connect(path, timeout=_BUSY_SECONDS)
+    if not Path(f"{path}-wal").exists():
+        return sqlite3.connect(f"{uri}?immutable=1", uri=True)
+    # `immutable` would skip the -wal file. An exclusive connection keeps that file's index in its own memory.
+    connection = sqlite3.connect(f"{uri}?mode=ro&vfs={_WITHOUT_LOCKS}", uri=True)
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
+
+
+@contextmanager
+def _file(state: Path, form: Format, verb: str) -> Iterator[Path]:
+    path = state / f"{form.name}.db"
+    try:
+        if not path.exists():
+            raise StartError(
+                f"there is no {form.name} in {state}; give the proxy's own file with -c, as the proxy's user"
+            )
+        yield path
+    except (sqlite3.Error, OSError, StoreError) as error:
+        raise StartError(f"cannot {verb} the {form.name} {path}: {error}") from None

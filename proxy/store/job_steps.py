@@ -1,0 +1,137 @@
+"""Every step in the life of a stored job. Each runs in one transaction, and checks the state that it starts from."""
+
+import sqlite3
+from math import inf
+from typing import NamedTuple
+
+from proxy.policy.job_state import ACTIVE, ANSWER_RESENDS, CLOSED, LEFT, JobState
+from proxy.policy.write_state import State
+from proxy.store import jobs
+from proxy.store.jobs import BY_REFERENCE, BY_URL, Job, Marks, one_of, select, update
+from proxy.store.liveness import Liveness
+
+ROW_SIZE = 1024  # what a job's row and index entries take, beside its payloads
+_KEPT_FOR = {JobState.DELIVERED: 86_400, JobState.SAVED: 30 * 86_400, JobState.DROPPED: 30 * 86_400}
+_NO_LOOKUP = {"lookup_due": None, "lookup_since": None, "lookups": 0, "hopeful": 0, "control": None}
+LOOK_UP_NOW = _NO_LOOKUP | {"lookup_due": 0, "hopeful": 1}
+
+
+class Stored(NamedTuple):
+    job: Job
+    sealed: bytes | None  # its request or its reply, whichever was asked for
+
+
+class Outlook(NamedTuple):
+    """What the outbox holds that bears on a new write."""
+
+    original: Stored | None  # the job that it is a resend of
+    is_behind: bool  # jobs of its host are not delivered yet
+    overtakes: bool
+
+
+def with_reply(connection: sqlite3.Connection, job: Job) -> Stored:
+    return Stored(job, jobs.payload(connection, job, "reply"))
+
+
+def original_of(connection: sqlite3.Connection, marks: Marks, liveness: Liveness, own: str) -> Stored | None:
+    answers, found = one_of(ANSWER_RESENDS), []
+    if marks.key:
+        found = select(connection, f"WHERE key_mark = ? AND {answers} LIMIT 1", marks.key)
+    if marks.order and not found:
+        found = select(connection, f"WHERE order_mark = ? AND {answers} AND overtaken = 0 LIMIT 1", marks.order)
+    if not found:
+        # A process that died may have stored the job and never answered, so that its client sends it again.
+        clauses = f"WHERE twin_mark = ? AND acceptor IS NOT NULL AND acceptor <> ? AND {answers} AND overtaken = 0"
+        twins = select(connection, clauses, marks.twin, own)
+        found = [job for job in twins if not (job.acceptor and liveness.is_alive(job.acceptor))]
+    return with_reply(connection, found[0]) if found else None
+
+
+def is_behind(connection: sqlite3.Connection, scope: str, queue: str) -> bool:
+    query = f"SELECT 1 FROM tallies WHERE scope = ? AND queue = ? AND {one_of(ACTIVE)} AND held = '' LIMIT 1"
+    return connection.execute(query, (scope, queue)).fetchone() is not None
+
+
+def overtaken_by(connection: sqlite3.Connection, marks: Marks, replaces: bool) -> list[tuple[Job, int]]:
+    """Each job with the way. Two ranges rather than `<>`, so that the index skips any number of identical jobs."""
+    ways = (
+        (BY_URL, "url_mark = ? AND overtaken = 0", marks.url if replaces else None),
+        (BY_REFERENCE, f"reference_mark = ? AND overtaken IN (0, {BY_URL})", marks.reference),
+    )
+    return [
+        (job, way)
+        for way, condition, mark in ways
+        if mark
+        for side in "<>"
+        for job in select(connection, f"WHERE {condition} AND twin_mark {side} ?", mark, marks.twin)
+    ]
+
+
+def overtake(connection: sqlite3.Connection, marks: Marks, replaces: bool, position: float = inf) -> None:
+    """Only the jobs that arrived before `position`."""
+    for job, way in overtaken_by(connection, marks, replaces):
+        if job.position < position:
+            update(connection, job, overtaken=way)
+
+
+def has_room(connection: sqlite3.Connection, size: int, room: int, *, closed: bool = False) -> bool:
+    query = f"SELECT coalesce(sum(size), 0) FROM tallies WHERE {one_of(CLOSED if closed else LEFT)}"
+    return bool(connection.execute(query).fetchone()[0] + size <= room)
+
+
+def confirm(connection: sqlite3.Connection, job_id: str, *, taken: bool) -> None:
+    """Until a client has taken an answer for the job, an identical write is its resend."""
+    query = "UPDATE jobs SET acceptor = ? WHERE id = ? AND acceptor IS NOT NULL"
+    connection.execute(query, (None if taken else "", job_id))
+
+
+def begin_sending(connection: sqlite3.Connection, job: Job, changes: dict[str, object]) -> bool:
+    if may_begin := is_as_read(connection, job):
+        update(connection, job, state=JobState.SENDING.value, **changes)
+    return may_begin
+
+
+def is_as_read(connection: sqlite3.Connection, job: Job) -> bool:
+    """Whether neither a person nor another process has changed it since."""
+
+    def essence(one: Job) -> object:
+        is_overtaken = one.state == JobState.UNKNOWN and one.overtaken  # a job that waits stays ahead of the newer one
+        return one.state, one.scope, one.attempts, one.progress, one.destination, is_overtaken
+
+    return any(essence(now) == essence(job) for now in select(connection, "WHERE id = ?", job.id))
+
+
+def move(
+    connection: sqlite3.Connection, job: Job, state: JobState, now: float, reply: bytes | None = None, **changes: object
+) -> Job:
+    """Into any state but `sending`. A closed job loses its request."""
+    if state in CLOSED:
+        connection.execute("UPDATE payloads SET request = NULL, reply = ? WHERE id = ?", (reply, job.id))
+        changes["expires"] = now + _KEPT_FOR[state]
+    elif reply is not None or job.status is not None:
+        connection.execute("UPDATE payloads SET reply = ? WHERE id = ?", (reply, job.id))
+    changes = (LOOK_UP_NOW if state is JobState.UNKNOWN else _NO_LOOKUP) | changes
+    query = "SELECT coalesce(length(request), 0) + coalesce(length(reply), 0) FROM payloads WHERE id = ?"
+    size = ROW_SIZE + sum(size for (size,) in connection.execute(query, (job.id,)))
+    return update(connection, job, state=state.value, size=size, **changes)
+
+
+def orphans(connection: sqlite3.Connection, liveness: Liveness, own: str = "") -> list[Job]:
+    """The jobs that were `sending` in a process that has died."""
+    sending = select(connection, "WHERE state = 'sending'")
+    dead = {owner for owner in {job.owner or "" for job in sending} - {own} if not liveness.is_alive(owner)}
+    return [job for job in sending if job.owner in dead]
+
+
+def state_of_orphan(job: Job, now: float) -> JobState:
+    return JobState.WAITING if now < job.safe_until else JobState.UNKNOWN
+
+
+def adopt(connection: sqlite3.Connection, job: Job, now: float) -> Job:
+    changes = {"progress": State.IN_DOUBT.value, "attempts": job.attempts + 1, "error": "outcome_unknown"}
+    return move(connection, job, state_of_orphan(job, now), now, None, status=None, **changes)
+
+
+def nudge(connection: sqlite3.Connection) -> None:
+    """Has the running proxies look at their jobs afresh, and end their backoff."""
+    connection.execute("UPDATE leaders SET nudges = nudges + 1")

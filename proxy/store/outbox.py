@@ -1,0 +1,177 @@
+"""The stored jobs of one file, as the running proxy uses them. Unlike the journal it fails closed, by raising."""
+
+import asyncio
+import secrets
+import sqlite3
+from collections.abc import Callable
+from typing import TypeVar
+
+from proxy.policy.job_state import CLOSED, LEFT, JobState
+from proxy.store import job_steps, job_upkeep, jobs
+from proxy.store.database import Reading, Store, StoreError
+from proxy.store.job_steps import ROW_SIZE, Outlook, Stored
+from proxy.store.job_upkeep import Dates, Survey
+from proxy.store.jobs import BY_REFERENCE, Job, Marks, select
+from proxy.store.liveness import Liveness
+from proxy.store.sealing import Keys
+
+Result = TypeVar("Result")
+
+
+class Full(StoreError):
+    pass
+
+
+class JobStore:
+    def __init__(self, database: Store, liveness: Liveness, keys: Keys, scope: str) -> None:
+        self.keys, self.scope, self.owner = keys, scope, secrets.token_hex(4)
+        self.lacks_key = False  # of some job that is left. Nothing is then added or sent, which keeps their order.
+        self._database, self._liveness = database, liveness
+
+    @property
+    def failing(self) -> bool:
+        return self._database.failing
+
+    async def survey(self, dates: Dates) -> Survey:
+        def with_keys(connection: sqlite3.Connection) -> Survey:
+            found = job_upkeep.survey(connection, self.scope, self.owner, self._liveness, dates)
+            needed = {one.key_id for one in found.tallies if one.state in LEFT}
+            self.keys.load(may_make=not needed)
+            self.lacks_key = not all(key in self.keys for key in needed)
+            return found
+
+        return await self._run(with_keys)
+
+    async def outlook(self, queue: str, marks: Marks, replaces: bool) -> Outlook:
+        def read(connection: sqlite3.Connection) -> Outlook:
+            return Outlook(
+                job_steps.original_of(connection, marks, self._liveness, self.owner),
+                job_steps.is_behind(connection, self.scope, queue),
+                bool(job_steps.overtaken_by(connection, marks, replaces)),
+            )
+
+        return await self._run(Reading(read))
+
+    async def add(self, job: Job, marks: Marks, request: bytes, room: int) -> Stored:
+        """Returns once the job is on the disk, or with the job that it is a resend of."""
+        if self.lacks_key or self.keys.current is None:
+            raise StoreError("the key is not at hand")
+        sealed = self.keys.seal(request, f"{job.id} request")
+        job = job._replace(key_id=self.keys.current, size=ROW_SIZE + len(sealed))
+
+        def insert(connection: sqlite3.Connection) -> Stored | None:
+            was_sent = job.state != JobState.WAITING  # so it must stay in sight, whatever it repeats
+            if not was_sent and (original := job_steps.original_of(connection, marks, self._liveness, self.owner)):
+                return original
+            if not job_steps.has_room(connection, job.size, room):
+                return None
+            job_steps.overtake(connection, marks, bool(job.replaces), job.position)
+            jobs.insert(connection, job, sealed)
+            return Stored(job, None)
+
+        if (stored := await self._run(insert)) is None:
+            raise Full("it is full")
+        return stored
+
+    async def withdraw(self, job: Job) -> None:
+        """For a job that may have been stored, and whose client was told that it was not."""
+
+        def delete(connection: sqlite3.Connection) -> None:
+            if job_steps.is_as_read(connection, job):
+                jobs.delete(connection, [job.id])
+
+        await self._run(delete)
+
+    async def overtake(self, marks: Marks, replaces: bool) -> None:
+        await self._run(lambda connection: job_steps.overtake(connection, marks, replaces))
+
+    def confirm(self, job_id: str, *, taken: bool) -> asyncio.Future[StoreError | None]:
+        """Nobody has to wait for this."""
+        return self._database.submit(lambda connection: job_steps.confirm(connection, job_id, taken=taken))
+
+    async def find(self, job_id: str) -> Stored | None:
+        def read(connection: sqlite3.Connection) -> Stored | None:
+            return next((job_steps.with_reply(connection, j) for j in select(connection, "WHERE id = ?", job_id)), None)
+
+        return await self._run(Reading(read))
+
+    async def next_waiting(self, queue: str, but: set[str]) -> tuple[Stored | None, list[Job]]:
+        """The first in the queue with its request, and those that are `sending`."""
+
+        def read(connection: sqlite3.Connection) -> tuple[Stored | None, list[Job]]:
+            first = "WHERE state = ? AND scope = ? AND held = '' AND queue = ? ORDER BY position LIMIT ?"
+            waiting = select(connection, first, JobState.WAITING.value, self.scope, queue, len(but) + 1)
+            job = next((job for job in waiting if job.id not in but), None)
+            sending = select(connection, first, JobState.SENDING.value, self.scope, queue, 1000)
+            return job and Stored(job, jobs.payload(connection, job, "request")), sending
+
+        return await self._run(Reading(read))
+
+    async def begin_sending(self, job: Job, **changes: object) -> bool:
+        """Returns once that is on the disk."""
+        return await self._run(
+            lambda connection: job_steps.begin_sending(connection, job, changes | {"owner": self.owner})
+        )
+
+    async def finish(
+        self, job: Job, state: JobState, now: float, replies: tuple[bytes, bytes] | None, room: int, **changes: object
+    ) -> Job | None:
+        """Records a try or a lookup, unless another has had the job since. `replies` is whole, and without its body."""
+        sealed = [self.keys.seal(reply, f"{job.id} reply") for reply in replies or ()]
+
+        def move(connection: sqlite3.Connection) -> Job | None:
+            # It is `unknown` if another process took this one for dead. The outcome still counts.
+            is_mine = "WHERE id = ? AND state IN ('sending', 'unknown') AND owner = ?"
+            was_sent = job.state != JobState.UNKNOWN and select(connection, is_mine, job.id, self.owner)
+            if not (was_sent or job_steps.is_as_read(connection, job)):
+                return None
+            fits = sealed and job_steps.has_room(connection, len(sealed[0]), room, closed=state in CLOSED)
+            return job_steps.move(connection, job, state, now, sealed[0 if fits else 1] if sealed else None, **changes)
+
+        return await self._run(move)
+
+    async def change(self, job: Job, **changes: object) -> None:
+        """Unless another has had the job since."""
+        await self._run(lambda c: job_steps.is_as_read(c, job) and jobs.update(c, job, **changes))
+
+    async def due_lookups(self, queue: str, now: float, most: int) -> list[tuple[Stored, bool]]:
+        """Each job with its request, and whether its reference can stand for it alone."""
+
+        def read(connection: sqlite3.Connection) -> list[tuple[Stored, bool]]:
+            shared = "WHERE reference_mark = ? AND id <> ? AND (progress <> 'unsent' OR state = 'sending') "
+            shared += "AND state NOT IN ('rejected', 'dropped') LIMIT 1"
+            return [
+                (
+                    Stored(job, jobs.payload(connection, job, "request")),
+                    not (job.overtaken == BY_REFERENCE or select(connection, shared, job.reference_mark, job.id)),
+                )
+                for job in job_upkeep.next_lookups(connection, self.scope, queue, most)
+                if (job.lookup_due or 0) <= now
+            ]
+
+        return await self._run(Reading(read))
+
+    async def is_busy(self) -> bool:
+        """Whether any job is yet to be sent, or may yet be settled by its lookup."""
+        active = "SELECT 1 FROM tallies WHERE scope = ? AND state IN ('waiting', 'sending') AND held = ''"
+        hopeful = "SELECT 1 FROM jobs WHERE scope = ? AND lookup_due IS NOT NULL AND hopeful = 1"
+        query, scopes = f"{active} UNION ALL {hopeful} LIMIT 1", (self.scope, self.scope)
+        return await self._run(Reading(lambda connection: connection.execute(query, scopes).fetchone() is not None))
+
+    async def reconsider(self, *, nudge: bool = False) -> None:
+        def change(connection: sqlite3.Connection) -> None:
+            job_upkeep.reconsider(connection, self.scope)
+            if nudge:
+                job_steps.nudge(connection)
+
+        await self._run(change)
+
+    async def close(self) -> None:
+        await self._database.close()
+        self._liveness.release(self.owner)
+
+    async def _run(self, step: Callable[[sqlite3.Connection], Result]) -> Result:
+        result = await self._database.submit(step)
+        if isinstance(result, StoreError):
+            raise StoreError(str(result), in_doubt=result.in_doubt)
+        return result
