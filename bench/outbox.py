@@ -97,7 +97,7 @@ def _export(policy=None, retry=None, kills=0):
             "Saved twice": erp.saved_twice,
             "Not saved": len(absent),
             "Of those, listed": sum(f"A-{n}" in listed for n in absent),
-            "Of those, accepted": sum(statuses[n] == 202 for n in absent),
+            "Accepted, and lost": sum(0 < statuses[n] < 300 and f"A-{n}" not in listed for n in absent),
             "Became jobs": statuses.count(202),
             "Errors seen": sum(not 200 <= status < 300 for status in statuses),
         }

@@ -27,7 +27,7 @@ KINDS = {
     "connect_failed": Kind(
         502, "connection_refused", "The API does not accept connections. Check its address, or retry later."
     ),
-    "tls_failed": Kind(502, "tls_protocol_error", "TLS with the API failed. Check that this port speaks TLS 1.2+."),
+    "tls_failed": Kind(502, "tls_protocol_error", "TLS with the API failed. Check that this port speaks TLS."),
     "upstream_closed": Kind(502, "connection_terminated", "The API closed the connection unanswered. Retry later."),
     "bad_response": Kind(502, "http_protocol_error", "The API's reply is not valid HTTP/1. Check scheme and port."),
     "token_failed": Kind(

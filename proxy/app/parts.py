@@ -1,6 +1,7 @@
 """Builds the parts of the proxy and joins them. Only this module knows them all."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -11,6 +12,7 @@ import structlog
 from proxy.addresses import Url
 from proxy.ca.loader import Certificates
 from proxy.clock import SYSTEM_CLOCK, Clock
+from proxy.config.models import Server
 from proxy.config.rules import Config
 from proxy.failure import StartError
 from proxy.http1.connector import Connector
@@ -40,6 +42,7 @@ from proxy.pipeline.serve import Pipeline
 from proxy.pipeline.snapshots import SnapshotSteps
 from proxy.pipeline.stalls import Stalls
 from proxy.pipeline.steps import Steps
+from proxy.pipeline.token_endpoint import TokenEndpoint
 from proxy.pipeline.tokens import Tokens
 from proxy.pipeline.writes import Write
 from proxy.policy.client_timeouts import ClientKey, ClientTimeouts
@@ -52,6 +55,7 @@ from proxy.store.liveness import Liveness
 if TYPE_CHECKING:
     from proxy.outbox.dispatcher import Dispatcher
     from proxy.outbox.intake import Intake
+    from proxy.pipeline.token_rotation import Rotation
     from proxy.store.outbox import JobStore
     from proxy.store.redis.limiter import RedisLimiter
 
@@ -94,11 +98,9 @@ class Parts:
         self._duplicates, stalls = Duplicates(), Stalls(clock.now, call_later)
         stalls.on_stall = self._duplicates.answer_for_all
         self.around = Surroundings(clock, self.router, ClientTimeouts(call_later, _log_learned), stalls)
-        self.breakers, self._tokens, self._snapshot_steps = (
-            Breakers(),
-            Tokens(connect),
-            SnapshotSteps(self.snapshots.save),
-        )
+        self.breakers, self._snapshot_steps = Breakers(), SnapshotSteps(self.snapshots.save)
+        endpoint = TokenEndpoint(connect, clock, random)
+        self.tokens = Tokens(endpoint, lambda: _rotation(server, endpoint, clock, errors))
         self._snapshot_steps.load(config, clock.now())
         attempts = AttemptLoop(admission, self.gate, self.recorder, random)
         self.pipeline = Pipeline(self._steps_for, attempts, admission, self.recorder)
@@ -132,7 +134,7 @@ class Parts:
     def reload(self, config: Config) -> None:
         self.router.load(config)
         self._snapshot_steps.load(config, self.around.clock.now())
-        self._tokens.keep_only({rule.policy.oauth2 for rule in config.rules()})
+        self.tokens.keep_only({rule.policy.oauth2 for rule in config.rules()})
         self.breakers.reload(config)
         for part in (self._entrance, self.pipeline, self.gate):
             part.reload()
@@ -160,7 +162,17 @@ class Parts:
             self.outbox.stop()
 
     def _steps_for(self, route: ResolvedRoute) -> Steps:
-        return steps_for(route, self._tokens, self.breakers, self._snapshot_steps, self._writes, self._intake)
+        return steps_for(route, self.tokens, self.breakers, self._snapshot_steps, self._writes, self._intake)
+
+
+def _rotation(server: Server, endpoint: TokenEndpoint, clock: Clock, errors: Counter[str]) -> "Rotation":
+    from proxy.pipeline.token_rotation import Rotation
+    from proxy.store.sealing import Keys
+    from proxy.store.tokens import FORMAT, TokenStore
+
+    folder = server.state_folder
+    store = TokenStore(Database(folder, FORMAT, errors), Liveness(folder), Keys(folder, server.outbox_key))
+    return Rotation(store, endpoint, clock)
 
 
 def _redis_limiter(url: str, gate: Gate) -> "RedisLimiter":

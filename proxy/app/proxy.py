@@ -170,5 +170,5 @@ class Proxy:
         parts.pool.close_idle(float("inf"))
         await parts.reservations.finish()
         parts.inquiries.close()
-        stores = parts.outbox, parts.journal, parts.quotas, parts.snapshots, parts.redis
+        stores = parts.tokens, parts.outbox, parts.journal, parts.quotas, parts.snapshots, parts.redis
         await asyncio.gather(*(store.close() for store in stores if store is not None))

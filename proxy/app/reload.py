@@ -1,6 +1,7 @@
 """Applies a changed file, whole or not at all."""
 
 import asyncio
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -62,7 +63,7 @@ class Reloader:
         parts, first = self._parts, self._first
         try:
             running = {name: getattr(first.server, name) for name in _NEED_A_RESTART}
-            config = await asyncio.to_thread(load, first.path, **running)
+            config = replace(await asyncio.to_thread(load, first.path, **running), inherited=first.inherited)
             if config.blank and not parts.router.config.blank:
                 raise ConfigError([f"{first.path}:1: the file is empty; to go back to the defaults, write `hosts:`"])
             await self.prepare(config)

@@ -12,6 +12,7 @@ from proxy import __version__
 from proxy.failure import StartError
 
 _CONFIG_HELP = "the YAML file (default: $OUTRIGGER_CONFIG, or none)"
+_NEED_NO_FILE = ("demo", "schema", "apis", "report")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -136,6 +137,9 @@ def main() -> None:
         parser.error(f"-c takes one file, and files are not merged; choose one of: {', '.join(files)}")
     named = "".join(files) or os.environ.get("OUTRIGGER_CONFIG")
     arguments.config = Path(named) if named else None
+    if not named and arguments.command not in _NEED_NO_FILE and os.path.isfile("outrigger.yaml"):  # noqa: PTH113
+        # A file can send the environment's secrets anywhere, so one that merely lies here is not trusted.
+        print("outrigger: outrigger.yaml in this folder is not read; to use it, add -c outrigger.yaml", file=sys.stderr)
     try:
         status = importlib.import_module(f"proxy.cli.{arguments.command}").main(arguments)
         sys.stdout.flush()

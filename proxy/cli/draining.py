@@ -1,6 +1,7 @@
 """Delivering jobs with no program left to serve, as `exec` and `outbox drain` do."""
 
 import asyncio
+import os
 import sys
 from collections import Counter
 from math import inf
@@ -10,7 +11,7 @@ from proxy.addresses import ANY_PORT
 from proxy.admin.outbox_status import counts_of
 from proxy.app import loop
 from proxy.app.proxy import Proxy
-from proxy.config.load import load
+from proxy.config.load import chained, load
 from proxy.config.models import Log
 from proxy.config.values import format_duration
 from proxy.observe.log import LogWriter
@@ -42,7 +43,7 @@ def drain(file: Path | None, seconds: float, patience: float) -> None:
         finally:
             writer.close()
 
-    config = load(file, listen=ANY_PORT, admin=ANY_PORT, reverse=())
+    config = chained(load(file, listen=ANY_PORT, admin=ANY_PORT, reverse=()), os.environ)
     loop.run(run())
 
 

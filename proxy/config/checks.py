@@ -46,6 +46,8 @@ def _of_one_api(policy: Policy) -> Iterator[Setting]:
         yield ("api",)
     if policy.lookup:
         yield ("lookup",)
+    if policy.tls.legacy:
+        yield ("tls", "legacy")
 
 
 def _lookups_without_reference(host: Host) -> Iterator[Fault]:
@@ -68,6 +70,10 @@ def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting,
         yield from ((("replies", n, key), message) for key, message in _reply_faults(reply))
     if policy.idempotency.generate and not key_header:
         yield ("idempotency", "generate"), "needs `idempotency.header`"
+    if policy.oauth2 and policy.oauth2.client_secret is None and not policy.oauth2.refresh_token:
+        yield ("oauth2",), "needs `client_secret`"
+    if policy.oauth2 and "refresh_token" in policy.oauth2.params:
+        yield ("oauth2", "params", "refresh_token"), "belongs directly under `oauth2`, where its successors are kept"
     if policy.lookup and policy.lookup.found.kind == "query":
         yield ("lookup", "found"), 'a reply has no query; write a selector such as {json: "items[0]"}'
     if policy.outbox and policy.outbox.reply.status == 204 and policy.outbox.reply.body:

@@ -51,6 +51,7 @@ EXAMPLES = {
     "upstream_proxy": "http://proxy.example.com:8080",
     "tls": "{ca: ca.pem}",
     "oauth2": '{token_url: "https://example.com/token", client_id: ID, client_secret: "${SECRET}"}',
+    "oauth2.params": "{audience: orders}",
     "api_version": "{default: 1}",
     "snapshots": "{on_error: true}",
     "when": "{X-Name: value}",

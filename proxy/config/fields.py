@@ -146,11 +146,13 @@ def _lookup_url(value: str) -> str:
 
 def _secret(value: str) -> str:
     if values.is_on(value) or values.is_off(value) or not str(value).strip():
-        raise ValueError('write a long random text, best from the environment, as in "${OUTBOX_KEY}"')
+        raise ValueError('write the secret itself, best from the environment, as in "${SECRET}"')
     return str(value).strip()
 
 
 Listed = BeforeValidator(_listed)
+# A comma alone is part of a scope, as some vendors want them joined that way.
+Scopes = BeforeValidator(lambda v: re.split(r",\s+", v) if isinstance(v, str) and not values.is_off(v) else _listed(v))
 OrOff = BeforeValidator(lambda value: None if values.is_off(value) else value)
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 

@@ -22,6 +22,7 @@ BLOCKS: dict[str, dict[str, object] | None] = {
     "tls": {},
     "breaker": None,
     "oauth2": None,
+    "oauth2.params": {},
     "api_version": None,
     "snapshots": None,
 }

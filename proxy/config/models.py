@@ -205,6 +205,8 @@ class Tls(Settings):
     """Its key, without a passphrase, unless `cert` holds it."""
     verify: bool = True
     """Verify the upstream's certificate."""
+    legacy: bool = False
+    """Allow old ciphers and TLS 1.0 towards this API. Its certificate is still verified."""
     required: bool = True
     """Credentials that the file adds travel in clear only to a loopback or private address."""
 
@@ -215,12 +217,16 @@ class OAuth2(Settings):
     """The token endpoint."""
     client_id: f.Text
     """The client's ID."""
-    client_secret: f.Text = field(repr=False)
-    """The client's secret. Write `${NAME}` to read it from the environment."""
-    scope: Annotated[tuple[f.Text, ...], f.Listed] = ()
+    client_secret: f.Text | None = field(default=None, repr=False)
+    """The client's secret. Write `${NAME}` to read it from the environment. A `refresh_token` may do without."""
+    refresh_token: f.Secret | None = field(default=None, repr=False)
+    """Use the refresh token grant, starting from this token. Its successors are stored."""
+    params: dict[f.Text, f.Text] = field(default_factory=dict, hash=False)
+    """More fields for the form, such as `audience`."""
+    scope: Annotated[tuple[f.Text, ...], f.Scopes] = ()
     """The scopes to ask for."""
-    client_auth: Annotated[Literal["basic", "body"], f.AnyCase] = "basic"
-    """Where the endpoint expects the ID and the secret: in a Basic header, or in the form."""
+    client_auth: Annotated[Literal["basic", "basic_raw", "body"], f.AnyCase] = "basic"
+    """Where the ID and the secret go: in a Basic header, there without form-encoding, or in the form."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -282,9 +288,9 @@ class Policy(Settings):
     tls: Tls = field(default_factory=Tls)
     """TLS towards the upstream."""
     upstream_proxy: Annotated[f.ProxyUrl | None, f.OrOff] = None
-    """Go through this proxy: `http://user:password@host:port`."""
+    """Go through this proxy: `http://user:password@host:port`. Unset, `exec` takes the inherited one."""
     oauth2: OAuth2 | None = None
-    """Fetch a token with client credentials, and set `Authorization`."""
+    """Fetch a token, and set `Authorization`."""
     api_version: ApiVersion | None = None
     """Work out the API version of each call, and set it as a header."""
     normalize_errors: bool = False
@@ -355,7 +361,7 @@ class Server(Settings):
     redis: Annotated[f.RedisUrl | None, f.OrOff] = field(default=None, repr=False)
     """A Redis or Valkey URL, through which instances share limits and pauses."""
     outbox_key: f.Secret | None = field(default=None, repr=False)
-    """The secret with which jobs are encrypted. Unset, one is made in `state_dir`."""
+    """The secret with which jobs and refresh tokens are encrypted. Unset, one is made in `state_dir`."""
     outbox_size: f.Size = 1 << 30
     """The room for jobs that are not delivered. The replies that are kept have as much again."""
     drain: f.Duration = 25

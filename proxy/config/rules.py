@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxy.addresses import wider_names
+from proxy.addresses import Url, wider_names
 from proxy.config.document import Table
+from proxy.config.inherited import Inherited
 from proxy.config.models import Policy, RateLimit, Server
 from proxy.config.routes import Routes
 from proxy.config.selectors import Selector
@@ -81,6 +82,11 @@ class Config:
     path: Path | None = None
     version: object = None  # of the file, from before it was read
     blank: bool = True  # the file holds no setting
+    inherited: Inherited = Inherited()  # noqa: RUF009 (a tuple)
+
+    def proxy_for(self, rule: Rule, url: Url) -> Url | None:
+        """The proxy on the way to where a call really goes. What the file says comes first, `false` included."""
+        return rule.policy.upstream_proxy if "upstream_proxy" in rule.source else self.inherited.for_url(url)
 
     def host(self, name: str, port: int) -> Host:
         """The most specific host: the longer name first, and then the one with a port."""
@@ -96,7 +102,7 @@ class Config:
 
     @property
     def intercepts(self) -> bool:
-        return any(host.intercepted for host in (*self.hosts.values(), self.unlisted))
+        return self.unlisted.intercepted or any(host.intercepted for host in self.hosts.values())
 
     @property
     def has_outbox(self) -> bool:

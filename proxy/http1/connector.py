@@ -1,22 +1,34 @@
 """Opens a connection that is ready for a request: TCP, CONNECT through a proxy on the way, and TLS."""
 
 import asyncio
+import re
 from math import inf
 
 from proxy.addresses import join_authority
 from proxy.failure import Failure
 from proxy.http1.replies import final_reply
+from proxy.message import Reply
 from proxy.net.connection import Connection, unobserved
 from proxy.net.dialer import Dialer
 from proxy.net.origin import Origin, Via
 from proxy.net.waker import Waker
 
+_SCHEME = re.compile(r"(?:^|,)\s*([A-Za-z][\w-]{0,20})(?=\s*(?:,|$)|\s+[^=\s])")
+_QUOTED = re.compile(r'"[^"]*"')
 
-def refusal_by_proxy(status: int) -> Failure:
+
+def refusal_by_proxy(reply: Reply) -> Failure:
+    status, challenges = reply.status, _QUOTED.sub('""', ",".join(reply.headers.getall("Proxy-Authenticate", ())))
     advice = {
-        407: "It wants credentials: check the user and password in upstream_proxy.",
+        407: "It wants credentials: check the user and password in upstream_proxy, or in the variable that names it.",
         403: "Ask its operator to allow this host.",
     }.get(status, "It could not reach the API. Retry later.")
+    schemes = list(dict.fromkeys(_SCHEME.findall(challenges)))[:5]
+    if status == 407 and schemes and "basic" not in map(str.lower, schemes):
+        advice = (
+            f"It takes only {' or '.join(schemes)}, and this proxy speaks Basic. "
+            "Run a helper such as px or cntlm, and name that as the upstream_proxy."
+        )
     message = f"The upstream proxy refused the call with status {status}. {advice}"
     return Failure("connect_failed", message, detail=f"upstream_proxy answered {status}", transient=status >= 500)
 
@@ -46,7 +58,7 @@ class Connector:
 
 
 async def _open_tunnel(connection: Connection, waker: Waker, origin: Origin, via: Via) -> None:
-    target = join_authority(origin.host, origin.port)
+    target = join_authority(origin.address or origin.host, origin.port)
     connection.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}{via.authorization}\r\n\r\n".encode())
     try:
         reply = await final_reply(connection, waker, "HEAD")
@@ -54,4 +66,4 @@ async def _open_tunnel(connection: Connection, waker: Waker, origin: Origin, via
         message = "The upstream proxy did not answer CONNECT. Check upstream_proxy."
         raise Failure("connect_failed", message, detail=failure.detail, transient=True) from None
     if reply.status >= 300:
-        raise refusal_by_proxy(reply.status)
+        raise refusal_by_proxy(reply)

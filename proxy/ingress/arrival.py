@@ -32,11 +32,12 @@ class Entrance:
 class Arrivals:
     """The requests of one connection."""
 
-    __slots__ = ("entrance", "client", "source", "reverse", "inside", "peer", "_admitted_by")
+    __slots__ = ("entrance", "client", "source", "reverse", "inside", "address", "peer", "_admitted_by")
 
     def __init__(self, entrance: Entrance, client: Client, source: tuple[str, int], reverse: Url | None) -> None:
         self.entrance, self.client, self.source, self.reverse = entrance, client, source, reverse
         self.inside: tuple[str, str] | None = None  # the scheme and authority of an intercepted connection
+        self.address = ""  # that its CONNECT named, if its TLS then named a host
         self.peer = entrance.peers.of(source[0])
         self._admitted_by: Peers | None = None
 
@@ -101,6 +102,8 @@ class Arrivals:
             return router.behind_reverse(self.reverse)
         if self.inside is not None:
             destination = router.destination(*self.inside, self.peer.remote)
+            if self.address:
+                destination = router.at_address(destination, self.address)
         elif request.authority is not None:
             destination = router.destination(request.scheme or "", request.authority, self.peer.remote)
         else:

@@ -4,11 +4,12 @@ import asyncio
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import structlog
 
-from proxy.addresses import join_authority
+from proxy.addresses import as_ip, join_authority
 from proxy.failure import Failure, StartError
 from proxy.http1.heads import is_request
 from proxy.ingress.arrival import Arrivals
@@ -18,15 +19,18 @@ from proxy.net.hello import HANDSHAKE, Hello, NotHello, peek_hello
 from proxy.net.relay import relay
 from proxy.pipeline.admission import Connect
 from proxy.pipeline.routing import Destination, origin_of
+from proxy.recent import Recent
 
 Seen = TypeVar("Seen")
 ContextFor = Callable[[str], Awaitable[ssl.SSLContext]]
+Advised = Recent[tuple[str, str, str], float]  # until when an event is not logged again for a client and host
 
 log = structlog.get_logger()
 
 _SILENCE = 1.0  # a client that says nothing for this long may be waiting for the server to speak
 _HANDSHAKE_SECONDS = 30.0
 _LONGEST_SILENCE = 900.0
+_ADVISED_EVERY, _MOST_ADVISED = 600.0, 1000
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _OLD_TLS = ("UNSUPPORTED_PROTOCOL", "NO_SHARED_CIPHER", "VERSION_TOO_LOW", "NO_SUITABLE_SIGNATURE_ALGORITHM")
 
@@ -34,6 +38,7 @@ _OLD_TLS = ("UNSUPPORTED_PROTOCOL", "NO_SHARED_CIPHER", "VERSION_TOO_LOW", "NO_S
 class Tunnels:
     def __init__(self, connect: Connect, context_for: ContextFor) -> None:
         self._connect, self._context_for = connect, context_for
+        self._advised: Advised = Recent(_MOST_ADVISED)
 
     async def by_connect(self, arrivals: Arrivals, request: Request) -> None:
         router, client, route = arrivals.entrance.router, arrivals.client, None
@@ -41,7 +46,7 @@ class Tunnels:
             arrivals.admit()
             authority = request.authority or request.target.rstrip("/")
             destination = router.destination("https", authority, arrivals.peer.remote)
-            route, tunnel = router.route(destination), _Tunnel(arrivals, destination, self._connect, self._context_for)
+            route, tunnel = router.route(destination), self._tunnel(arrivals, destination)
             arrivals.check_open(destination)
             upstream = None if destination.host.intercepted else await tunnel.dial(raw=True)
         except Failure as failure:
@@ -49,7 +54,13 @@ class Tunnels:
             await arrivals.refuse(failure, request, route)
             return
         client.write(_ESTABLISHED)
-        await (tunnel.look_inside(decrypted=False) if upstream is None else tunnel.relay(upstream))
+        if as_ip(destination.url.host) and (named := await _named_by_tls(arrivals, destination, upstream)):
+            if upstream is not None:
+                upstream.close()
+            arrivals.address = destination.url.host
+            await self._tunnel(arrivals, named).intercept(await _hello(arrivals))
+        else:
+            await (tunnel.look_inside(decrypted=False) if upstream is None else tunnel.relay(upstream))
 
     async def by_server_name(self, arrivals: Arrivals) -> None:
         """For a client that was redirected here, and takes the proxy for its API."""
@@ -64,16 +75,21 @@ class Tunnels:
             arrivals.entrance.router.nowhere.series.errors[failure.code] += 1
             log.warning("tunnel", client=arrivals.peer.address, error=failure.code, detail=failure.message)
             return
-        tunnel = _Tunnel(arrivals, destination, self._connect, self._context_for)
+        tunnel = self._tunnel(arrivals, destination)
         await (tunnel.intercept(hello) if destination.host.intercepted else tunnel.pass_through(raw=True))
+
+    def _tunnel(self, arrivals: Arrivals, destination: Destination) -> "_Tunnel":
+        return _Tunnel(arrivals, destination, self._connect, self._context_for, self._advised)
 
 
 class _Tunnel:
     """The session ends with the tunnel, unless HTTP is found inside. Then it goes on, with calls to that host."""
 
-    def __init__(self, arrivals: Arrivals, destination: Destination, connect: Connect, context_for: ContextFor) -> None:
+    def __init__(
+        self, arrivals: Arrivals, destination: Destination, connect: Connect, context_for: ContextFor, advised: Advised
+    ) -> None:
         self._arrivals, self._client, self._destination = arrivals, arrivals.client, destination
-        self._connect, self._context_for = connect, context_for
+        self._connect, self._context_for, self._advised = connect, context_for, advised
         self._policy, self._series = destination.host.rule.policy, arrivals.entrance.router.route(destination).series
         self._has_upstream = any(
             rule.policy.upstream for rule in (destination.host.rule, *destination.host.route_rules)
@@ -122,8 +138,10 @@ class _Tunnel:
 
     async def dial(self, *, raw: bool) -> Connection:
         destination = self._destination
-        guarded = destination.remote and destination.host.key is None
-        origin = origin_of(destination.url, self._policy, guarded=guarded, raw=raw)
+        guarded = destination.remote and (destination.host.key is None or bool(destination.address))
+        url = destination.url._replace(host=destination.address or destination.url.host)
+        proxy = destination.config.proxy_for(destination.host.rule, url)
+        origin = replace(origin_of(destination.url, self._policy, proxy, guarded=guarded, raw=raw), address=url.host)
         return await self._connect(origin, self._policy.timeouts.connect)
 
     async def pass_through(self, *, raw: bool) -> None:
@@ -195,12 +213,39 @@ class _Tunnel:
         else:
             event = "client_rejected_ca"
             advice = (
-                "Have the client trust the proxy's CA (`outrigger ca` prints it, `outrigger exec` sets it up), "
-                "or set `https: tunnel` for this host."
+                "Have the client trust the proxy's CA, which `outrigger ca` prints. If it has a bundle of its own, run "
+                "`outrigger ca --add-to FILE` on that. If it pins certificates, set `https: tunnel` for this host."
             )
         self._series.errors[event] += 1
         client, host = self._arrivals.peer.address, self._destination.url.host
-        log.warning(event, client=client, host=host, detail=reason, advice=advice)
+        if (now := self._client.clock.now()) >= self._advised.get((event, client, host), now):
+            self._advised.put((event, client, host), now + _ADVISED_EVERY)
+            log.warning(event, client=client, host=host, detail=reason, advice=advice)
+
+
+async def _named_by_tls(arrivals: Arrivals, address: Destination, upstream: Connection | None) -> Destination | None:
+    """The intercepted host whose name a CONNECT to an address carries. Only a verified certificate can vouch for it."""
+    client, router, policy = arrivals.client, arrivals.entrance.router, address.host.rule.policy
+    if not router.config.intercepts or (address.host.key and policy.https == "tunnel") or not policy.tls.verify:
+        return None
+    if upstream is not None:
+        upstream.on_event = client.waker.wake
+
+    def has_spoken() -> bool | None:
+        return bool(client.buffer or (upstream and (upstream.buffer or upstream.ended))) or None
+
+    await _peek(arrivals, has_spoken, _SILENCE if upstream is None else _LONGEST_SILENCE)
+    hello = await _hello(arrivals) if client.buffer[:1] == bytes([HANDSHAKE]) else None
+    if hello is None or not hello.server_name or not hello.speaks_http1:
+        return None
+    try:
+        named = router.destination("https", f"{hello.server_name}:{address.url.port}", address.remote)
+    except Failure:
+        return None
+    verifies = all(rule.policy.tls.verify for rule in (named.host.rule, *named.host.route_rules))
+    # A name that the file does not list must not lead out of the address's own policy.
+    is_fit = named.host.intercepted and verifies and (named.host.key or not address.host.key)
+    return router.at_address(named, address.url.host) if is_fit and not as_ip(named.url.host) else None
 
 
 async def _peek(arrivals: Arrivals, look: Callable[[], Seen | None], seconds: float) -> Seen | None:

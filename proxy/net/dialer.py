@@ -46,7 +46,7 @@ class Dialer:
         connection.start_tls(context, host.removesuffix("."))
         while not (connection.tls and connection.tls.established):
             if connection.ended:
-                raise handshake_failure(connection.error)
+                raise handshake_failure(connection.error, legacy=trust.legacy)
             await waker.wait(inf)
 
     async def dial(self, origin: Origin) -> Upstream:
@@ -61,7 +61,7 @@ class Dialer:
             _, connection = await asyncio.get_running_loop().create_connection(Upstream, sock=sock)
         except OSError as error:
             code = "dns_failed" if isinstance(error, socket.gaierror) else "connect_failed"
-            advice = "The upstream proxy cannot be reached. Check upstream_proxy." if origin.via else None
+            advice = "The upstream proxy cannot be reached. Check its address." if origin.via else None
             raise Failure(code, advice, detail=str(error), transient=True) from None
         finally:
             DESCRIPTORS.used -= 1
@@ -70,17 +70,18 @@ class Dialer:
         return connection
 
     async def _addresses(self, origin: Origin) -> list[AddressInfo]:
-        first_hop = origin.via or origin
+        target = origin.address or origin.host
+        first_hop = (origin.via.host, origin.via.port) if origin.via else (target, origin.port)
         if origin.private_only and origin.via and not guard.is_private(origin.host):  # that proxy resolves the name
             raise _in_clear()
-        addresses = await self._resolver.resolve(first_hop.host, first_hop.port)
+        addresses = await self._resolver.resolve(*first_hop)
         if origin.private_only and not origin.via:
             addresses = [address for address in addresses if guard.is_private(address[4][0])]
             if not addresses:
                 raise _in_clear()
         if origin.guarded and origin.via:  # that proxy resolves the name, but may share this machine
             with suppress(OSError):
-                _outward(await self._resolver.resolve(origin.host, origin.port))
+                _outward(await self._resolver.resolve(target, origin.port))
         elif origin.guarded:
             addresses = _outward(addresses)
         if any(guard.reaches(own, *address[4][:2]) for own in self.listeners for address in addresses):

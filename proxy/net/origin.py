@@ -10,6 +10,7 @@ class Trust(NamedTuple):
     cert: Path | None = None
     key: Path | None = None
     verify: bool = True
+    legacy: bool = False
     version: tuple[object, ...] = ()  # changes when the files do
 
 
@@ -30,6 +31,7 @@ class Origin:
     tunnelled: bool = False  # through `via` with CONNECT; else requests go to it in absolute form
     guarded: bool = False  # may not be a loopback or link-local address
     private_only: bool = False  # it carries a secret in clear, so it has to be a loopback or private address
+    address: str = ""  # where to connect, if the client has resolved `host` itself
     key: str = field(init=False, repr=False, default="")
 
     def __post_init__(self) -> None:

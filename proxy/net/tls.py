@@ -1,5 +1,6 @@
 """TLS contexts, and what their failures mean."""
 
+import re
 import ssl
 import warnings
 from functools import lru_cache
@@ -9,6 +10,15 @@ from proxy.net.origin import Trust
 
 _X509_EXPIRY = (9, 10)  # not yet valid, has expired
 _X509_WRONG_NAME = (62, 64)  # host name, address
+_X509_TOO_WEAK = (66, 67, 68)  # its key, its CA's key, its digest
+_OP_LEGACY_SERVER_CONNECT = 4  # for servers from before RFC 5746; `ssl` has the name from Python 3.12
+_OF_OLD_TLS = re.compile(
+    "HANDSHAKE_FAILURE|UNSUPPORTED_PROTOCOL|PROTOCOL_VERSION|INSUFFICIENT_SECURITY|KEY_TOO_SMALL|LEGACY|SIGNATURE_TYPE"
+)
+_MAY_BE_OLD = (
+    "TLS with the API failed. If it has only old ciphers or TLS 1.0, set `tls.legacy: true` for this host. "
+    "If it wants a client certificate, set tls.cert."
+)
 
 
 @lru_cache(maxsize=256)
@@ -18,6 +28,9 @@ def upstream_context(trust: Trust) -> ssl.SSLContext:
     context.set_alpn_protocols(["http/1.1"])
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.post_handshake_auth = True
+    if trust.legacy:
+        _allow_old_tls(context)
+        context.options |= _OP_LEGACY_SERVER_CONNECT
     if trust.verify:
         context.load_default_certs()
         if trust.ca:
@@ -33,10 +46,15 @@ def server_context(*, legacy: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1", "http/1.0"])
     if legacy:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            context.minimum_version = ssl.TLSVersion.TLSv1
-        context.set_ciphers("DEFAULT:@SECLEVEL=0")
+        _allow_old_tls(context)
     return context
+
+
+def _allow_old_tls(context: ssl.SSLContext) -> None:
+    """OpenSSL 3 has TLS 1.0 only at level 0. DEFAULT leaves out the suites without a certificate or a cipher."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        context.minimum_version = ssl.TLSVersion.TLSv1
+    context.set_ciphers("DEFAULT:@SECLEVEL=0")
 
 
 def refusal_of_our_certificate(error: Exception | None) -> Failure | None:
@@ -48,11 +66,14 @@ def refusal_of_our_certificate(error: Exception | None) -> Failure | None:
     return None
 
 
-def handshake_failure(error: Exception | None) -> Failure:
+def handshake_failure(error: Exception | None, *, legacy: bool) -> Failure:
     if not isinstance(error, ssl.SSLCertVerificationError):
         detail = getattr(error, "reason", None) or "closed during the handshake"
-        return refusal_of_our_certificate(error) or Failure("tls_failed", detail=detail, transient=True)
-    if error.verify_code in _X509_EXPIRY:
+        message = _MAY_BE_OLD if not legacy and _OF_OLD_TLS.search(detail) else None
+        return refusal_of_our_certificate(error) or Failure("tls_failed", message, detail=detail, transient=True)
+    if error.verify_code in _X509_TOO_WEAK:
+        message = "has a weak key or signature. Have its owner renew it, or set `tls.legacy: true` for this host."
+    elif error.verify_code in _X509_EXPIRY:
         message = "has expired or is not yet valid. Have its owner renew it, and check the proxy's clock."
     elif error.verify_code in _X509_WRONG_NAME:
         message = "is for another host name. Call the API by a name that its certificate lists."

@@ -35,7 +35,7 @@ class Metrics:
     def __init__(self) -> None:
         self.series: dict[tuple[str, str], Series] = {}
         self.reloads: Counter[str] = Counter(ok=0, rejected=0)
-        self.store_errors: Counter[str] = Counter(journal=0, outbox=0, quotas=0, snapshots=0)
+        self.store_errors: Counter[str] = Counter(journal=0, outbox=0, quotas=0, snapshots=0, tokens=0)
         self.lookups: Counter[tuple[str, str]] = Counter()  # by host and result
         self.readings: Callable[[], Iterable[Metric]] = tuple  # of state that lives elsewhere
         self.open_circuits: Callable[[], set[str]] = set

@@ -23,12 +23,14 @@ class StoredRequest(NamedTuple):
     url: str  # that the client addressed, or that its reverse listener leads to
     reverse: bool
     remote: bool
+    address: str
 
     def destination(self, router: Router) -> Destination:
         if self.reverse:
             return router.behind_reverse(base_url(self.url))
         scheme, _, authority = self.url.partition("://")
-        return router.destination(scheme, authority, self.remote)
+        found = router.destination(scheme, authority, self.remote)
+        return router.at_address(found, self.address) if self.address else found
 
 
 def pack_request(call: Call, who: str) -> bytes:
@@ -47,6 +49,7 @@ def pack_request(call: Call, who: str) -> bytes:
         "url": url,
         "reverse": destination.reverse,
         "remote": destination.remote,
+        "address": destination.address,
     }
     return b"\n".join((orjson.dumps(facts), upload.contents() if upload else b""))
 

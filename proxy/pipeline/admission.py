@@ -38,6 +38,9 @@ class Admission:
                 await self._wait_at_gate(call, attempt.permit)
                 attempt.began = now = call.now()
                 _check_in_time(call, attempt.permit, now, _LATE_AT_THE_GATE)
+            if call.waited:
+                for step in steps.after_waiting:
+                    await step(call)
             for check in checks:
                 check(call)
             checks, idle = [], self._idle_connection(call, attempt, now)

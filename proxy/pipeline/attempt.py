@@ -26,6 +26,7 @@ class Attempt:
         "at_front",
         "wants_new_connection",
         "may_be_stale",
+        "is_proxys",
         "broke",
         "numbers",
     )
@@ -44,5 +45,6 @@ class Attempt:
         self.leases: Sequence[str] = ()
         self.reserved: Sequence[object] = ()  # the ledgers that have counted it
         self.may_be_stale = False  # its connection came from the pool, and has brought nothing since
+        self.is_proxys = False  # its reply is that of a proxy on the way
         self.broke: Failure | None = None  # why the body of its reply ended early
         self.numbers: ReplyNumbers | None = None  # reads its cost from a reply that flows

@@ -1,5 +1,6 @@
 """The attempt loop: admit, send, judge, learn, and decide."""
 
+from dataclasses import replace
 from math import inf
 from random import Random
 
@@ -24,7 +25,9 @@ from proxy.policy.write_state import FIRST_STATE, State
 _HOLD_SECONDS = 1.0
 _HELD_FOR_A_RETRY = 1 << 20  # a reply is retried only if it can be kept, in case it is the last
 _HELD_IN_CASE_IT_BREAKS = 256 << 10
-_NOT_AN_ATTEMPT = frozenset({"rate_limited", "paused", "circuit_open", "shutting_down", "cancelled", "outbox_failed"})
+_NOT_AN_ATTEMPT = frozenset(
+    {"rate_limited", "paused", "circuit_open", "shutting_down", "cancelled", "outbox_failed", "token_failed"}
+)
 
 
 class AttemptLoop:
@@ -76,7 +79,9 @@ class AttemptLoop:
             if failure.code in _NOT_AN_ATTEMPT and not failure.sent:
                 raise
             return self._fail(call, attempt, failure.with_traceback(None))  # its frames would keep the call alive
-        rule, content = await _rule_for(call, attempt, reply) if call.policy.replies else (None, None)
+        rule, content = (
+            await _rule_for(call, attempt, reply) if call.policy.replies and not attempt.is_proxys else (None, None)
+        )
         self._judge(call, attempt, reply, rule, content)
         if not reply.whole:
             await _hold_back(call, attempt, reply, retries, steps)
@@ -89,7 +94,10 @@ class AttemptLoop:
         self, call: Call, attempt: Attempt, reply: Reply, rule: ReplyRule | None, content: Content | None
     ) -> None:
         policy, now = call.policy, call.now()
-        verdict = attempt.verdict = judge(reply, policy.retry, call.idempotency, call.around.clock.epoch, rule, content)
+        retry = policy.retry
+        if attempt.is_proxys:  # what the file knows of the API's statuses says nothing of this one
+            retry = replace(retry, not_processed=retry.not_processed & {429})
+        verdict = attempt.verdict = judge(reply, retry, call.idempotency, call.around.clock.epoch, rule, content)
         self._gate.learn(attempt.permit, verdict, policy, now)
         if verdict.means is not None:
             call.judged = reply, verdict.means

@@ -44,6 +44,7 @@ def steps_for(
     if policy.oauth2 is not None:
         steps.on_request.append(rewriting.drop_authorization)
         steps.before_attempt.append(tokens.authorize)
+        steps.after_waiting.append(tokens.authorize)  # the token may have expired meanwhile
         steps.after_attempt.append(tokens.observe)
         steps.reauthorize = tokens.renew
     if policy.api_version is not None:

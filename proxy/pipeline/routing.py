@@ -70,14 +70,20 @@ class Destination:
     denied: bool = False
     selects: bool = False  # its calls may differ in their rule
     reads_bodies: bool = False  # and that may depend on their bodies
+    address: str = ""  # of a CONNECT whose TLS named this host
+    was_warned: bool = False  # of a signature that its `upstream` breaks
     routes: dict[Rule | Selection, ResolvedRoute] = field(default_factory=dict)
 
 
-def origin_of(url: Url, policy: Policy, *, guarded: bool = False, raw: bool = False, rooted: bool = False) -> Origin:
+def origin_of(
+    url: Url, policy: Policy, proxy: Url | None, *, guarded: bool = False, raw: bool = False, rooted: bool = False
+) -> Origin:
     """A `raw` one carries the client's own bytes. A `rooted` name had a final dot, which spares DNS its search."""
-    tls, proxy, trust, via = policy.tls, policy.upstream_proxy, None, None
+    tls, trust, via = policy.tls, None, None
     if url.scheme == "https" and not raw:
-        trust = Trust(tls.ca, tls.cert, tls.key, tls.verify, tuple(map(file_version, (tls.ca, tls.cert, tls.key))))
+        trust = Trust(
+            tls.ca, tls.cert, tls.key, tls.verify, tls.legacy, tuple(map(file_version, (tls.ca, tls.cert, tls.key)))
+        )
     if proxy:
         secret = base64.b64encode(f"{proxy.user}:{proxy.password}".encode()).decode()
         via = Via(proxy.host, proxy.port, f"\r\nProxy-Authorization: Basic {secret}" if proxy.user else "")
@@ -116,6 +122,14 @@ class Router:
                 self._destinations[scheme, authority, remote] = found
         return found
 
+    def at_address(self, named: Destination, address: str) -> Destination:
+        """The host, as the client has resolved it. That address has to show a certificate for the name."""
+        if (key := (address, named.authority, named.remote)) not in self._destinations:
+            if len(self._destinations) >= _MOST_DESTINATIONS:
+                self._destinations = {}
+            self._destinations[key] = replace(named, address=address, routes={})
+        return self._destinations[key]
+
     def behind_reverse(self, upstream: Url) -> Destination:
         if (key := ("reverse", str(upstream), False)) not in self._destinations:
             self._destinations[key] = self._destination(upstream, upstream.authority, False, reverse=True)
@@ -125,7 +139,8 @@ class Router:
         """The same destination, by the file that is in force now."""
         if old.reverse:
             return self.behind_reverse(old.url)
-        return self.destination(old.url.scheme, old.authority, old.remote)
+        found = self.destination(old.url.scheme, old.authority, old.remote)
+        return self.at_address(found, old.address) if old.address else found
 
     def route(
         self, destination: Destination, request: Request | None = None, path: str = "", content: Content | None = None
@@ -164,7 +179,10 @@ class Router:
             upstream = policy.upstream._replace(path=policy.upstream.path + asked.path)
         real = upstream or asked
         rooted = not upstream and destination.authority.partition(":")[0].endswith(".")
-        origin = origin_of(real, policy, guarded=destination.remote and destination.host.key is None, rooted=rooted)
+        config, address = destination.config, "" if upstream or not policy.tls.verify else destination.address
+        guarded = destination.remote and (config.host(address, real.port) if address else destination.host).key is None
+        proxy = config.proxy_for(rule, real._replace(host=address or real.host))
+        origin = replace(origin_of(real, policy, proxy, guarded=guarded, rooted=rooted), address=address)
         if any(setting[0] != "tls" for setting in added_credentials(policy)):
             origin = for_credentials(origin, policy)
         real_origin, prefix = f"{real.scheme}://{real.authority}", upstream.path if upstream else ""

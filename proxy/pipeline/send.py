@@ -88,16 +88,23 @@ def _begin_body(call: Call, attempt: Attempt, upstream: Connection, reply: Reply
     status, origin = reply.status, call.route.origin
     if status == 101 and not (call.request.upgrade and reply.upgrade):
         raise Failure("bad_response", detail="it switches to a protocol that was not offered", sent=True)
-    # In a plain call, a 403 may as well be the API's own. A proxy marks its own replies.
-    if origin.via is not None and not origin.tunnelled:
-        marked = "X-Squid-Error" in reply.headers or "http_request_denied" in reply.headers.get("Proxy-Status", "")
-        if status == 407 or (status == 403 and marked):
-            raise refusal_by_proxy(status)
+    if origin.via is not None and not origin.tunnelled and status >= 400:
+        _note_whose(call, attempt, reply)
     if 0 < reply.length <= len(upstream.buffer):
         reply.body, reply.whole = upstream.take(reply.length), True
     elif not reply.whole:
         attempt.download = BodyReader(upstream, reply)
     return reply
+
+
+def _note_whose(call: Call, attempt: Attempt, reply: Reply) -> None:
+    """In a plain call through another proxy, an error may as well be the API's own. A proxy marks its own."""
+    of_squid, of_any = reply.headers.get("X-Squid-Error"), reply.headers.get("Proxy-Status", "")
+    attempt.is_proxys = of_squid is not None or "error=" in of_any
+    if reply.status == 407 or (reply.status == 403 and (of_squid is not None or "http_request_denied" in of_any)):
+        raise refusal_by_proxy(reply)
+    if call.policy.outbox and (of_squid or "").startswith(("ERR_CONNECT_FAIL", "ERR_DNS_FAIL")):  # nothing was sent
+        raise refusal_by_proxy(reply)
 
 
 async def read_more(call: Call, attempt: Attempt, most: int, seconds: float = inf) -> None:

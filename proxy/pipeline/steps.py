@@ -19,6 +19,7 @@ class Steps:
     on_request: list[Callable[[Call], None]] = field(default_factory=list)
     before_attempt: list[Callable[[Call], Awaitable[None]]] = field(default_factory=list)  # these may refuse it
     on_admitted: list[Callable[[Call], None]] = field(default_factory=list)  # and so may these
+    after_waiting: list[Callable[[Call], Awaitable[None]]] = field(default_factory=list)  # and these
     after_attempt: list[Callable[[Call, Attempt], None]] = field(default_factory=list)
     reauthorize: Callable[[Call], Awaitable[bool]] | None = None  # after a 401: whether a resend has a new token
     on_reply: list[Callable[[Call, Attempt | None, Reply], Awaitable[Reply]]] = field(default_factory=list)

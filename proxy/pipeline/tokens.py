@@ -1,30 +1,27 @@
-"""OAuth2 client credentials (RFC 6749, section 4.4): one token, and one refresh, for all the calls that use it."""
+"""OAuth2: one token, and one refresh, for all the calls that use it."""
 
 import asyncio
-import base64
-import re
-from contextlib import suppress
-from math import inf
-from urllib.parse import quote_plus, urlencode
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import orjson
 import structlog
 
 from proxy.config.models import OAuth2
 from proxy.failure import Failure
-from proxy.http1.fetch import fetch
 from proxy.message import Reply
-from proxy.pipeline.admission import Connect
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.call import Call
-from proxy.pipeline.routing import for_credentials, origin_of
+from proxy.pipeline.routing import ResolvedRoute
+from proxy.pipeline.token_endpoint import LONGEST_FETCH, Token, TokenEndpoint
 from proxy.pipeline.waits import attend
+
+if TYPE_CHECKING:
+    from proxy.pipeline.token_rotation import Rotation
 
 log = structlog.get_logger()
 
-_LONGEST_FETCH = 30.0
 _FIRST_REST, _FIRST_REST_AFTER_OUTAGE, _LONGEST_REST = 5.0, 1.0, 900.0
-_STANDARD_ERROR = re.compile(r"[a-z_]{1,40}")
+_NOTICEABLE = 0.1  # a fetch that takes longer has held the call
 
 
 class _Grant:
@@ -37,19 +34,28 @@ class _Grant:
         self.rest_until = 0.0
         self.on_trial = False  # fetched after a 401, and not yet seen to work
 
-    def rest(self, first: float, now: float) -> None:
+    def rest(self, first: float, now: float, at_least: float = 0) -> None:
         """Keeps off the endpoint for a growing while, so that no account gets locked."""
-        self.rest_until = now + min(first * 2 ** min(self.setbacks, 20), _LONGEST_REST)
+        self.rest_until = now + min(max(first * 2 ** min(self.setbacks, 20), at_least), _LONGEST_REST)
         self.setbacks += 1
 
 
 class Tokens:
-    def __init__(self, connect: Connect) -> None:
-        self._connect = connect
+    def __init__(self, endpoint: TokenEndpoint, new_rotation: "Callable[[], Rotation]") -> None:
+        self._endpoint, self._new_rotation = endpoint, new_rotation
+        self._rotation: Rotation | None = None
+        self._refreshes: set[asyncio.Task[None]] = set()
         self._grants: dict[OAuth2, _Grant] = {}
 
     def keep_only(self, settings: set[OAuth2 | None]) -> None:
         self._grants = {key: grant for key, grant in self._grants.items() if key in settings}
+
+    async def close(self) -> None:
+        """A refresh that is under way brings the only valid refresh token."""
+        if self._refreshes:
+            await asyncio.wait(self._refreshes, timeout=LONGEST_FETCH)
+        if self._rotation is not None:
+            await self._rotation.store.close()
 
     async def authorize(self, call: Call) -> None:
         grant, now = self._grant(call), call.now()
@@ -90,21 +96,36 @@ class Tokens:
         async def renew() -> None:
             began = call.now()
             try:
-                grant.token, seconds = await _fetch_token(call, self._connect)
-            except Failure as failure:
-                grant.failure = failure
-                grant.rest(_FIRST_REST_AFTER_OUTAGE if failure.transient else _FIRST_REST, call.now())
-                log.error("token_failed", host=call.host, detail=failure.detail, advice=failure.message)
-            else:
-                grant.expires_at, grant.renew_at = began + seconds, began + seconds - min(seconds / 5, 300)
-                grant.setbacks *= reason == "401"
-                grant.failure, grant.on_trial = None, reason == "401"
-                log.info("token_refreshed", host=call.host, reason=reason, correlation_id=call.correlation_id)
+                token = await self._fetch(call.route, grant.token)
             finally:
                 grant.fetching = None
+            if isinstance(token, Failure):
+                grant.failure = token
+                first = _FIRST_REST_AFTER_OUTAGE if token.transient else _FIRST_REST
+                grant.rest(first, call.now(), token.retry_after or 0)
+                log.error("token_failed", host=call.host, detail=token.detail, advice=token.message)
+                return
+            # A token that took long to get would otherwise be past its time at once, and be fetched for ever.
+            expires_at = max(began + token.seconds, call.now() + token.seconds / 2)
+            grant.token, grant.expires_at = token.value, expires_at
+            grant.renew_at, grant.setbacks = (
+                expires_at - min(token.seconds / 5, 300),
+                grant.setbacks * (reason == "401"),
+            )
+            grant.failure, grant.on_trial = None, reason == "401"
+            log.info("token_refreshed", host=call.host, reason=reason, correlation_id=call.correlation_id)
 
         if grant.fetching is None:
-            grant.fetching = asyncio.create_task(renew())
+            grant.fetching = task = asyncio.create_task(renew())
+            if call.policy.oauth2 and call.policy.oauth2.refresh_token:
+                self._refreshes.add(task)
+                task.add_done_callback(self._refreshes.discard)
+
+    async def _fetch(self, route: ResolvedRoute, used: str | None) -> Token | Failure:
+        if route.policy.oauth2 and route.policy.oauth2.refresh_token:
+            self._rotation = self._rotation or self._new_rotation()
+            return await self._rotation.token(route, used)
+        return (await self._endpoint.ask(route)).token
 
 
 def _token_of(call: Call) -> str:
@@ -112,50 +133,8 @@ def _token_of(call: Call) -> str:
 
 
 async def _await_fetch(call: Call, fetching: asyncio.Task[None]) -> None:
-    total = call.policy.timeouts.total
-    await attend(call, asyncio.shield(fetching), lambda: Failure("token_failed", timeout=("total", total)))
-
-
-async def _fetch_token(call: Call, connect: Connect) -> tuple[str, float]:
-    """Returns the token and its lifetime."""
-    settings = call.policy.oauth2
-    assert settings is not None
-    url, form = settings.token_url, {"grant_type": "client_credentials"}
-    fields = "\r\nAccept: application/json\r\nContent-Type: application/x-www-form-urlencoded\r\nUser-Agent: outrigger"
-    if settings.scope:
-        form["scope"] = " ".join(settings.scope)
-    if settings.client_auth == "body":
-        form |= {"client_id": settings.client_id, "client_secret": settings.client_secret}
-    else:  # RFC 6749, section 2.3.1
-        pair = f"{quote_plus(settings.client_id)}:{quote_plus(settings.client_secret)}"
-        fields += f"\r\nAuthorization: Basic {base64.b64encode(pair.encode()).decode()}"
-    its_host = call.route.destination.config.host(url.host, url.port)
-    policy = call.policy if its_host.key is None or its_host is call.route.destination.host else its_host.rule.policy
+    total, began = call.policy.timeouts.total, call.now()
     try:
-        async with asyncio.timeout(min(_LONGEST_FETCH, policy.timeouts.connect + policy.timeouts.attempt)):
-            origin = for_credentials(origin_of(url, policy), policy)
-            connection = await connect(origin, policy.timeouts.connect)
-            target = str(url) if origin.via and not origin.tunnelled else url.path or "/"
-            fields += origin.via.authorization if origin.via and not origin.tunnelled else ""
-            reply = await fetch(
-                connection, f"POST {target} HTTP/1.1\r\nHost: {url.authority}{fields}", urlencode(form).encode()
-            )
-    except TimeoutError:
-        raise Failure("token_failed", detail="the token endpoint did not answer in time", transient=True) from None
-    except Failure as failure:
-        message = f"The OAuth2 token endpoint cannot be reached. {failure.message}"
-        raise Failure("token_failed", message, detail=f"{failure.code}: {failure.detail}", transient=True) from None
-    return _read_token(reply)
-
-
-def _read_token(reply: Reply) -> tuple[str, float]:
-    answer = {}
-    with suppress(ValueError, TypeError):
-        answer = dict(orjson.loads(reply.body))
-    token = answer.get("access_token")
-    if reply.status >= 300 or not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
-        error = error if _STANDARD_ERROR.fullmatch(error := str(answer.get("error"))) else "no usable token"
-        detail = f"the token endpoint answered {reply.status}: {error}"
-        raise Failure("token_failed", detail=detail, transient=reply.status >= 500)
-    lifetime = str(answer.get("expires_in"))
-    return token, max(float(lifetime), 1) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]*)?", lifetime) else inf
+        await attend(call, asyncio.shield(fetching), lambda: Failure("token_failed", timeout=("total", total)))
+    finally:
+        call.is_prompt &= call.now() < began + _NOTICEABLE

@@ -10,6 +10,7 @@ from proxy.message import Reply, Request
 _VERSION = re.compile(r"0*([1-9][0-9]?)")
 _ACCEPT_VERSION = re.compile(r';\s*v\s*=\s*"?([^\s",;]*)', re.I)
 _LINKS = re.compile(r"(\r\n(?:location|link):)([^\r]*)", re.I | re.A)
+_COOKIES = re.compile(r"(\r\nset-cookie:[^;\r]*)([^\r]*)", re.I | re.A)
 
 
 def edit_headers(request: Request, edits: HeaderEdits) -> None:
@@ -56,3 +57,20 @@ def point_links_back(reply: Reply, upstream: Url, base: str) -> None:
         return f"{found[1]} {back(found[2].strip())}"
 
     reply.block = _LINKS.sub(field, reply.block)
+
+
+def point_cookies_back(reply: Reply, upstream: Url, *, secure: bool) -> None:
+    """A client drops a cookie of another domain, and never returns one for another path or scheme."""
+
+    def attribute(text: str) -> str:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if name.lower() == "domain" or (name.lower() == "secure" and not secure):
+            return ""
+        if name.lower() == "path" and upstream.path and value.startswith("/"):
+            if f"{upstream.path}/".startswith(f"{value.rstrip('/')}/"):  # it covers all that the client can reach
+                return f"; {name}=/"
+            if value.startswith(f"{upstream.path}/"):
+                return f"; {name}={value.removeprefix(upstream.path)}"
+        return f";{text}"
+
+    reply.block = _COOKIES.sub(lambda found: found[1] + "".join(map(attribute, found[2].split(";")[1:])), reply.block)

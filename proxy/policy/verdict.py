@@ -97,6 +97,8 @@ def judge(
         verdict = _by_rule(rule, verdict)
         if verdict.is_neutral:
             return verdict
+    elif 400 <= status < 500 and not verdict.transient and "invalid_token" in reply.headers.get("WWW-Authenticate", ""):
+        verdict = replace(verdict, unauthorized=True)  # RFC 6750, section 3.1
     hints = read_hints(reply, epoch, status >= 400 or verdict.transient)
     if hints is not NO_HINTS:
         verdict = _with_hints(verdict, hints, status)

@@ -55,7 +55,7 @@ A, B, C = map(token, "abc")
 async def test_calls_share_one_fetch(stage):
     serve(stage, [A, B])
     await together(stage.get() for _ in range(3))
-    await sleep(4000)
+    await sleep(3000)
     await stage.get()
     assert (used(stage), len(fetches(stage))) == ("aaaa", 1)
 
@@ -146,7 +146,7 @@ async def test_resend_after_a_401_goes_ahead_of_the_queue(stage):
 @pytest.mark.parametrize(
     ("answer", "expected"), [(400, [5, 10]), (499, [5, 10]), (500, [1, 2, 4, 8]), (RESET, [1, 2, 4, 8])]
 )
-@with_tokens
+@on_stage(oauth2=OAUTH2, retry=False)
 async def test_endpoint_that_fails_is_left_alone_for_a_doubling_while(stage, answer, expected):
     serve(stage, [answer])
     assert await rests(stage, 18) == expected
@@ -176,7 +176,7 @@ async def test_refresh_that_helps_starts_the_doubling_anew(stage):
     assert (await rests(stage, 14))[2:] == [0, 5]
 
 
-@with_tokens
+@on_stage(oauth2=OAUTH2, retry=False)
 async def test_fetch_that_succeeds_starts_the_doubling_anew(stage):
     serve(stage, [500, 500, token("a", expires_in=1), 500])
     assert await rests(stage, 7) == [1, 2, 1, 1]
@@ -313,3 +313,56 @@ async def test_fetch_has_the_policy_of_its_call_unless_the_file_names_another_ho
     stage.parts.reload(compile_config(json.dumps({"hosts": hosts}).encode()))
     serve(stage, [(100, A)])
     assert await stage.timed(stage.get()) == (502, seconds)
+
+
+@pytest.mark.parametrize(("fault", "seconds"), [(503, 0), (RESET, 0), (reply(429, {"Retry-After": 2}), 2)])
+@with_tokens
+async def test_passing_fault_of_the_endpoint_is_retried(stage, fault, seconds):
+    serve(stage, [fault, A])
+    assert (await stage.get()).status == 200 and seconds <= stage.now() < seconds + 0.5
+
+
+@with_tokens
+async def test_endpoint_that_asks_for_a_long_pause_gets_it(stage):
+    serve(stage, [reply(429, {"Retry-After": 60}), A])
+    assert await rests(stage, 70) == [60]
+
+
+@with_tokens
+async def test_token_without_a_lifetime_is_kept_for_an_hour(stage):
+    serve(stage, [A, B])
+    for seconds in (3200, 500, 0):
+        await stage.get()
+        await sleep(seconds)
+    assert used(stage) == "aab"
+
+
+@pytest.mark.parametrize(("kind", "status"), [("DPoP", 502), ("mac", 502), ("bearer", 200), ("BearerToken", 200)])
+@with_tokens
+async def test_token_that_needs_a_proof_is_not_sent_as_a_bearer(stage, kind, status):
+    serve(stage, [token("a", token_type=kind)])
+    assert (await stage.get()).status == status
+
+
+@pytest.mark.parametrize(("scope", "sent"), [("a,b", b"a%2Cb"), ("a, b", b"a+b"), (["a,b", "c"], b"a%2Cb+c")])
+@with_tokens
+async def test_request_is_shaped_as_the_file_says(stage, scope, sent):
+    stage.reload(oauth2=OAUTH2 | {"scope": scope, "client_auth": "basic_raw", "params": {"audience": "x&y"}})
+    serve(stage, [A])
+    await stage.get()
+    assert stage.requests[0].body == b"grant_type=client_credentials&scope=%s&audience=x%%26y" % sent
+    assert stage.requests[0].headers["authorization"] == f"Basic {b64encode(b'shop:a b').decode()}"
+
+
+@on_stage(oauth2=OAUTH2, rate_limit="1/min")
+async def test_token_that_expires_in_the_queue_is_renewed_before_the_send(stage):
+    serve(stage, [token("a", expires_in=30), B])
+    await together(stage.get(f"/{n}") for n in range(2))
+    assert used(stage) == "ab"
+
+
+@pytest.mark.parametrize(("status", "tokens"), [(403, "ab"), (200, "a")])
+@with_tokens
+async def test_invalid_token_in_a_refusal_counts_as_a_401(stage, status, tokens):
+    serve(stage, [A, B], [reply(status, {"WWW-Authenticate": 'Bearer error="invalid_token"'}), 200])
+    assert ((await stage.post()).status, used(stage)) == (200, tokens)

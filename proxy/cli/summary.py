@@ -1,0 +1,54 @@
+"""What `exec` says when its program has ended."""
+
+from collections import Counter
+
+from proxy.app.bypass import Bypass
+from proxy.app.proxy import Proxy
+from proxy.cli.draining import jobs_left
+from proxy.observe.console import plain
+
+_SHOWN = 5
+_OTHER_WAYS = "give it a `reverse` listener as its base URL, or see the manual's page on clients"
+
+
+def summary(proxy: Proxy, bypasses: list[Bypass]) -> list[str]:
+    status = proxy.status.now()
+    totals: Counter[str] = Counter()
+    for host in status["hosts"]:
+        totals.update({name: host[name] for name in ("calls", "failed", "retries", "throttled", "rejected_ca")})
+    waited, rejected = sum(series.wait_sum for series in proxy.parts.metrics.series.values()), totals["rejected_ca"]
+    lines = [
+        f"calls: {totals['calls'] + rejected}, failed: {totals['failed'] + rejected}, retries: {totals['retries']}, "
+        f"throttled: {totals['throttled']}, waited: {waited:.1f} s"
+    ]
+    errors = sum((series.errors for series in proxy.parts.metrics.series.values()), Counter[str]())
+    if unsent := errors["rate_limited"] + errors["paused"]:
+        lines.append(f"answered with 429 unsent, as a limit or a pause left no room in time: {unsent}")
+    if rejected:
+        lines.append(f"refused the proxy's certificate: {rejected}; `outrigger ca --add-to FILE` mends a bundle")
+    if tunnelled := [host["host"] for host in status["hosts"] if host["tunnels"]]:
+        lines.append(f"only tunnelled, with no retries or limits (name them under `hosts`): {', '.join(tunnelled)}")
+    for one in status["client_timeouts"][:_SHOWN]:
+        lines.append(f"the program gives up on {one['host']} after {one['seconds']:g} s")
+    lines += _on_hosts_that_were_missed(proxy, bypasses)
+    if opened := proxy.parts.journal.opened:
+        lines.append(f"writes that are unknown or whose reply was missed: {opened}; see `outrigger journal`")
+    if left := jobs_left(proxy):
+        lines.append(f"left in the outbox: {left}; see `outrigger outbox`")
+    return lines
+
+
+def _on_hosts_that_were_missed(proxy: Proxy, bypasses: list[Bypass]) -> list[str]:
+    config, by_host = proxy.parts.router.config, proxy.parts.metrics.by_host()
+    called = {label for label, routes in by_host.items() if any(s.requests or s.errors or s.tunnels for s in routes)}
+    lines = [
+        f"{plain(one.program)} called {one.authority} directly: it ignores the proxy, or NO_PROXY exempts it; "
+        f"{_OTHER_WAYS}"
+        for one in dict.fromkeys(bypasses)
+    ]
+    seen = called | {one.host for one in bypasses}
+    if never := [host.key for host in config.hosts.values() if host.key and host.key not in seen]:
+        lines.append(f"listed, and never called through the proxy: {', '.join(never)}")
+    if not (called or bypasses):
+        lines.append(f"no call reached the proxy. If the program made any, it ignores HTTP_PROXY: {_OTHER_WAYS}")
+    return lines

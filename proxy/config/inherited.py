@@ -1,0 +1,47 @@
+"""The proxy that the environment names, which a program under `exec` would have used."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_network
+from typing import NamedTuple
+
+from proxy.addresses import Url, as_ip, proxy_url, split_authority
+from proxy.failure import StartError
+
+
+class Inherited(NamedTuple):
+    proxies: Mapping[str, Url] = {}  # by the scheme of the call
+    exceptions: tuple[str, ...] = ()
+
+    def for_url(self, url: Url) -> Url | None:
+        proxy = self.proxies.get(url.scheme)
+        return None if proxy is None or any(_exempts(entry, url) for entry in self.exceptions) else proxy
+
+
+def inherited_from(environment: Mapping[str, str]) -> Inherited:
+    """Lower case comes first, as in curl."""
+
+    def first(*names: str) -> tuple[str, str]:
+        spellings = (spelling for name in names for spelling in (name, name.upper()))
+        return next(((name, value) for name in spellings if (value := environment.get(name, "").strip())), ("", ""))
+
+    proxies: dict[str, Url] = {}
+    for scheme in ("http", "https"):
+        name, value = first(f"{scheme}_proxy", "all_proxy")
+        try:
+            proxies |= {scheme: proxy_url(value)} if value else {}
+        except ValueError as error:  # going around it would send calls where its owner does not want them
+            cure = "Or set `upstream_proxy` under `defaults`: to another proxy, or to false for none"
+            raise StartError(f"cannot chain to the proxy in ${name}: {error}. {cure}") from None
+    return Inherited(proxies, tuple(filter(None, re.split(r"[\s,;]+", first("no_proxy")[1]))))
+
+
+def _exempts(entry: str, url: Url) -> bool:
+    """An entry is `*`, a network, or a name that covers those beneath it, with or without a port."""
+    with suppress(ValueError):
+        if "/" in entry:
+            return (address := as_ip(url.host)) is not None and address in ip_network(entry, strict=False)
+        name, port = split_authority(entry.lstrip("*."))
+        return port in (None, url.port) and (url.host == name or url.host.endswith(f".{name}"))
+    return entry == "*"
