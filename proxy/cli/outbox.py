@@ -14,7 +14,7 @@ from proxy.config.load import load_server, server_setting
 from proxy.config.rules import scope_of
 from proxy.failure import StartError
 from proxy.observe.console import plain
-from proxy.policy.job_state import ACTIVE, LEFT
+from proxy.policy.job_state import LEFT
 from proxy.store import job_commands, jobs
 from proxy.store.access import changing, reading
 from proxy.store.jobs import FORMAT, SHORT_ID, Job
@@ -72,7 +72,7 @@ def _say_what_is_left(state: Path) -> int:
 
 def _shown(job: Job, arguments: Namespace) -> dict[str, object]:
     shown = job.shown(whole_id=arguments.json)
-    is_foreign = job.state in ACTIVE and job.scope != scope_of(arguments.config)
+    is_foreign = job.state in LEFT and job.scope != scope_of(arguments.config)
     return shown | {"held": f"it belongs to {job.scope}"} if is_foreign else shown
 
 
@@ -135,7 +135,9 @@ def _change(state: Path, arguments: Namespace) -> int:
         raise StartError("a job is sent under the file that `retry` is given; name the proxy's own with -c")
     if arguments.ids or not _is_unused(state):
         with changing(state, FORMAT) as connection:
-            found = job_commands.chosen(connection, Liveness(state), now, arguments.ids, arguments.state)
+            # Only to take over what waits does a state reach into another file's jobs.
+            scope = None if (arguments.action, arguments.state) == ("retry", "waiting") else scope_of(arguments.config)
+            found = job_commands.chosen(connection, Liveness(state), now, arguments.ids, arguments.state, scope)
             if arguments.action == "retry":
                 job_commands.retry(
                     connection, found, scope_of(arguments.config), now, arguments.not_saved, arguments.force
@@ -145,9 +147,10 @@ def _change(state: Path, arguments: Namespace) -> int:
     verb = "Waiting again:" if arguments.action == "retry" else "Dropped as saved:" if arguments.saved else "Dropped:"
     for job in found:
         reference = f" ({job.reference})" if job.reference else ""
-        print(plain(f"{verb} {job.id[:SHORT_ID]} {job.method} {job.host}{job.path}{reference}"))
+        origin = f", from {job.scope}" if job.scope != scope_of(arguments.config) else ""
+        print(plain(f"{verb} {job.id[:SHORT_ID]} {job.method} {job.host}{job.path}{reference}{origin}"))
     if not found:
-        print(f"No job is {arguments.state}.")
+        print(f"No job of this file is {arguments.state}.")
     return 0
 
 

@@ -136,6 +136,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError, data: bytes) -> Fault:
             (rb"^ *\t", "indent with spaces, not a tab"),
             (rb"(?:^|[:\[,-]\s|\[)\s*\*", 'a value that starts with * needs quotes, such as "*.example.com"'),
             (rb"[\[{][^\"'\[{]*\$\{", 'within { } or [ ], a variable needs quotes, such as "${NAME}"'),
+            (rb"\{[^\"'{]*[\w/=][\[{]", 'within { }, a value that holds [ or { needs quotes, such as "items[0]"'),
             (rb"(?:^\s*|:)\xc2\xa0", _NO_BREAK),
             (rb"^\s*```", "remove the ``` lines, which belong to the page that this was copied from"),
         ):

@@ -90,8 +90,8 @@ class Deliveries:
         job, around = stored.job, self._around
         try:
             kept = unpack_request(self._store.keys.open(stored.sealed or b"", f"{job.id} request"))
-        except Unreadable:
-            raise Held("its request is damaged") from None
+        except (Unreadable, Failure):
+            raise Held("its request cannot be read") from None
         destination, path = kept.destination(around.router), kept.request.target.partition("?")[0]
         route = around.router.route(destination, kept.request, path)
         call = Call(
@@ -131,6 +131,8 @@ class Deliveries:
         )
         inquiry = inquiry_of(call, who)
         changes = progress_of(call, retries) | {"attempts": job.attempts + call.attempts}
+        if "status" in changes:
+            changes["streak"] = job.streak + 1 if changes["status"] == job.status else 1
         outcome = outcome if retries.latest is None else retries.latest[0]
         if state is JobState.DELIVERED and inquiry is not None:
             self._lookups.saved(inquiry, at_once=True)
@@ -140,7 +142,7 @@ class Deliveries:
             await self._pipeline.keep(call, outcome)
             changes["destination"] = call.route.real_base
         if state is JobState.UNKNOWN and inquiry is None:
-            changes |= {"lookup_due": None, "hopeful": 0}
+            changes |= {"lookup_due": None, "prospect": 0}
         reply = outcome if isinstance(outcome, Reply) and state is not JobState.WAITING else None
         await self.record(job, state, reply, **changes)
 
@@ -156,14 +158,15 @@ class Deliveries:
             else:
                 return log_move(moved) if moved else None
 
-    def state_after(self, call: Call, retries: Retries, outcome: Reply | Failure) -> JobState:
+    def state_after(self, job: Job, call: Call, retries: Retries, outcome: Reply | Failure) -> JobState:
         if isinstance(outcome, Failure) and outcome.code == "outcome_unknown" and not retries.in_doubt:
             retries.state, retries.latest = State.IN_DOUBT, None  # the proxy itself failed within the attempt
         # The file's own token is every job's. If no new one could be had, that is an outage and no verdict.
         is_unauthorized = retries.latest is not None and retries.latest[1].unauthorized
         if is_unauthorized and call.policy.oauth2 and call.attempts == 1 and retries.forgive(call.now()):
             return JobState.WAITING
-        return after_attempts(retries.state, retries.latest, may_resend=retries.is_safe(call.now()))
+        may_resend = retries.is_safe(call.now())
+        return after_attempts(retries.state, retries.latest, may_resend=may_resend, streak=job.streak)
 
 
 def _reason_to_hold(job: Job, call: Call) -> str | None:

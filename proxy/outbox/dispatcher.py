@@ -16,7 +16,7 @@ from proxy.outbox.delivery import Deliveries, log_move
 from proxy.outbox.queue import Latest, Queue
 from proxy.outbox.settling import Settling
 from proxy.pipeline.call import Call, Surroundings
-from proxy.policy.job_state import ANSWER_RESENDS, JobState
+from proxy.policy.job_state import LEFT, JobState, Prospect
 from proxy.policy.retry import Retries
 from proxy.store.database import StoreError
 from proxy.store.job_upkeep import Survey
@@ -45,12 +45,11 @@ class Dispatcher:
     def is_sending(self) -> bool:
         return any(queue.under_way for queue in self._queues.values())
 
-    def has_jobs(self, name: str) -> bool:
-        """As far as was last known: any that a write might overtake or repeat."""
+    def has_jobs(self, name: str, states: tuple[JobState, ...]) -> bool:
+        """As far as was last known."""
         if name in self._queues and self._queues[name].added_at >= self._surveyed_at:
             return True
-        open_states = set(ANSWER_RESENDS) - {JobState.DELIVERED, JobState.SAVED}
-        return any(one.queue == name and one.state in open_states for one in self.survey.tallies)
+        return any(one.queue == name and one.state in states for one in self.survey.tallies)
 
     def take(self, job: Job, settings: Backoff, latest: Latest | None) -> None:
         """For a job that has just been stored. `latest` is how its last attempt ended."""
@@ -110,19 +109,20 @@ class Dispatcher:
             task.cancel()
 
     async def drain(self, patience: float) -> None:
-        """Until no job is left that can go without a person, or every host has been failing for `patience`."""
-        settled = -1
+        """Until no job is left that can go without a person, or all have been failing for `patience` seconds."""
+        settled, left, hopeful_at = -1, -1, self._clock.now()
         with suppress(StoreError):
-            while True:
+            while self._clock.now() < hopeful_at + patience and not self.store.lacks_key:
                 await self.tend()
-                left = sum(one.jobs for one in self.survey.tallies if one.state == JobState.UNKNOWN)
-                if self.store.lacks_key or self._has_failed_for(patience):
-                    return
-                if not await self.store.is_busy():
+                before, left = left, sum(one.jobs for one in self.survey.tallies if one.state in LEFT)
+                prospect = await self.store.prospect()
+                if prospect is Prospect.NONE:
                     if left in (0, settled):
                         return
-                    settled = left  # each gets one more round, since what was delivered may be its control
+                    settled = left  # each lookup gets one more round, since what was delivered may be its control
                     await self.store.reconsider()
+                if left != before or (prospect is Prospect.GOOD and not self.store.failing):
+                    hopeful_at = self._clock.now()
                 await asyncio.sleep(_DRAIN_POLL)
 
     async def close(self) -> None:
@@ -140,11 +140,6 @@ class Dispatcher:
     @property
     def _may_send(self) -> bool:
         return self.survey.leads and not self.store.lacks_key and self._around.stop_by is None
-
-    def _has_failed_for(self, seconds: float) -> bool:
-        busy = [queue for queue in self._queues.values() if not queue.is_idle]
-        since = [queue.failing_since for queue in busy]
-        return bool(since) and all(one is not None and self._clock.now() > one + seconds for one in since)
 
     def _queue(self, name: str) -> Queue:
         if name not in self._queues:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from copy import copy
+from math import inf
 from random import Random
 
 from proxy.failure import Failure
@@ -50,11 +51,23 @@ class FirstTry:
         self.call.withdrawn = True
         self.call.wake()
 
+    async def go_on(self) -> None:
+        """To its end, as without an outbox. So the client's `total` binds it again."""
+        call, self.call.withdrawn = self.call, False
+        await self.wait(call.arrived + self._clients_call.policy.timeouts.total)
+        if not self.task.done():
+            self.withdraw()
+            if call.attempt is not None and call.attempt.upstream is not None:
+                call.attempt.upstream.abort()
+            await self.wait(inf)
+
     def needs_the_outbox(self, *, has_lookup: bool) -> bool:
         """For one that has ended. Any other outcome goes to its client."""
         outcome, latest, call = self.task.result(), self.retries.latest, self.call
         if isinstance(outcome, Failure) and outcome.code in _NO_OUTAGE:
             return False
+        if call.caller.ended and not (call.may_have_half_closed or self.retries.in_doubt):
+            return False  # its client knows that it failed, and may send it again in a form that is no twin
         was_interrupted = call.withdrawn or call.caller.ended or call.around.stop_by is not None
         if self.state is JobState.WAITING and (was_interrupted or latest is None or latest[1].effect is Effect.NONE):
             return True

@@ -16,14 +16,15 @@ from proxy.outbox import answers
 from proxy.outbox.delivery import progress_of
 from proxy.outbox.dispatcher import Dispatcher
 from proxy.outbox.first_try import FirstTry
-from proxy.outbox.marks import Candidate, Candidates, marks_of
+from proxy.outbox.marks import Candidate, Candidates, marks_of, queue_of
 from proxy.outbox.payloads import pack_request
 from proxy.pipeline.call import Call
 from proxy.pipeline.looked_up import LookedUpWrite
+from proxy.pipeline.routing import Destination
 from proxy.pipeline.serve import Pipeline
 from proxy.pipeline.waits import attend, read_body
 from proxy.pipeline.writes import Write
-from proxy.policy.job_state import JobState
+from proxy.policy.job_state import ACTIVE, ANSWER_RESENDS, LEFT, JobState
 from proxy.policy.retry import Retries
 from proxy.store.database import StoreError
 from proxy.store.job_steps import LOOK_UP_NOW, Stored
@@ -43,16 +44,18 @@ class Intake:
         self._candidates = Candidates()
         self._last_position, self._full_at = 0, -inf
 
+    def serves(self, destination: Destination) -> bool:
+        """Jobs may be left from before the file changed."""
+        return destination.host.has_outbox or self._dispatcher.has_jobs(queue_of(destination), LEFT)
+
     async def answer_for_job(self, call: Call) -> Reply | Failure | None:
         return await answers.to_status_request(call, self._store)
 
     async def send_or_store(self, call: Call, write: Write) -> Reply | Failure:
         if (settings := call.policy.outbox) is None:
-            if call.idempotency.replaces or call.reference:
-                await self._overtake(call, marks_of(call, write))
-            return await self._pipeline.send_write(call, write)
+            return await self._answer_past_the_outbox(call, write) or await self._pipeline.send_write(call, write)
         await read_body(call, most=call.policy.retry.max_body)
-        marks, position = marks_of(call, write), self._next_position(call)
+        marks, position = marks_of(call, write, self._store.scope), self._next_position(call)
         if not _can_be_stored(call, write):
             return await self._look_ahead(call, marks, None) or await self._pipeline.send_write(call, write)
         candidate = await self._stand(call, write, marks)
@@ -90,17 +93,26 @@ class Intake:
             confirmed = self._store.confirm(candidate.job_id, taken=taken)
             confirmed.add_done_callback(lambda _: self._candidates.remove(candidate))
 
-    async def _look_ahead(self, call: Call, marks: Marks, candidate: Candidate | None) -> Reply | Failure | None:
+    async def _answer_past_the_outbox(self, call: Call, write: Write) -> Reply | Failure | None:
+        """A write on a route without one waits for no job. It may still repeat or overtake one."""
+        if not (call.idempotency.replaces or call.idempotency.keyed or call.reference):
+            return None
+        return await self._look_ahead(call, marks_of(call, write, self._store.scope), None, waits=False)
+
+    async def _look_ahead(
+        self, call: Call, marks: Marks, candidate: Candidate | None, *, waits: bool = True
+    ) -> Reply | Failure | None:
         """None if the write may go to the API now. Else its answer as a resend, or a refusal for its turn."""
-        queue = call.route.destination.base_url
+        queue = queue_of(call.route.destination)
         try:
             async with asyncio.timeout(min(_LONGEST_SYNC, call.policy.timeouts.total)):
                 outlook = await self._store.outlook(queue, marks, call.idempotency.replaces)
         except (StoreError, TimeoutError) as error:
-            return _refusal(error) if self._dispatcher.has_jobs(queue) else None
+            states = ANSWER_RESENDS if marks.key or marks.order else (*ACTIVE, JobState.UNKNOWN)
+            return _refusal(error) if waits and self._dispatcher.has_jobs(queue, states) else None
         if outlook.original is not None:
             return self._join(call, outlook.original, candidate)
-        if outlook.is_behind:
+        if outlook.is_behind and waits:
             return _refusal("it cannot be stored, and would overtake jobs")
         if outlook.overtakes:
             await self._overtake(call, marks)
@@ -135,8 +147,7 @@ class Intake:
                 else:
                     is_detached = is_on_the_wire
                     return answer
-            first.call.withdrawn = False
-            await first.wait(inf)
+            await first.go_on()
         finally:
             if not is_detached:
                 first.task.cancel()
@@ -189,7 +200,7 @@ class Intake:
         job = Job(
             secrets.token_hex(16),
             self._store.scope,
-            route.destination.base_url,
+            queue_of(route.destination),
             position,
             state.value,
             now,
@@ -223,8 +234,7 @@ class Intake:
 
 
 def _settings(call: Call) -> Outbox:
-    assert call.policy.outbox is not None
-    return call.policy.outbox
+    return call.policy.outbox or Outbox()
 
 
 def _can_be_stored(call: Call, write: Write) -> bool:

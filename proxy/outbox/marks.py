@@ -4,20 +4,28 @@ import asyncio
 from collections.abc import Iterator
 
 from proxy.pipeline.call import Call
+from proxy.pipeline.routing import Destination
 from proxy.pipeline.writes import Write
-from proxy.policy.credentials import digest
+from proxy.policy.credentials import digest, unsigned_target
 from proxy.store.jobs import Marks
 
 
-def marks_of(call: Call, write: Write) -> Marks:
-    url = digest(f"{write.who} {write.url}")
+def queue_of(destination: Destination) -> str:
+    """One for a host, whichever way its calls come in."""
+    return f"{destination.url.scheme}://{destination.url.authority}"
+
+
+def marks_of(call: Call, write: Write, scope: str) -> Marks:
+    """Another file may add other credentials, so its jobs are another caller's."""
+    caller = f"{scope} {write.who}"
+    url = digest(f"{caller} {call.route.real_base}{unsigned_target(call.asked)}")
     key, reference = call.asked.headers.get(call.policy.idempotency.header or ""), call.reference
     method, body = call.request.method, call.upload.sha256() if call.upload else ""
     return Marks(
         digest(f"{url} {method} {key}") if key else None,
         digest(f"{url} {method} {body} {reference}") if reference and body is not None else None,
         digest(f"{url} {write.fingerprint()}"),
-        digest(f"{write.who} {call.route.real_origin} {reference}") if reference else None,
+        digest(f"{caller} {call.route.real_origin} {reference}") if reference else None,
         url,
     )
 

@@ -36,13 +36,14 @@ class StoredRequest(NamedTuple):
 def pack_request(call: Call, who: str) -> bytes:
     """As the client sent it, so without what the file adds. Only a generated key has to stay the same."""
     request, upload, destination = call.asked.copy(), call.upload, call.route.destination
-    if (header := call.policy.idempotency.header) and (key := call.request.headers.get(header)):
-        request.set(header, key)
+    header = call.policy.idempotency.header or ""
+    key = None if request.headers.get(header) else call.request.headers.get(header)
     request.remove("Expect")
     framing = framing_fields(request, chunked=request.length == CHUNKED)
     url = destination.base_url if destination.reverse else f"{destination.url.scheme}://{destination.authority}"
     facts = {
         "head": f"{request.method} {request.target} HTTP/1.1{request.block}{framing}\r\n\r\n",
+        "key": key and (header, to_wire(key)),
         "trailers": upload.source.trailers if upload else "",
         "client_address": call.client_address,
         "who": to_wire(who),
@@ -58,6 +59,8 @@ def unpack_request(data: bytes) -> StoredRequest:
     line, _, body = data.partition(b"\n")
     facts = orjson.loads(line)
     request = parse_request(bytearray(facts.pop("head"), "latin-1"))
+    if key := facts.pop("key"):
+        request.set(key[0], from_wire(key[1]))
     return StoredRequest(request, body, **facts | {"who": from_wire(facts["who"])})
 
 

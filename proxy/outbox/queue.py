@@ -51,7 +51,6 @@ class Queue:
         self._name, self._store, self._deliveries = name, store, deliveries
         self._clock, self._random, self._start, self._look_up = clock, random, start, look_up
         self.under_way: dict[str, tuple[Job, Call]] = {}
-        self.failing_since: float | None = None
         self.used_at, self.added_at = clock.now(), -inf
         self.skip: set[str] = set()  # the jobs that are being taken back
         self._parallel, self._setbacks, self._not_before = 1, 0, -inf
@@ -85,7 +84,7 @@ class Queue:
     def set_back(self, latest: Latest | None, settings: Backoff) -> None:
         now = self._clock.now()
         self._not_before = max(self._not_before, now + backoff_after(latest, settings, self._setbacks, self._random))
-        self._setbacks, self.failing_since = self._setbacks + 1, self.failing_since or now
+        self._setbacks += 1
 
     def follow(self, job: Job, call: Call, who: str, retries: Retries, attempts: Awaitable[Reply | Failure]) -> None:
         self.under_way[job.id] = job, call
@@ -141,9 +140,9 @@ class Queue:
     ) -> None:
         try:
             outcome = await attempts
-            state = self._deliveries.state_after(call, retries, outcome)
+            state = self._deliveries.state_after(job, call, retries, outcome)
             if state in (JobState.DELIVERED, JobState.REJECTED):
-                self._setbacks, self.failing_since = 0, None
+                self._setbacks = 0
             elif call.attempts or not call.withdrawn:
                 self.set_back(retries.latest, call.policy.retry.backoff)
                 self._not_before = max(self._not_before, call.now() + (getattr(outcome, "retry_after", 0) or 0))

@@ -9,7 +9,7 @@ from proxy.pipeline.lookups import Finding, Lookups, inquiry_of
 from proxy.policy.job_state import JobState
 from proxy.policy.write_state import State
 from proxy.store.database import StoreError
-from proxy.store.job_steps import Stored
+from proxy.store.job_steps import AFRESH, Stored
 from proxy.store.outbox import JobStore
 
 _AT_ONCE = 4  # for each host
@@ -36,7 +36,7 @@ class Settling:
             inquiry = inquiry_of(call, who)
             self._deliveries.discard(call)
         if inquiry is None or not is_alone:  # what a lookup found might be the other write's
-            await self._store.change(job, lookup_due=None, hopeful=0)
+            await self._store.change(job, lookup_due=None, prospect=0)
             return
         inquiry.since, inquiry.rounds, inquiry.control = job.lookup_since or inquiry.since, job.lookups, job.control
         finding = await self._lookups.ask(inquiry)
@@ -45,10 +45,10 @@ class Settling:
             saved = {"progress": State.SAVED.value, "status": reply.status, "error": None}
             await self._deliveries.record(job, JobState.DELIVERED, reply, **saved)
         elif finding is Finding.MISSING and not job.overtaken:
-            await self._deliveries.record(job, JobState.WAITING, None, progress=State.UNSENT.value, key_since=None)
+            await self._deliveries.record(job, JobState.WAITING, None, **AFRESH)
         elif finding is Finding.MISSING:  # sending it now would undo a newer write
-            await self._store.change(job, lookup_due=None, hopeful=0, error="missing")
+            await self._store.change(job, lookup_due=None, prospect=0, error="missing")
         else:
             schedule = {"lookup_due": self._lookups.next_round(inquiry), "lookup_since": inquiry.since}
-            learned = {"lookups": inquiry.rounds, "control": inquiry.control, "hopeful": int(inquiry.hopeful)}
+            learned = {"lookups": inquiry.rounds, "control": inquiry.control, "prospect": inquiry.prospect.value}
             await self._store.change(job, **schedule, **learned)

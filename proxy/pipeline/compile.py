@@ -10,7 +10,7 @@ from proxy.pipeline import rewriting
 from proxy.pipeline.breakers import Breakers
 from proxy.pipeline.call import Call
 from proxy.pipeline.errors import normalize_error
-from proxy.pipeline.routing import ResolvedRoute
+from proxy.pipeline.routing import Destination, ResolvedRoute
 from proxy.pipeline.snapshots import SnapshotSteps
 from proxy.pipeline.steps import Steps
 from proxy.pipeline.tokens import Tokens
@@ -18,6 +18,8 @@ from proxy.pipeline.writes import Write
 
 
 class OutboxSteps(Protocol):
+    def serves(self, destination: Destination) -> bool: ...
+
     async def answer_for_job(self, call: Call) -> Reply | Failure | None: ...
 
     async def send_or_store(self, call: Call, write: Write) -> Reply | Failure: ...
@@ -34,7 +36,7 @@ def steps_for(
     """`writes` makes a plain write, and one that has a lookup."""
     policy = route.policy
     steps = Steps(writes[policy.lookup is not None])
-    if outbox is not None and route.destination.host.has_outbox:
+    if outbox is not None and outbox.serves(route.destination):
         steps.answer_itself, steps.send_or_store = outbox.answer_for_job, outbox.send_or_store
     if route.upstream is not None:
         steps.on_request.append(rewriting.address_to_upstream)

@@ -35,7 +35,7 @@ class Inquiries:
 
     @property
     def is_busy(self) -> bool:
-        return any(one.inquiry.hopeful for one in self._running.values())
+        return any(one.inquiry.prospect for one in self._running.values())
 
     def join(self, inquiry: Inquiry, entry_id: str) -> Running:
         """The lookup for this entry, which starts unless it runs."""

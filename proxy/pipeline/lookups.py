@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from math import inf
 from random import Random
 
-from proxy.config.models import Lookup, Policy
+from proxy.config.models import Lookup
 from proxy.failure import Failure
 from proxy.message import Reply, Request
 from proxy.observe.metrics import Metrics
@@ -16,6 +17,7 @@ from proxy.pipeline.routing import ResolvedRoute
 from proxy.policy import backoff, lookup
 from proxy.policy.credentials import digest
 from proxy.policy.idempotency import idempotency_by
+from proxy.policy.job_state import Prospect
 from proxy.policy.lookup import Record, Sight
 from proxy.policy.verdict import Verdict
 from proxy.store.journal import Journal
@@ -47,11 +49,11 @@ class Inquiry:
     since: float  # no attempt of the write was under way after this
     control: str | None = None
     rounds: int = 0
-    hopeful: bool = True  # time alone may bring an answer
+    prospect: Prospect = Prospect.GOOD
     record: Record | None = None
 
     def anew(self, now: float) -> "Inquiry":
-        return replace(self, since=now, control=None, rounds=0, hopeful=True, record=None)
+        return replace(self, since=now, control=None, rounds=0, prospect=Prospect.GOOD, record=None)
 
     def reply(self) -> Reply:
         assert self.record is not None
@@ -62,14 +64,17 @@ class Inquiry:
 
 
 def inquiry_of(call: Call, who: str) -> Inquiry | None:
-    """None for a write that no lookup can find. That a record is there says nothing for a DELETE."""
-    route, selector = call.route, call.policy.reference
-    if (settings := call.policy.lookup) is None or selector is None or call.request.method == "DELETE":
+    """None for a write that no lookup can find."""
+    route, selector, method = call.route, call.policy.reference, call.request.method
+    if (settings := call.policy.lookup) is None or selector is None:
+        return None
+    # The record of an update or a deletion was there before. A route that names PUT or PATCH may create with it.
+    if method == "DELETE" or (method in ("PUT", "PATCH") and not route.rule.route_key.upper().startswith(method)):
         return None
     values = call.reference and call.content(call.asked, selector.needs_body).values(selector)
     if not values:
         return None
-    key = digest(f"{route.real_origin} {route.destination.base_url} {route.rule.route_key} {who}")
+    key = digest(f"{route.destination.config.scope} {route.real_base} {route.rule.route_key} {who}")
     return Inquiry(route, settings, call.asked, call.client_address, call.correlation_id, values[0], key, call.now())
 
 
@@ -98,7 +103,8 @@ class Lookups:
         if isinstance(sight, Record):
             inquiry.record, finding = sight, Finding.FOUND
             self.saved(inquiry)
-        inquiry.hopeful = sight is Sight.NO_ANSWER or (after is not None and not is_ripe)
+        by_time = Prospect.GOOD if after is not None and not is_ripe else Prospect.NONE
+        inquiry.prospect = Prospect.POOR if sight is Sight.NO_ANSWER else by_time
         self._metrics.lookups[inquiry.route.series.host, finding.value] += 1
         return finding
 
@@ -117,13 +123,15 @@ class Lookups:
         return Sight.UNCLEAR if sight is Sight.NOTHING else sight
 
     async def _look(self, inquiry: Inquiry, reference: str) -> Sight | Record:
-        policy, around = inquiry.route.policy, self._around
+        policy, destination, around = inquiry.route.policy, inquiry.route.destination, self._around
         request = lookup.request_of(inquiry.write, policy)
         request.target = lookup.target_of(inquiry.settings, reference, inquiry.write)
+        if request.target.startswith(f"{destination.url.path}/"):  # a reverse listener's own path, as in `match`
+            request.target = request.target.removeprefix(destination.url.path)
         path = request.target.partition("?")[0]
-        route = around.router.route(inquiry.route.destination, request, path)
+        route = _with_access_of(inquiry.route, around.router.route(destination, request, path))
         call = Call(Detached(around.clock), inquiry.client_address, request, route, path, around)
-        call.make_errand(_once(route.policy), inquiry.correlation_id, lookup=True)
+        call.make_errand(route.policy, inquiry.correlation_id, lookup=True)
         call.idempotency = _A_READ  # whatever the route says of GETs
         latest = await self._fetch(call)
         if latest is None or isinstance(latest[0], Failure):
@@ -132,7 +140,19 @@ class Lookups:
         return lookup.sight_of(latest[0], latest[1], inquiry.settings, lookup.field_name(policy.reference), reference)
 
 
-def _once(policy: Policy) -> Policy:
-    """The rounds are its retries, and no client's timeout applies to it."""
-    timeouts = replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_LOOKUP), total=inf)
-    return replace(policy, timeouts=timeouts, retry=replace(policy.retry, attempts=1, throttled_attempts=1))
+@lru_cache(maxsize=256)
+def _with_access_of(write: ResolvedRoute, read: ResolvedRoute) -> ResolvedRoute:
+    """A lookup has a read's limits and rules, but goes where its write went, with the same credentials.
+
+    Its rounds are its retries, and no client's timeout applies to it.
+    """
+    ours, policy = write.policy, read.policy
+    policy = replace(
+        policy,
+        timeouts=replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_LOOKUP), total=inf),
+        retry=replace(policy.retry, attempts=1, throttled_attempts=1),
+        headers=lookup.edits_of(ours.headers),
+        **{name: getattr(ours, name) for name in ("upstream", "tls", "upstream_proxy", "oauth2", "api_version")},
+    )
+    way = {name: getattr(write, name) for name in ("origin", "upstream", "real_origin", "prefix")}
+    return replace(read, policy=policy, **way)

@@ -82,10 +82,6 @@ class Write:
     def who(self) -> str:
         return self._tracked.who
 
-    @property
-    def url(self) -> str:
-        return self._tracked.url
-
     async def guard(self) -> Reply | Failure | None:
         """Returns an outcome if this is the duplicate of an open write, and is not to be sent."""
         call, tracked, settings = self.call, self._tracked, self.call.policy.idempotency
@@ -137,6 +133,8 @@ class Write:
     def stored(self, *, overtakes: bool) -> None:
         """A job stands for it now, which the outbox keeps in sight."""
         self._retries = self._tracked.on_overtaken = self._replaced = None
+        if self._note is not None and self._original is None:
+            self._journal.forget(self._note.id, at_once=True)  # or a kill would leave it listed twice
         if overtakes and not self._tracked.sent:
             self._overtake_older(self._note or self._as_entry("", self.call.around.clock.epoch()))
 

@@ -1,6 +1,6 @@
 """The states of a job, and the one that its attempts leave it in."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from proxy.failure import Failure
 from proxy.message import Reply
@@ -19,6 +19,14 @@ class JobState(StrEnum):
     DROPPED = "dropped"
 
 
+class Prospect(IntEnum):
+    """Of getting on without a person."""
+
+    NONE = 0
+    POOR = 1  # the API fails
+    GOOD = 2
+
+
 ACTIVE = (JobState.WAITING, JobState.SENDING)
 NEED_A_PERSON = (JobState.REJECTED, JobState.UNKNOWN, JobState.EXPIRED)
 LEFT = (*ACTIVE, *NEED_A_PERSON)
@@ -27,8 +35,14 @@ CLOSED = (JobState.DELIVERED, JobState.SAVED, JobState.DROPPED)
 ANSWER_RESENDS = (*ACTIVE, JobState.UNKNOWN, JobState.DELIVERED, JobState.SAVED)
 
 
-def after_attempts(write: State, latest: tuple[Reply | Failure, Verdict] | None, *, may_resend: bool) -> JobState:
-    """`may_resend` is whether another attempt cannot save it twice."""
+# A job that gets a 5xx this often, of a kind that `retry.statuses` leaves out, is more likely its cause than an outage.
+_MOST_UNLISTED_FAULTS = 30
+
+
+def after_attempts(
+    write: State, latest: tuple[Reply | Failure, Verdict] | None, *, may_resend: bool, streak: int = 0
+) -> JobState:
+    """`may_resend` is whether another attempt cannot save it twice. `streak` counts one status in a row."""
     if write is State.SAVED:
         return JobState.DELIVERED
     if latest is None or isinstance(latest[0], Failure):
@@ -37,7 +51,8 @@ def after_attempts(write: State, latest: tuple[Reply | Failure, Verdict] | None,
     if verdict.effect is Effect.SETTLED:
         return JobState.REJECTED
     is_final = verdict.means == "final" or verdict.unauthorized or verdict.hints.should_retry is False
-    will_pass = verdict.effect is Effect.NONE or verdict.transient or status >= 500 or (verdict.conflict and in_doubt)
+    will_pass = verdict.effect is Effect.NONE or verdict.transient or (verdict.conflict and in_doubt)
+    will_pass |= status >= 500 and streak < _MOST_UNLISTED_FAULTS
     if may_resend and will_pass and not is_final:
         return JobState.WAITING
     # A 5xx, a redirect or throttling does not say that the API did nothing.

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 from urllib.parse import quote
 
-from proxy.config.models import Lookup, Policy
+from proxy.config.models import HeaderEdits, Lookup, Policy
 from proxy.config.selectors import UNREADABLE, Content, Selector, check_xml, json_found
 from proxy.message import Reply, Request
 from proxy.policy.credentials import keys_in_query
@@ -52,6 +52,13 @@ def request_of(write: Request, policy: Policy) -> Request:
         request.remove(name)
     request.add("Cache-Control", "no-cache")
     return request
+
+
+def edits_of(of_write: HeaderEdits) -> HeaderEdits:
+    def kept(headers: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in headers.items() if not _OF_THE_WRITE.fullmatch(name)}
+
+    return HeaderEdits(kept(of_write.set), kept(of_write.default), of_write.remove)
 
 
 def can_show_absence(settings: Lookup, reference: str) -> bool:
@@ -102,12 +109,21 @@ def _records(found: Selector, content: Content) -> Iterator[tuple[Record, Fields
         records = json_found(found.argument, body)
         for record in records if isinstance(records, list) else [records]:
             if record is not None and record is not False:
-                yield Record("application/json", json.dumps(record).encode()), _json_fields(record)
+                yield Record("application/json", _as_json(record).encode()), _json_fields(record)
     elif found.kind == "xml" and body:
         yield from _xml_records(found.argument, bytes(body))
     else:
         for value in content.values(found):
             yield Record("text/plain; charset=utf-8", value.encode("utf-8", "replace")), [[("", value.strip())]]
+
+
+def _as_json(value: object) -> str:
+    """With each number as the API wrote it, which `json.dumps` would round."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(name)}: {_as_json(inner)}" for name, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    return str(value) if isinstance(value, float) else json.dumps(value)
 
 
 def _json_fields(record: object) -> Fields:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from proxy.failure import StartError
 from proxy.policy.job_state import CLOSED, LEFT, JobState
-from proxy.policy.write_state import State
 from proxy.store import job_steps, jobs
 from proxy.store.jobs import SHORT_ID, Job, one_of, select
 from proxy.store.liveness import Liveness
@@ -39,11 +38,13 @@ def named(connection: sqlite3.Connection, start: str) -> Job:
 
 
 def chosen(
-    connection: sqlite3.Connection, liveness: Liveness, now: float, ids: list[str], state: str | None
+    connection: sqlite3.Connection, liveness: Liveness, now: float, ids: list[str], state: str | None, scope: str | None
 ) -> list[Job]:
+    """`state` chooses among the jobs of `scope`, or of every file if that is None."""
     for job in job_steps.orphans(connection, liveness):
         job_steps.adopt(connection, job, now)
     found = select(connection, "WHERE state = ? ORDER BY position", state) if state else []
+    found = [job for job in found if scope in (None, job.scope)]
     found += {job.id: job for start in ids for job in [named(connection, start)]}.values()
     for job in found:
         if job.state == JobState.SENDING or job.state in CLOSED:
@@ -65,12 +66,12 @@ def retry(
         if not is_in_line:
             changes["destination"] = ""
         if job.state != JobState.WAITING:
-            changes |= {"progress": State.UNSENT.value, "key_since": None}
+            changes |= job_steps.AFRESH
         job_steps.move(connection, job, JobState.WAITING, now, None, **changes)
     job_steps.nudge(connection)
 
 
 def drop(connection: sqlite3.Connection, found: list[Job], now: float, saved: bool) -> None:
     for job in found:
-        job_steps.move(connection, job, JobState.SAVED if saved else JobState.DROPPED, now, held="")
+        job_steps.move(connection, job, JobState.SAVED if saved else JobState.DROPPED, now)
     job_steps.nudge(connection)

@@ -4,16 +4,17 @@ import sqlite3
 from math import inf
 from typing import NamedTuple
 
-from proxy.policy.job_state import ACTIVE, ANSWER_RESENDS, CLOSED, LEFT, JobState
+from proxy.policy.job_state import ACTIVE, ANSWER_RESENDS, CLOSED, LEFT, JobState, Prospect
 from proxy.policy.write_state import State
 from proxy.store import jobs
-from proxy.store.jobs import BY_REFERENCE, BY_URL, Job, Marks, one_of, select, update
+from proxy.store.jobs import BY_REFERENCE, BY_URL, SUPERSEDED, Job, Marks, one_of, select, update
 from proxy.store.liveness import Liveness
 
 ROW_SIZE = 1024  # what a job's row and index entries take, beside its payloads
 _KEPT_FOR = {JobState.DELIVERED: 86_400, JobState.SAVED: 30 * 86_400, JobState.DROPPED: 30 * 86_400}
-_NO_LOOKUP = {"lookup_due": None, "lookup_since": None, "lookups": 0, "hopeful": 0, "control": None}
-LOOK_UP_NOW = _NO_LOOKUP | {"lookup_due": 0, "hopeful": 1}
+_NO_LOOKUP = {"lookup_due": None, "lookup_since": None, "lookups": 0, "prospect": Prospect.NONE.value, "control": None}
+AFRESH = {"progress": State.UNSENT.value, "key_since": None, "status": None, "error": None, "streak": 0}
+LOOK_UP_NOW = _NO_LOOKUP | {"lookup_due": 0, "prospect": Prospect.GOOD.value}
 
 
 class Stored(NamedTuple):
@@ -58,7 +59,15 @@ def overtaken_by(connection: sqlite3.Connection, marks: Marks, replaces: bool) -
         (BY_URL, "url_mark = ? AND overtaken = 0", marks.url if replaces else None),
         (BY_REFERENCE, f"reference_mark = ? AND overtaken IN (0, {BY_URL})", marks.reference),
     )
-    return [
+    again = [  # the client has sent it anew, so a `retry` would save it twice
+        (job, BY_URL)
+        for column, mark in (("key_mark", marks.key), ("order_mark", marks.order))
+        if mark
+        for job in select(
+            connection, f"WHERE {column} = ? AND state IN ('rejected', 'expired') AND overtaken = 0", mark
+        )
+    ]
+    return again + [
         (job, way)
         for way, condition, mark in ways
         if mark
@@ -68,10 +77,13 @@ def overtaken_by(connection: sqlite3.Connection, marks: Marks, replaces: bool) -
 
 
 def overtake(connection: sqlite3.Connection, marks: Marks, replaces: bool, position: float = inf) -> None:
-    """Only the jobs that arrived before `position`."""
+    """Only the jobs that arrived before `position`. Without one, the write does not queue behind them."""
     for job, way in overtaken_by(connection, marks, replaces):
         if job.position < position:
-            update(connection, job, overtaken=way)
+            is_obsolete = job.url_mark == marks.url and (job.replaces or way == BY_REFERENCE)
+            stays_ahead = position < inf and not job.held and job.acceptor != ""  # the latter: nobody was promised it
+            is_held = job.state in ACTIVE and is_obsolete and not stays_ahead
+            update(connection, job, overtaken=way, held=SUPERSEDED if is_held else job.held)
 
 
 def has_room(connection: sqlite3.Connection, size: int, room: int, *, closed: bool = False) -> bool:
@@ -96,7 +108,7 @@ def is_as_read(connection: sqlite3.Connection, job: Job) -> bool:
 
     def essence(one: Job) -> object:
         is_overtaken = one.state == JobState.UNKNOWN and one.overtaken  # a job that waits stays ahead of the newer one
-        return one.state, one.scope, one.attempts, one.progress, one.destination, is_overtaken
+        return one.state, one.scope, one.attempts, one.progress, one.destination, one.held, is_overtaken
 
     return any(essence(now) == essence(job) for now in select(connection, "WHERE id = ?", job.id))
 
@@ -110,6 +122,8 @@ def move(
         changes["expires"] = now + _KEPT_FOR[state]
     elif reply is not None or job.status is not None:
         connection.execute("UPDATE payloads SET reply = ? WHERE id = ?", (reply, job.id))
+    if state is not JobState.WAITING:
+        changes["held"] = ""
     changes = (LOOK_UP_NOW if state is JobState.UNKNOWN else _NO_LOOKUP) | changes
     query = "SELECT coalesce(length(request), 0) + coalesce(length(reply), 0) FROM payloads WHERE id = ?"
     size = ROW_SIZE + sum(size for (size,) in connection.execute(query, (job.id,)))

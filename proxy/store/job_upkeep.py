@@ -5,13 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from proxy.policy.job_state import ACTIVE, CLOSED, NEED_A_PERSON, JobState
+from proxy.policy.job_state import ACTIVE, CLOSED, NEED_A_PERSON, JobState, Prospect
 from proxy.store import job_steps, jobs
-from proxy.store.jobs import Job, Tally, select
+from proxy.store.jobs import SUPERSEDED, Job, Tally, select
 from proxy.store.liveness import Liveness
 
 _AT_ONCE = 500  # so that no round holds the store for long
 _SHOWN = 20
+_IN_ORDER = "WHERE state = ? AND scope = ? AND held = ? AND queue = ? ORDER BY position"
 _DUE = "WHERE state = ? AND scope = ? AND held = '' AND expires < ? ORDER BY expires"
 
 
@@ -64,8 +65,21 @@ def survey(connection: sqlite3.Connection, scope: str, owner: str, liveness: Liv
 
 def reconsider(connection: sqlite3.Connection, scope: str) -> None:
     """After a start or a reload: what the file could not serve, it now may."""
-    connection.execute("UPDATE jobs SET held = '' WHERE state = 'waiting' AND scope = ? AND held > ''", (scope,))
-    connection.execute("UPDATE jobs SET lookup_due = 0, hopeful = 1 WHERE state = 'unknown' AND scope = ?", (scope,))
+    held = "state = 'waiting' AND scope = ? AND held > '' AND held <> ?"
+    connection.execute(f"UPDATE jobs SET held = '' WHERE {held}", (scope, SUPERSEDED))
+    unknown = "state = 'unknown' AND scope = ?"
+    connection.execute(f"UPDATE jobs SET lookup_due = 0, prospect = ? WHERE {unknown}", (Prospect.GOOD.value, scope))
+
+
+def prospect(connection: sqlite3.Connection, scope: str) -> Prospect:
+    """The best of any lookup, and of the first job of any queue."""
+    query = "SELECT coalesce(max(prospect), 0) FROM jobs WHERE scope = ? AND lookup_due IS NOT NULL"
+    found = [Prospect(connection.execute(query, (scope,)).fetchone()[0])]
+    for one in jobs.tallies(connection):
+        if one.scope == scope and one.state in ACTIVE and not one.held:
+            for first in select(connection, f"{_IN_ORDER} LIMIT 1", one.state, scope, "", one.queue):
+                found.append(Prospect.POOR if first.status or first.error else Prospect.GOOD)
+    return max(found)
 
 
 def _take_lead(connection: sqlite3.Connection, scope: str, owner: str) -> None:
@@ -89,12 +103,11 @@ def _with_details(connection: sqlite3.Connection, survey: Survey) -> Survey:
     last, shown = 0, list[Job]()
     for one in survey.tallies:
         ours = one.state, one.scope, one.held, one.queue
-        in_order = "WHERE state = ? AND scope = ? AND held = ? AND queue = ? ORDER BY position"
         if one.state in ACTIVE:
-            (first,), (newest,) = (select(connection, f"{in_order} {way} LIMIT 1", *ours) for way in ("ASC", "DESC"))
+            (first,), (newest,) = (select(connection, f"{_IN_ORDER} {way} LIMIT 1", *ours) for way in ("ASC", "DESC"))
             oldest[one.label], last = min(first.time, oldest.get(one.label, first.time)), max(last, newest.position)
         if (one.state in NEED_A_PERSON or one.held) and len(shown) < _SHOWN:
-            shown += select(connection, f"{in_order} LIMIT {_SHOWN - len(shown)}", *ours)
+            shown += select(connection, f"{_IN_ORDER} LIMIT {_SHOWN - len(shown)}", *ours)
         if one.state == JobState.UNKNOWN and (asked := next_lookups(connection, one.scope, one.queue, 1)):
             due[one.queue] = asked[0].lookup_due or 0
     return replace(survey, oldest=oldest, last_position=last, lookups_due=due, need_a_person=shown)

@@ -11,6 +11,7 @@ from proxy.store.database import Format
 
 SHORT_ID = 8  # of 32 digits; the whole ID fetches a reply
 BY_URL, BY_REFERENCE = 1, 2  # how a job was overtaken
+SUPERSEDED = "a newer write has gone before it"  # the one reason to hold a job that no file can mend
 _SHOWN = ("state", "time", "method", "host", "path", "reference", "correlation_id", "attempts", "status", "error")
 
 
@@ -27,7 +28,7 @@ class Marks(NamedTuple):
 class Job(NamedTuple):
     id: str
     scope: str  # the file that it was accepted under
-    queue: str  # the scheme and authority that its client called
+    queue: str  # the scheme and authority of its host
     position: int
     state: str
     time: float
@@ -54,6 +55,7 @@ class Job(NamedTuple):
     retried: int = 0  # by a person, so it goes even if its route has no outbox any more
     attempts: int = 0
     status: int | None = None
+    streak: int = 0  # of attempts with that status
     error: str | None = None
     progress: str = State.UNSENT.value  # what is known of the write
     key_since: float | None = None  # when its idempotency key may first have been used
@@ -63,7 +65,7 @@ class Job(NamedTuple):
     lookup_due: float | None = None
     lookup_since: float | None = None
     lookups: int = 0
-    hopeful: int = 0  # a lookup may yet settle it without anything else changing
+    prospect: int = 0  # that a lookup settles it
     control: str | None = None
 
     @property
@@ -108,8 +110,8 @@ _TABLES = (
         path TEXT, destination TEXT, reference TEXT, correlation_id TEXT, key_id TEXT NOT NULL, size BIGINT NOT NULL,
         key_mark TEXT, order_mark TEXT, twin_mark TEXT, reference_mark TEXT, url_mark TEXT, replaces INTEGER,
         acceptor TEXT, held TEXT NOT NULL, overtaken INTEGER, retried INTEGER, attempts INTEGER, status INTEGER,
-        error TEXT, progress TEXT, key_since FLOAT, safe_until FLOAT, owner TEXT, lookup_due FLOAT,
-        lookup_since FLOAT, lookups INTEGER, hopeful INTEGER, control TEXT
+        streak INTEGER, error TEXT, progress TEXT, key_since FLOAT, safe_until FLOAT, owner TEXT,
+        lookup_due FLOAT, lookup_since FLOAT, lookups INTEGER, prospect INTEGER, control TEXT
     )""",
     # Apart from its job, since a change to a row writes all of it again.
     "CREATE TABLE payloads (id TEXT PRIMARY KEY, request BYTEA, reply BYTEA)",
@@ -120,8 +122,8 @@ _TABLES = (
     "CREATE TABLE leaders (scope TEXT PRIMARY KEY, owner TEXT NOT NULL, nudges INTEGER NOT NULL)",
     "CREATE INDEX jobs_in_order ON jobs (state, scope, held, queue, position)",
     "CREATE INDEX jobs_by_expiry ON jobs (state, scope, held, expires)",
-    "CREATE INDEX jobs_by_key ON jobs (key_mark, state) WHERE key_mark IS NOT NULL",
-    "CREATE INDEX jobs_by_order ON jobs (order_mark, state) WHERE order_mark IS NOT NULL",
+    "CREATE INDEX jobs_by_key ON jobs (key_mark, state, overtaken) WHERE key_mark IS NOT NULL",
+    "CREATE INDEX jobs_by_order ON jobs (order_mark, state, overtaken) WHERE order_mark IS NOT NULL",
     "CREATE INDEX jobs_by_twin ON jobs (twin_mark) WHERE acceptor IS NOT NULL",
     "CREATE INDEX jobs_by_reference ON jobs (reference_mark, overtaken, twin_mark) WHERE reference_mark IS NOT NULL",
     "CREATE INDEX jobs_by_url ON jobs (url_mark, twin_mark) WHERE overtaken = 0",

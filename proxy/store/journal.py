@@ -62,9 +62,11 @@ class Journal:
         batch.waiters.append(wake)
         return batch
 
-    def forget(self, entry_id: str) -> None:
+    def forget(self, entry_id: str, *, at_once: bool = False) -> None:
         self._next.changes[entry_id] = None
-        if self._timer is None:  # nobody waits for this, so it may ride with the next note
+        if at_once:
+            self._flush()
+        elif self._timer is None:  # nobody waits for this, so it may ride with the next note
             self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
 
     def overtake(self, entry: Entry, *, by_resource: bool) -> None:

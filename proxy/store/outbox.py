@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable
 from typing import TypeVar
 
-from proxy.policy.job_state import CLOSED, LEFT, JobState
+from proxy.policy.job_state import CLOSED, LEFT, JobState, Prospect
 from proxy.store import job_steps, job_upkeep, jobs
 from proxy.store.database import Reading, Store, StoreError
 from proxy.store.job_steps import ROW_SIZE, Outlook, Stored
@@ -151,12 +151,8 @@ class JobStore:
 
         return await self._run(Reading(read))
 
-    async def is_busy(self) -> bool:
-        """Whether any job is yet to be sent, or may yet be settled by its lookup."""
-        active = "SELECT 1 FROM tallies WHERE scope = ? AND state IN ('waiting', 'sending') AND held = ''"
-        hopeful = "SELECT 1 FROM jobs WHERE scope = ? AND lookup_due IS NOT NULL AND hopeful = 1"
-        query, scopes = f"{active} UNION ALL {hopeful} LIMIT 1", (self.scope, self.scope)
-        return await self._run(Reading(lambda connection: connection.execute(query, scopes).fetchone() is not None))
+    async def prospect(self) -> Prospect:
+        return await self._run(Reading(lambda connection: job_upkeep.prospect(connection, self.scope)))
 
     async def reconsider(self, *, nudge: bool = False) -> None:
         def change(connection: sqlite3.Connection) -> None:

@@ -9,7 +9,7 @@ import pytest
 from proxy.addresses import url
 from proxy.config.inherited import inherited_from
 from tests.support.peers import answer, sleep
-from tests.support.programs import HOST, OUTRIGGER, Outrigger, Squid, environment
+from tests.support.programs import HOST, OUTRIGGER, Outrigger, Squid, environment, wait_for
 
 GET = "import sys, urllib.request as u; print(*(u.urlopen(url).read().decode() for url in sys.argv[1:]))"
 # It has no exceptions of its own, so each call reaches the proxy.
@@ -43,7 +43,7 @@ def test_calls_go_through_the_inherited_squid_with_its_password_but_for_no_proxy
     }
     done = execute(GET_ALL, plain.url, secure.url, exempt.url, env=env, hosts={"localhost": pki.trusted})
     assert (done.stdout, "calls: 3" in done.stderr) == ("a b c\n", True), done.stderr
-    squid.stop()
+    wait_for(lambda: squid.access_log.read_text().count(" ann ") == 2)
     assert sorted(re.findall(r":(\d+)/? ann", squid.access_log.read_text())) == sorted(
         str(one.port) for one in (plain, secure)
     )

@@ -82,6 +82,8 @@ def test_closed_quote_of_two_lines_is_not_blamed_for_a_later_fault():
         ("{reference: {json: a}, lookup: {url: '/o?n={ref}', found: {json: a}}}", "needs {reference}"),
         ("{reference: {json: a}, lookup: {url: 'https://b.test/{reference}', found: {json: a}}}", "without a host"),
         ("{reference: {json: a}, lookup: {url: '/{reference}'}}", "needs `found`"),
+        ("{outbox: }", "`outbox: true`"),
+        ("{lookup: {found: {json: items[0]}}}", "needs quotes"),
         ("{outbox: 5s}", "`outbox: {after: 5s}`"),
         ("{outbox: {reply: {status: 204, body: OK}}}", "a 204 has no body"),
     ],

@@ -34,6 +34,7 @@ RULES = [
         (KEYED, [RESET, 422], "unknown"),
         (KEYED, [RESET, 409], "rejected"),
         (PUT, [503, 422], "rejected"),
+        (PUT, [500] * 31, "unknown"),
         (PUT, [*[504] * 12, 200], "delivered"),
         (PUT | {"headers": {"If-Match": "1"}}, [RESET], "unknown"),
     ],
@@ -42,7 +43,7 @@ RULES = [
 async def test_state_after_these_answers(stage, how, answers, state):
     stage.script(*answers, 418)
     await order(stage, "a", **how)
-    await sleep(600)
+    await sleep(900)
     assert ([(job.state, job.attempts) for job in stage.jobs()], len(stage.requests)) == (
         [(state, len(answers))],
         len(answers),
@@ -235,13 +236,30 @@ async def test_job_whose_reference_another_has_used_is_left_to_a_person(stage, f
     assert sorted(stage.states()) == ["delivered", "unknown"]
 
 
-@on_stage(**AT_ONCE, **LOOKUP)
+@on_stage(routes=[{"match": "PATCH /orders"} | AT_ONCE | LOOKUP])
 async def test_lookup_does_not_send_an_overtaken_job_again(stage):
     erp = Erp(stage, a=(False, RESET))
     for no in "ab":
         await order(stage, no, method="PATCH")
     await sleep(60)
     assert (erp.saved, stage.states()) == (["b"], ["unknown", "delivered"])
+
+
+@pytest.mark.parametrize("answer", [later(1), RESET])
+@on_stage(**AT_ONCE, **LOOKUP)
+async def test_drain_gives_up_once_the_api_has_kept_failing(stage, answer):
+    stage.script(answer)
+    await order(stage, "a")
+    await stage.parts.outbox.drain(10)
+    assert 10 <= stage.now() < 11
+
+
+@on_stage(**AT_ONCE, rate_limit="1/min")
+async def test_drain_waits_for_a_limit(stage):
+    for no in "ab":
+        await order(stage, no)
+    await stage.parts.outbox.drain(10)
+    assert stage.states() == ["delivered"] * 2
 
 
 @pytest.mark.parametrize("first", range(0, 600, 200))

@@ -165,11 +165,72 @@ async def test_write_that_goes_straight_through_overtakes_a_delivered_job(stage)
     assert [json.loads(request.body)["value"] for request in stage.requests] == [5, 5, 3, 5]
 
 
-@pytest.mark.parametrize("is_down", [True, False])
 @on_stage(outbox=True)
-async def test_one_twin_of_a_write_whose_client_left_joins_its_job(stage, is_down):
+async def test_write_whose_client_gave_up_before_anything_was_sent_is_no_job(stage):
+    stage.accepts = False
+    await order(stage, "a", timeout=1, sent_at=1)
+    assert ((await order(stage, "a", sent_at=2)).status, len(stage.jobs())) == (202, 1)
+
+
+@on_stage(outbox=True, **BY_NUMBER)
+async def test_job_that_nobody_was_promised_is_held_once_its_order_comes_anew(stage):
+    erp = Erp(stage, a=(False, later(5), 4))
+    await order(stage, "a", timeout=1, sent_at=1)
+    await sleep(4)
+    await order(stage, "a", sent_at=2)
+    await sleep(60)
+    assert (erp.saved, stage.states()) == (["a"], ["waiting", "delivered"])
+
+
+@on_stage(routes=[{"match": "PUT /orders"} | AT_ONCE])
+async def test_job_is_held_once_a_write_to_its_url_has_gone_past_it(stage):
+    stage.script(later(10), 200)
+    await order(stage, "a", method="PUT")
+    await sleep(1)
+    await order(stage, "a", method="DELETE")
+    await sleep(1)
+    stage.kill_and_restart()
+    await sleep(60)
+    assert [request.method for request in stage.requests] == ["PUT", "DELETE"]
+
+
+@on_stage(**AT_ONCE, **BY_NUMBER)
+async def test_held_job_still_answers_its_resend(stage):
+    stage.accepts = False
+    await order(stage, "a")
+    await sleep(1)
+    stage.reload(**BY_NUMBER)
+    await sleep(1)
+    stage.accepts = True
+    assert ((await order(stage, "a")).status, stage.requests) == (202, [])
+
+
+@on_stage(**AT_ONCE, **BY_NUMBER)
+async def test_rejected_job_is_overtaken_once_it_is_sent_anew(stage):
+    stage.script(422, 201)
+    for _ in "12":
+        await order(stage, "a")
+        await sleep(1)
+    assert [(job.state, bool(job.overtaken)) for job in stage.jobs()] == [("rejected", True), ("delivered", False)]
+
+
+@on_stage(outbox=True, timeouts={"total": 10})
+async def test_total_binds_a_write_that_could_not_be_stored(stage):
+    stage.script((500, 201))
+    stage.outbox_database.failing = True
+    assert ((await order(stage, "a", timeout=600)).error, round(stage.now())) == ("outcome_unknown", 10)
+
+
+@on_stage(**AT_ONCE, idempotency={"generate": True})
+async def test_head_of_the_most_fields_can_take_a_generated_key(stage):
+    await order(stage, "a", headers={f"X-{n}": n for n in range(254)})
+    await sleep(1)
+    assert stage.states() == ["delivered"]
+
+
+@on_stage(outbox=True)
+async def test_one_twin_of_a_write_whose_client_left_joins_its_job(stage):
     stage.script((5, 201))
-    stage.accepts = not is_down
     await order(stage, "a", timeout=0.3)
     assert ((await order(stage, "a")).status, len(stage.jobs())) == (202, 1)
     assert ((await order(stage, "a")).status, len(stage.jobs())) == (202, 2)

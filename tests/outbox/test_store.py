@@ -134,6 +134,16 @@ def test_job_of_another_file_waits_for_retry(start, keep, port):
     wait_for(lambda: erp.calls, 2)
 
 
+def test_files_that_share_a_folder_neither_answer_for_nor_retry_each_others_jobs(start, api):
+    erp, staging = api(201, 422, 201), start(hosts={HOST: AT_ONCE})
+    live = start(server={"state_dir": str(staging.state)}, hosts={HOST: AT_ONCE})
+    for no in "ab":
+        order(staging, erp.port, no)
+    wait_for(lambda: len(erp.calls) == 2 and states(staging) == ["rejected"])
+    assert order(live, erp.port, "a").status == 202 and wait_for(lambda: len(erp.calls) == 3)
+    assert "No job" in live.run("outbox", "retry", "--state", "rejected").stdout and listed(live)[0]["held"]
+
+
 def test_two_processes_of_one_file_deliver_each_job_once_and_in_order(start, keep, port):
     first = start(hosts={HOST: AT_ONCE})
     second = Outrigger()

@@ -112,11 +112,23 @@ async def test_without_after_absence_proves_nothing(stage):
     assert ([(await order(stage, no)).status for no in "ab"], erp.saved) == ([201, 502], ["a"])
 
 
+@on_stage(
+    routes=[{"match": "POST /orders", "upstream": "http://b.test/v2", "headers": {"set": {"X-Shop": "b"}}} | LOOKUP]
+)
+async def test_lookup_goes_where_its_write_went_with_that_routes_headers(stage):
+    Erp(stage, a=(True, RESET))
+    await order(stage, "a")
+    assert [(one.headers["host"], one.path[:10], one.headers["x-shop"]) for one in stage.requests] == [
+        ("b.test", "/v2/orders", "b")
+    ] * 2
+
+
+@pytest.mark.parametrize("method", ["DELETE", "PATCH", "PUT"])
 @on_stage(**LOOKUP)
-async def test_record_that_is_there_does_not_settle_a_delete(stage):
+async def test_record_that_is_there_does_not_settle_an_update(stage, method):
     Erp(stage, a=[(True, 201), *[(False, RESET)] * 9])
     await order(stage, "a")
-    assert (await order(stage, "a", method="DELETE")).error == "outcome_unknown"
+    assert (await order(stage, "a", method=method)).error == "outcome_unknown"
 
 
 @on_stage(**IMPATIENT)

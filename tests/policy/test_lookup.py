@@ -53,6 +53,10 @@ def test_long_number_is_compared_and_passed_on_whole():
     assert seen(JSON, b'{"items": [{"no": %d}]}' % (2**70 + 1), str(2**70 + 1)) == b'{"no": %d}' % (2**70 + 1)
 
 
+def test_decimals_are_passed_on_as_they_were_written():
+    assert seen(JSON, b'{"items": [{"no": 7, "sum": [19.90, 1e999]}]}') == b'{"no": 7, "sum": [19.90, 1e999]}'
+
+
 def test_compressed_reply_is_read_and_one_that_cannot_be_is_no_absence():
     assert seen(JSON, gzip.compress(b'{"items": ["7"]}'), coding="gzip") == b'"7"'
     assert seen(JSON, b"x", coding="zstd") is Sight.UNCLEAR
