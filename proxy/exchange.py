@@ -3,6 +3,8 @@
 from proxy.failure import Failure
 from proxy.message import Reply, Request
 
+UNLOGGED: dict[str, object] = {}  # as its `errand`: it is counted, and gets no line
+
 
 class Exchange:
     __slots__ = (
@@ -10,6 +12,7 @@ class Exchange:
         "host",
         "path",
         "client_address",
+        "client_name",
         "correlation_id",
         "arrived",
         "attempts",
@@ -29,6 +32,7 @@ class Exchange:
     host: str  # the real name, with its port if the file names one
     path: str  # as the client asked for it, without the query
     client_address: str
+    client_name: str | None
     correlation_id: str
     arrived: float
     attempts: int

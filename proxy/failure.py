@@ -12,6 +12,9 @@ class Kind(NamedTuple):
 KINDS = {
     "bad_request": Kind(400, "http_request_error", "The request is not valid HTTP/1."),
     "forbidden": Kind(403, "http_request_denied", "The proxy's configuration does not allow this call."),
+    "unauthorized": Kind(
+        407, "http_request_denied", "Log in as one of the proxy's clients, as in http://name:password@proxy:3128."
+    ),
     "client_timeout": Kind(408, "http_request_error", "The request did not arrive in time. Send it again."),
     "head_too_large": Kind(431, "http_request_error", "Send a head of at most 128 KiB and 256 fields."),
     "loop": Kind(

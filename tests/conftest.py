@@ -7,7 +7,9 @@ import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 
+from tests.support.journals import engine
 from tests.support.peers import Api
+from tests.support.postgres import Postgres, postgres_programs
 from tests.support.programs import HOST, Outrigger, find
 
 settings.register_profile(
@@ -66,6 +68,29 @@ def shared():
     with Outrigger(defaults=SHORT_BACKOFF) as proxy:
         yield proxy
         assert "internal_error" not in proxy.output.read_text()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not postgres_programs():
+        missing("postgresql")
+    with Postgres() as server:
+        server.shared = server.new_database()
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty one."""
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def both_engines(request):
+    """For the stores that tests and simulations run in their own process."""
+    engine.url = request.getfixturevalue("postgres").shared if request.param == "postgresql" else None
+    yield request.param
+    engine.url = None
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Builds the parts of the proxy and joins them. Only this module knows them all."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING
 import structlog
 
 from proxy.addresses import Url
+from proxy.app.stores import Stores
 from proxy.ca.loader import Certificates
 from proxy.clock import SYSTEM_CLOCK, Clock
-from proxy.config.models import Server
 from proxy.config.rules import Config
 from proxy.failure import StartError
 from proxy.http1.connector import Connector
@@ -46,11 +45,9 @@ from proxy.pipeline.token_endpoint import TokenEndpoint
 from proxy.pipeline.tokens import Tokens
 from proxy.pipeline.writes import Write
 from proxy.policy.client_timeouts import ClientKey, ClientTimeouts
-from proxy.store import entries
-from proxy.store.database import Database
 from proxy.store.journal import Journal
-from proxy.store.ledger import MemoryLedger, QuotaLedger
-from proxy.store.liveness import Liveness
+from proxy.store.ledger import QuotaLedger
+from proxy.store.rates import FolderRates
 
 if TYPE_CHECKING:
     from proxy.outbox.dispatcher import Dispatcher
@@ -86,13 +83,14 @@ class Parts:
         connect = world.connect or Connector(self.dialer).connect
 
         self.recorder, self.router = Recorder(writer, self.metrics), Router(config, self.metrics)
-        self.journal = world.journal or Journal(Database(state, entries.FORMAT, errors), Liveness(state), clock)
+        self.stores = Stores(config, errors)
+        self.journal = world.journal or self.stores.journal(clock)
         self.quotas, self.snapshots = QuotaLedger(state, errors, clock), Snapshots(state, errors)
         self.certificates = Certificates(server)
 
-        self.gate, self._memory = Gate(clock.now, call_later, random), MemoryLedger(clock)
+        self.gate, self.rates = Gate(clock.now, call_later, random), FolderRates(state, self.quotas.database, clock)
         self.redis = _redis_limiter(server.redis, self.gate) if server.redis else None
-        self.reservations = reservations = Reservations(self.gate, self._memory, self.quotas, self.redis, random)
+        self.reservations = reservations = Reservations(self.gate, self.rates, self.quotas, self.redis, random)
         admission = Admission(self.gate, reservations, self.pool, connect)
 
         self._duplicates, stalls = Duplicates(), Stalls(clock.now, call_later)
@@ -100,7 +98,7 @@ class Parts:
         self.around = Surroundings(clock, self.router, ClientTimeouts(call_later, _log_learned), stalls)
         self.breakers, self._snapshot_steps = Breakers(), SnapshotSteps(self.snapshots.save)
         endpoint = TokenEndpoint(connect, clock, random)
-        self.tokens = Tokens(endpoint, lambda: _rotation(server, endpoint, clock, errors))
+        self.tokens = Tokens(endpoint, lambda: _rotation(self.stores, endpoint, clock))
         self._snapshot_steps.load(config, clock.now())
         attempts = AttemptLoop(admission, self.gate, self.recorder, random)
         self.pipeline = Pipeline(self._steps_for, attempts, admission, self.recorder)
@@ -113,20 +111,19 @@ class Parts:
         self._world, self._random = world, random
         self.outbox: Dispatcher | None = None
         self._intake: Intake | None = None
-        self._entrance = Entrance(self.around, self.pipeline.serve, self.dialer.is_own)
+        self.entrance = Entrance(self.around, self.pipeline.serve, self.dialer.is_own)
         self._tunnels = Tunnels(connect, self.certificates.context_for)
 
     def new_session(self, reverse: Url | None = None) -> Session:
-        return Session(self._entrance, self._tunnels, self.sessions, reverse)
+        return Session(self.entrance, self._tunnels, self.sessions, reverse)
 
     async def open_outbox(self, config: Config) -> None:
-        """Only where the file has one, or jobs may be left from one. It brings cryptography, which takes 12 MB."""
-        folder = config.server.state_folder
-        if self.outbox is not None or not (config.has_outbox or (folder / "outbox.db").exists()):
+        """Only where the file has one, or jobs may be left from one."""
+        if self.outbox is not None or not (config.has_outbox or self.stores.may_hold_jobs):
             return
-        from proxy.outbox.assembly import assemble, job_store
+        from proxy.outbox.assembly import assemble
 
-        store = self._world.job_store or job_store(config, self.metrics.store_errors)
+        store = self._world.job_store or self.stores.jobs()
         outbox, intake = assemble(store, self.pipeline, self._lookups, self.around, self._random)
         self.outbox, self._intake = outbox, intake
         await outbox.tend()
@@ -136,7 +133,7 @@ class Parts:
         self._snapshot_steps.load(config, self.around.clock.now())
         self.tokens.keep_only({rule.policy.oauth2 for rule in config.rules()})
         self.breakers.reload(config)
-        for part in (self._entrance, self.pipeline, self.gate):
+        for part in (self.entrance, self.pipeline, self.gate):
             part.reload()
 
     def lift_pauses(self) -> None:
@@ -147,7 +144,7 @@ class Parts:
     def sweep(self) -> None:
         """Forgets what is no longer needed."""
         self._duplicates.sweep(self.around.clock.now())
-        for part in (self.gate, self._memory, self.redis):
+        for part in (self.gate, self.redis):
             if part is not None:
                 part.sweep()
 
@@ -165,14 +162,10 @@ class Parts:
         return steps_for(route, self.tokens, self.breakers, self._snapshot_steps, self._writes, self._intake)
 
 
-def _rotation(server: Server, endpoint: TokenEndpoint, clock: Clock, errors: Counter[str]) -> "Rotation":
+def _rotation(stores: Stores, endpoint: TokenEndpoint, clock: Clock) -> "Rotation":
     from proxy.pipeline.token_rotation import Rotation
-    from proxy.store.sealing import Keys
-    from proxy.store.tokens import FORMAT, TokenStore
 
-    folder = server.state_folder
-    store = TokenStore(Database(folder, FORMAT, errors), Liveness(folder), Keys(folder, server.outbox_key))
-    return Rotation(store, endpoint, clock)
+    return Rotation(stores.tokens(), endpoint, clock)
 
 
 def _redis_limiter(url: str, gate: Gate) -> "RedisLimiter":

@@ -85,6 +85,8 @@ class Proxy:
     async def _start(self) -> None:
         parts, config = self.parts, self.parts.router.config
         DESCRIPTORS.raise_limit()
+        if (postgres := parts.stores.postgres) is not None:
+            await postgres.start()
         await self.reloader.prepare(config)
         await parts.journal.tend()
         if parts.redis is not None:
@@ -144,6 +146,9 @@ class Proxy:
         self.status.sample()
         self.parts.sweep()
         self.parts.snapshots.sweep()
+        await self.parts.rates.look_around()
+        if (postgres := self.parts.stores.postgres) is not None:
+            await postgres.tend()
 
     async def _drain(self) -> None:
         parts = self.parts
@@ -170,5 +175,6 @@ class Proxy:
         parts.pool.close_idle(float("inf"))
         await parts.reservations.finish()
         parts.inquiries.close()
+        parts.rates.close()
         stores = parts.tokens, parts.outbox, parts.journal, parts.quotas, parts.snapshots, parts.redis
         await asyncio.gather(*(store.close() for store in stores if store is not None))

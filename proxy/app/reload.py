@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 _POLL = 0.5
 _SETTLE = 0.1  # a file that is still being written is not read
-_NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls", "redis", "outbox_key")
+_NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls", "redis", "database", "outbox_key")
 
 
 class Reloader:
@@ -38,6 +38,8 @@ class Reloader:
     async def prepare(self, config: Config) -> None:
         if config.intercepts:
             await self._parts.certificates.ensure_ca()
+        if config.has_rates and config.server.redis is None:
+            await self._parts.rates.join()
         await self._parts.open_outbox(config)
 
     def announce(self, config: Config) -> None:

@@ -48,6 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
     execute.add_argument(
         "--drain", metavar="DURATION", default="10min", help="go on delivering jobs after the program (default: 10min)"
     )
+    execute.add_argument("--client", metavar="NAME", help="which of the file's `clients` the program is")
     execute.add_argument("--log", metavar="FILE", help="append the proxy's JSON log to this file")
     execute.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import secrets
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import replace
+from ipaddress import ip_address
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from proxy.addresses import ANY_PORT
 from proxy.app import loop
@@ -25,12 +28,21 @@ from proxy.failure import StartError
 from proxy.observe.log import LogWriter
 
 
+class _Job(NamedTuple):
+    program: list[str]
+    client: str | None
+    timeout: float
+    drain: float
+
+
 def main(arguments: Namespace) -> int:
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not program:
         raise StartError("name the program to run, as in: outrigger exec -- python sync.py")
     timeout, drain = seconds_of("--timeout", arguments.timeout or 0) or inf, seconds_of("--drain", arguments.drain)
     config = chained(load(arguments.config, listen=ANY_PORT, admin=ANY_PORT), os.environ)
+    if arguments.client and arguments.client not in config.clients:
+        raise StartError(f"--client: the file names no such client; there are: {', '.join(config.clients) or 'none'}")
     with ExitStack() as stack:
         descriptor, settings = sys.stderr.fileno(), Log("warning", "console")
         if arguments.log:
@@ -39,10 +51,10 @@ def main(arguments: Namespace) -> int:
             except OSError as error:
                 raise StartError(f"--log: cannot write {arguments.log} ({error.strerror})") from None
             settings = replace(config.server.log, format="json")
-        return loop.run(_run(config, program, timeout, drain, descriptor, settings))
+        return loop.run(_run(config, _Job(program, arguments.client, timeout, drain), descriptor, settings))
 
 
-async def _run(config: Config, program: list[str], timeout: float, drain: float, descriptor: int, settings: Log) -> int:
+async def _run(config: Config, job: _Job, descriptor: int, settings: Log) -> int:
     writer = LogWriter(descriptor, settings)
     try:
         proxy = Proxy(config, writer)
@@ -51,13 +63,27 @@ async def _run(config: Config, program: list[str], timeout: float, drain: float,
             added = await asyncio.to_thread(proxy_environment, config, proxy.address, os.environ)
             stopped, watcher = asyncio.Event(), Watcher([proxy.address, proxy.admin_address, *proxy.reverse_addresses])
             watching = asyncio.create_task(watcher.watch())
-            status = await run_program(program, {**os.environ, **added}, timeout, stopped.set)
+            status = await run_program(
+                job.program, {**os.environ, **_logged_in(added, proxy, job.client)}, job.timeout, stopped.set
+            )
             watching.cancel()
             if not stopped.is_set():
-                await deliver_the_rest(proxy, drain)
+                await deliver_the_rest(proxy, job.drain)
             loop.on_signal("SIGINT", proxy.hurry)
     finally:
         writer.close()
     for line in summary(proxy, await watcher.bypasses(proxy.parts.router.config)):
         print(f"outrigger: {line}", file=sys.stderr)
     return status
+
+
+def _logged_in(variables: dict[str, str], proxy: Proxy, client: str | None) -> dict[str, str]:
+    """With a password for this run alone, so that the client's own stays out of the program's environment."""
+    clients, own = proxy.parts.router.config.clients.values(), ip_address(proxy.address.host)
+    if not clients or (client is None and any(own in network for one in clients for network in one.settings.addresses)):
+        return variables
+    name, password, url = client or "exec", secrets.token_hex(16), f"http://{proxy.address}"
+    proxy.parts.entrance.let_in(name, password)
+    return {
+        key: f"http://{name}:{password}@{proxy.address}" if value == url else value for key, value in variables.items()
+    }

@@ -5,20 +5,19 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from math import inf
-from pathlib import Path
 
 from proxy.cli.options import seconds_of
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server, server_setting
+from proxy.config.models import Server
 from proxy.config.rules import scope_of
 from proxy.failure import StartError
 from proxy.observe.console import plain
 from proxy.policy.job_state import LEFT
 from proxy.store import job_commands, jobs
-from proxy.store.access import changing, reading
+from proxy.store.access import opened, place_of
 from proxy.store.jobs import FORMAT, SHORT_ID, Job
-from proxy.store.liveness import Liveness
 
 _COLUMNS = ("id", "state", "time", "method", "host", "path", "reference", "correlation_id", "attempts", "status")
 _OPTIONS = {
@@ -48,41 +47,43 @@ def main(arguments: Namespace) -> int:
         raise StartError(f"name the jobs by their IDs or by --state, as in: outrigger outbox {action} --state expired")
     if action == "show" and len(arguments.ids) != 1:
         raise StartError("name one job, as in: outrigger outbox show 9c1f04e2")
-    state = load_server(arguments.config).state_folder
-    return {None: _list, "show": _show, "retry": _change, "drop": _change, "drain": _drain}[action](state, arguments)
+    server = load_server(arguments.config)
+    arguments.scope = scope_of(arguments.config, server)
+    return {None: _list, "show": _show, "retry": _change, "drop": _change, "drain": _drain}[action](server, arguments)
 
 
-def _is_unused(state: Path) -> bool:
+def _is_unused(server: Server) -> bool:
     """Without even a journal, this is not the proxy's folder, and an empty list would deceive."""
-    return not (state / "outbox.db").exists() and (state / "journal.db").exists()
+    state = server.state_folder
+    return not (server.database or (state / "outbox.db").exists()) and (state / "journal.db").exists()
 
 
-def _counts(state: Path) -> Counter[str]:
-    if _is_unused(state):
+def _counts(server: Server) -> Counter[str]:
+    if _is_unused(server):
         return Counter()
-    with reading(state, FORMAT) as connection:
-        return job_commands.counts(connection, Liveness(state), SYSTEM_CLOCK.epoch())
+    with opened(server, FORMAT) as (connection, liveness):
+        return job_commands.counts(connection, liveness, SYSTEM_CLOCK.epoch())
 
 
-def _say_what_is_left(state: Path) -> int:
-    left = ", ".join(f"{count} {name}" for name, count in _counts(state).items())
-    print(f"Jobs left: {left}. `outrigger outbox` lists them." if left else f"No job is left in {state}.")
+def _say_what_is_left(server: Server) -> int:
+    left = ", ".join(f"{count} {name}" for name, count in _counts(server).items())
+    print(f"Jobs left: {left}. `outrigger outbox` lists them." if left else f"No job is left in {place_of(server)}.")
     return int(bool(left))
 
 
 def _shown(job: Job, arguments: Namespace) -> dict[str, object]:
     shown = job.shown(whole_id=arguments.json)
-    is_foreign = job.state in LEFT and job.scope != scope_of(arguments.config)
+    is_foreign = job.state in LEFT and job.scope != arguments.scope
     return shown | {"held": f"it belongs to {job.scope}"} if is_foreign else shown
 
 
-def _list(state: Path, arguments: Namespace) -> int:
+def _list(server: Server, arguments: Namespace) -> int:
     if arguments.check and not (arguments.json or arguments.all or arguments.state):
-        return _say_what_is_left(state)
+        return _say_what_is_left(server)
     found = []
-    if not _is_unused(state):
-        with reading(state, FORMAT) as connection:
-            listed = job_commands.listed(connection, Liveness(state), SYSTEM_CLOCK.epoch(), closed_too=arguments.all)
+    if not _is_unused(server):
+        with opened(server, FORMAT) as (connection, liveness):
+            listed = job_commands.listed(connection, liveness, SYSTEM_CLOCK.epoch(), closed_too=arguments.all)
             found = [_shown(job, arguments) for job in listed if arguments.state in (None, job.state)]
     kinds = {"held" if job["held"] else job["state"] for job in found if job["state"] in LEFT}
     if arguments.json:
@@ -92,19 +93,19 @@ def _list(state: Path, arguments: Namespace) -> int:
         print_table([name.upper() for name in columns], ([job[name] for name in columns] for job in found))
         print("".join(f"\n{advice}" for kind, advice in _ADVICE.items() if kind in kinds))
     else:
-        print(f"No job is {arguments.state or 'left'} in {state}.")
+        print(f"No job is {arguments.state or 'left'} in {place_of(server)}.")
     return int(arguments.check and bool(kinds))
 
 
-def _show(state: Path, arguments: Namespace) -> int:
+def _show(server: Server, arguments: Namespace) -> int:
     from proxy.observe.snapshots import Capture, masked_reply, masked_request
     from proxy.outbox.payloads import unpack_reply, unpack_request
     from proxy.store.sealing import Keys, Unreadable
 
-    with reading(state, FORMAT) as connection:
+    with opened(server, FORMAT) as (connection, _):
         job = job_commands.named(connection, arguments.ids[0])
         sealed = {part: jobs.payload(connection, job, part) for part in ("request", "reply")}
-        keys = Keys(state, server_setting(arguments.config, "outbox_key").outbox_key)
+        keys = Keys(server.state_folder, server_setting(arguments.config, "outbox_key").outbox_key)
         keys.load(may_make=False)
     shown = _shown(job, arguments) | {
         "id": job.id,
@@ -129,35 +130,33 @@ def _show(state: Path, arguments: Namespace) -> int:
     return 0
 
 
-def _change(state: Path, arguments: Namespace) -> int:
+def _change(server: Server, arguments: Namespace) -> int:
     now, found = SYSTEM_CLOCK.epoch(), []
     if arguments.action == "retry" and arguments.config is None:
         raise StartError("a job is sent under the file that `retry` is given; name the proxy's own with -c")
-    if arguments.ids or not _is_unused(state):
-        with changing(state, FORMAT) as connection:
+    if arguments.ids or not _is_unused(server):
+        with opened(server, FORMAT, writes=True) as (connection, liveness):
             # Only to take over what waits does a state reach into another file's jobs.
-            scope = None if (arguments.action, arguments.state) == ("retry", "waiting") else scope_of(arguments.config)
-            found = job_commands.chosen(connection, Liveness(state), now, arguments.ids, arguments.state, scope)
+            scope = None if (arguments.action, arguments.state) == ("retry", "waiting") else arguments.scope
+            found = job_commands.chosen(connection, liveness, now, arguments.ids, arguments.state, scope)
             if arguments.action == "retry":
-                job_commands.retry(
-                    connection, found, scope_of(arguments.config), now, arguments.not_saved, arguments.force
-                )
+                job_commands.retry(connection, found, arguments.scope, now, arguments.not_saved, arguments.force)
             else:
                 job_commands.drop(connection, found, now, arguments.saved)
     verb = "Waiting again:" if arguments.action == "retry" else "Dropped as saved:" if arguments.saved else "Dropped:"
     for job in found:
         reference = f" ({job.reference})" if job.reference else ""
-        origin = f", from {job.scope}" if job.scope != scope_of(arguments.config) else ""
+        origin = f", from {job.scope}" if job.scope != arguments.scope else ""
         print(plain(f"{verb} {job.id[:SHORT_ID]} {job.method} {job.host}{job.path}{reference}{origin}"))
     if not found:
         print(f"No job of this file is {arguments.state}.")
     return 0
 
 
-def _drain(state: Path, arguments: Namespace) -> int:
+def _drain(server: Server, arguments: Namespace) -> int:
     from proxy.cli.draining import drain
 
     seconds = seconds_of("--timeout", arguments.timeout) if arguments.timeout else inf
-    if _counts(state):
+    if _counts(server):
         drain(arguments.config, seconds, inf if arguments.timeout else _GIVES_UP_AFTER)
-    return _say_what_is_left(state)
+    return _say_what_is_left(server)

@@ -26,7 +26,7 @@ def faults_between(config: Config) -> Iterator[Fault]:
             yield Fault(place_of(rule.source, setting), message)
     for host in config.hosts.values():
         yield from _lookups_without_reference(host)
-    if config.server.allow_clients is None:
+    if config.server.allow_clients is None and not config.clients:
         yield from _open_credentials(config)
 
 
@@ -134,7 +134,7 @@ def _open_credentials(config: Config) -> Iterator[Fault]:
         for setting in (*added_credentials(rule.policy), *([("upstream_proxy",)] if proxy and proxy.user else [])):
             yield Fault(
                 place_of(rule.source, setting),
-                "adds credentials while the proxy listens beyond loopback; state `server.allow_clients`",
+                "adds credentials while the proxy listens beyond loopback; set `clients` or `server.allow_clients`",
             )
             return
 

@@ -58,6 +58,7 @@ EXAMPLES = {
     "reverse": '[{listen: 8081, upstream: "https://api.example.com"}]',
     "ca": "{cert: ca.pem, key: ca.key}",
     "redis": "redis://redis.example.com:6379/0",
+    "database": "postgresql://outrigger@db.example.com/outrigger",
     "log": "{level: debug}",
 }
 

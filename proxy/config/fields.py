@@ -80,6 +80,13 @@ def _redis_url(value: str) -> str:
     return value
 
 
+def _database_url(value: str) -> str:
+    """Checked here, since the driver's own message would show the password."""
+    if not re.fullmatch(r"postgres(?:ql)?://(?:[^@/]*@)?[^@/?]*(?:/[^@?]*)?(?:\?.*)?", url := value.strip()):
+        raise ValueError("write a URL such as postgresql://user@db.example.com/name, with @ / in a password %-encoded")
+    return url
+
+
 def _beside_the_file(value: object, info: ValidationInfo) -> object:
     return Path(str(info.context), Path(value).expanduser()) if isinstance(value, str) else value
 
@@ -154,6 +161,7 @@ Listed = BeforeValidator(_listed)
 # A comma alone is part of a scope, as some vendors want them joined that way.
 Scopes = BeforeValidator(lambda v: re.split(r",\s+", v) if isinstance(v, str) and not values.is_off(v) else _listed(v))
 OrOff = BeforeValidator(lambda value: None if values.is_off(value) else value)
+OrEmpty = BeforeValidator(lambda value: value or None)
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 Duration = Annotated[float, _read_by(values.duration, "number")]
@@ -186,6 +194,7 @@ Listen = Annotated[addresses.Address, _read_by(addresses.listen_address, "intege
 Url = Annotated[addresses.Url, _read_by(addresses.url)]
 BaseUrl = Annotated[addresses.Url, _read_by(addresses.base_url)]
 ProxyUrl = Annotated[addresses.Url, _read_by(addresses.proxy_url)]
+DatabaseUrl = Annotated[str, _read_by(_database_url)]
 RedisUrl = Annotated[str, _read_by(_redis_url)]
 Selector = Annotated[
     selectors.Selector,

@@ -9,6 +9,7 @@ from typing import Any
 from proxy.addresses import host_key, join_authority
 from proxy.config import salvage
 from proxy.config.checks import faults_between, named_limits
+from proxy.config.clients import clients_of
 from proxy.config.conditions import key_of
 from proxy.config.document import MAX_BYTES, Fault, Items, Place, Table, read_document
 from proxy.config.inherit import inherit
@@ -17,9 +18,10 @@ from proxy.config.models import Policy, RateLimit, RouteMatch, Server
 from proxy.config.routes import Pattern, Routes
 from proxy.config.rules import Config, Host, Rule, file_version
 from proxy.config.validation import Validator, key_names, unknown_key
+from proxy.config.values import is_off
 from proxy.failure import StartError
 
-SECTIONS = ["server", "defaults", "hosts"]
+SECTIONS = ["server", "defaults", "hosts", "clients"]
 _ROUTE_KEYS = tuple(key_names(RouteMatch))
 _POLICY_KEYS = tuple(key_names(Policy))
 # These may name a host too, such as a service in a compose file.
@@ -56,10 +58,21 @@ def server_setting(path: Path | None, name: str) -> Server:
 
 
 def load_server(path: Path | None) -> Server:
-    """For commands that need only `state_dir`, which is all that is set. The rest of the file may be broken."""
+    """For commands that need only `state_dir` and `database`, which are all that is set. The rest may be broken."""
     if path is None:
         return Server()
-    data = _read(path)
+    data, faults = _read(path), list[Fault]()
+    server, database = _state_dir(path, data), server_setting(path, "database").database
+    written = read_document(data, faults).get("server")
+    is_unreadable = any(fault.place.key == "server.database" for fault in faults)
+    if is_unreadable or (faults and written is None and salvage.names_a_database(data)):  # the folder would deceive
+        raise ConfigError([*_described(faults, path), f"{path}: cannot tell `server.database`; mend the file"])
+    if database is None and isinstance(written, Table) and not is_off(written.get("database") or "off"):
+        load(path)  # for its message
+    return replace(server, database=database)
+
+
+def _state_dir(path: Path, data: bytes) -> Server:
     faults: list[Fault] = []
     document, lines = read_document(data, faults), salvage.content_lines(data)
     server = _state_dir_alone(document, faults, path)
@@ -140,16 +153,28 @@ class _Compiler:
             if key not in SECTIONS and not key.startswith("x-"):  # x-… holds anchors, as in a compose file
                 problem = "unknown key; a host belongs under `hosts`" if "." in key else unknown_key(key, SECTIONS)
                 self._check.fault(document.places[key], problem)
-        server, defaults, hosts = (
+        server, defaults, hosts, clients = (
             self._check.table(document.get(key), document.places.get(key, document.place)) for key in SECTIONS
         )
         if server.get("log", True) is None:
             server = server.without("log")
         written = self._check.build(Server, server) or Server()
+        if written.database and not written.outbox_key:
+            self._check.fault(server.places["database"], "needs `outbox_key` beside it, the same for all instances")
+        if "clients" in document and not clients:  # as when its last entry is commented out, which would let anyone in
+            self._check.fault(document.places["clients"], "names no client; add one, or remove the line to let all in")
         source = inherit(Table(defaults.place), defaults)
         unlisted = Host(None, None, self._rule(source, (source,)))
         named = self._hosts(hosts, source)
-        return Config(replace(written, **server_overrides), written, unlisted, named, path, blank=not document)
+        return Config(
+            replace(written, **server_overrides),
+            written,
+            unlisted,
+            named,
+            path,
+            blank=not document,
+            clients=clients_of(clients, self._check),
+        )
 
     def _rule(self, source: Table, layers: tuple[Table, ...], siblings: tuple[str, ...] = ()) -> Rule:
         policy = self._check.build(Policy, source, siblings) or Policy()

@@ -315,6 +315,18 @@ class RouteMatch(Settings):
 
 
 @dataclass(frozen=True, slots=True)
+class Client(Settings):
+    password: f.Secret | None = field(default=None, repr=False)
+    """Its password, as in `HTTP_PROXY=http://name:password@proxy:3128`."""
+    addresses: Annotated[tuple[f.Network, ...], f.Listed] = ()
+    """Addresses or networks from which a call without a password is this client's."""
+    hosts: Annotated[tuple[f.Text, ...], f.Listed] = ()
+    """The only hosts that it may call, written as under `hosts`. Unset, any."""
+    priority: Annotated[Literal["high", "normal", "low"] | None, f.AnyCase] = None
+    """Of its calls, where their host and route have none."""
+
+
+@dataclass(frozen=True, slots=True)
 class Reverse(Settings):
     listen: f.Listen
     """The address that the client takes for its API."""
@@ -360,7 +372,9 @@ class Server(Settings):
     """Accept TLS 1.0 and 1.1 from clients."""
     redis: Annotated[f.RedisUrl | None, f.OrOff] = field(default=None, repr=False)
     """A Redis or Valkey URL, through which instances share limits and pauses."""
-    outbox_key: f.Secret | None = field(default=None, repr=False)
+    database: Annotated[f.DatabaseUrl | None, f.OrOff] = field(default=None, repr=False)
+    """A PostgreSQL URL, where instances share the journal, the outbox and refresh tokens. It needs `outbox_key`."""
+    outbox_key: Annotated[f.Secret | None, f.OrEmpty] = field(default=None, repr=False)
     """The secret with which jobs and refresh tokens are encrypted. Unset, one is made in `state_dir`."""
     outbox_size: f.Size = 1 << 30
     """The room for jobs that are not delivered. The replies that are kept have as much again."""

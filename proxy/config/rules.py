@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from proxy.addresses import Url, wider_names
+from proxy.config.clients import NamedClient
 from proxy.config.document import Table
 from proxy.config.inherited import Inherited
 from proxy.config.models import Policy, RateLimit, Server
@@ -22,8 +23,10 @@ def file_version(path: Path | None) -> object:
         return None
 
 
-def scope_of(path: Path | None) -> str:
+def scope_of(path: Path | None, server: Server) -> str:
     """What a file's jobs belong to. Links are not followed, as a Kubernetes ConfigMap swaps them at each change."""
+    if server.database:
+        return "the database"
     return printable(os.path.abspath(path)) if path else ""  # noqa: PTH100
 
 
@@ -45,6 +48,12 @@ class Rule:
     pauses_host: bool = False  # some rule of its host has `scope: host`
     api_limit: RateLimit | None = None  # what its profile knows of the API's limits
     api_source: Table | None = field(default=None, repr=False)
+
+    def priority_for(self, client: NamedClient | None) -> str:
+        """A host's or a route's own comes first, then the client's, then that of `defaults`."""
+        if client is None or any("priority" in layer for layer in self.layers[1:]):
+            return self.policy.priority
+        return client.settings.priority or self.policy.priority
 
     @property
     def reads_body(self) -> bool:
@@ -82,6 +91,7 @@ class Config:
     path: Path | None = None
     version: object = None  # of the file, from before it was read
     blank: bool = True  # the file holds no setting
+    clients: dict[str, NamedClient] = field(default_factory=dict)
     inherited: Inherited = Inherited()  # noqa: RUF009 (a tuple)
 
     def proxy_for(self, rule: Rule, url: Url) -> Url | None:
@@ -109,8 +119,12 @@ class Config:
         return any(rule.policy.outbox for rule in self.rules())
 
     @property
+    def has_rates(self) -> bool:
+        return any(limit and limit.rate for rule in self.rules() for limit in (rule.host_limit, rule.route_limit))
+
+    @property
     def scope(self) -> str:
-        return scope_of(self.path)
+        return scope_of(self.path, self.server)
 
     def files(self) -> list[Path]:
         """The file itself and the certificates that it names: a change in any is a reload."""

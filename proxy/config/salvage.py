@@ -20,6 +20,10 @@ def state_dir_lines(lines: list[str]) -> list[int]:
     return [n for n, line in enumerate(lines) if _STATE_DIR.search(line.partition(" #")[0])]
 
 
+def names_a_database(data: bytes) -> bool:
+    return any(re.search(r"""(?:^|[\s{,"'])database["']?\s*:""", line) for line in content_lines(data))
+
+
 def server_excerpts(lines: list[str]) -> Iterator[bytes]:
     """The `server` section, and then its `state_dir` alone. There is none where the file could mean two things."""
     heads, settings = [n for n, line in enumerate(lines) if _SERVER.match(line)], state_dir_lines(lines)

@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 from pydantic import TypeAdapter
 
 from proxy.config import fields as f
-from proxy.config.models import Cost, Log, Policy, RateLimit, ReplyRule, Reverse, RouteMatch, Server
+from proxy.config.models import Client, Cost, Log, Policy, RateLimit, ReplyRule, Reverse, RouteMatch, Server
 from proxy.config.validation import block_model
 from proxy.config.values import format_duration
 
@@ -78,10 +78,12 @@ def json_schema() -> Schema:
         "anyOf": [{"type": "array", "items": route}, route],
     }
     hosts = {"type": ["object", "null"], "additionalProperties": _object(shared | {"routes": routes})}
+    clients = {"type": ["object", "null"], "additionalProperties": _block(Client)}
     sections = {
         "server": {"description": "The settings of the process.", **_block(Server)},
         "defaults": {"description": "The policy of every host.", **_object(shared)},
         "hosts": {"description": "A policy for each host, such as api.example.com or *.example.com.", **hosts},
+        "clients": {"description": "The programs that may use the proxy, by name.", **clients},
     }
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Outrigger"}
     return head | _object(sections) | {"patternProperties": {"^x-": {}}, "$defs": policy}

@@ -17,7 +17,11 @@ from proxy.config.values import is_on
 Model = TypeVar("Model")
 
 _NEAR = 0.65  # `ratelimit` is near `rate_limit`, and `cache` is not near `match`
-_FIRST_LINES = {"server": "listen: 127.0.0.1:3128", "hosts": "api.example.com: {rate_limit: 100/min}"}
+_FIRST_LINES = {
+    "server": "listen: 127.0.0.1:3128",
+    "hosts": "api.example.com: {rate_limit: 100/min}",
+    "clients": "nightly: {addresses: 10.1.2.0/24}",
+}
 _MESSAGES = {
     "dataclass_type": "needs a block of settings beneath it",
     "dict_type": "needs `Name: value` pairs beneath it",
@@ -44,7 +48,7 @@ def unknown_key(key: str, known: list[str], given: object = None, within: str = 
     homes = [("`server`", Server), ("`defaults`, a host or a route", Policy), ("a route", RouteMatch)]
     homes += [(f"`{field.name}`", model) for field in fields(Policy) if (model := block_model(field.type))]
     for home, model in homes:
-        if key in key_names(model) and not within.startswith("replies"):
+        if key in key_names(model) and "addresses" not in known and not within.startswith("replies"):
             line = line_for(f"{home.strip('`')}.{key}", given, keys=2) if not within else None
             return f"unknown key here; it belongs under {home}" + (f", as in {line}" if line else "")
     word = key.lower().replace("-", "_").replace("retries", "retry")  # which is nearer to `replies`

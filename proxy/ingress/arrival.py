@@ -6,10 +6,15 @@ from functools import lru_cache
 from multidict import CIMultiDict, istr
 
 from proxy.addresses import Url, split_authority
+from proxy.config.clients import NamedClient
+from proxy.config.models import Client as ClientSettings
+from proxy.exchange import UNLOGGED
 from proxy.failure import Failure
 from proxy.ingress.client import Client
+from proxy.ingress.logins import Logins
 from proxy.ingress.peer import Peers
 from proxy.message import Reply, Request
+from proxy.observe.quota import LogQuota
 from proxy.pipeline.call import Call, Surroundings
 from proxy.pipeline.routing import Destination, ResolvedRoute
 
@@ -23,35 +28,58 @@ class Entrance:
 
     def __init__(self, around: Surroundings, serve: Serve, is_own: Callable[[tuple[str, int], str], bool]) -> None:
         self.around, self.router, self.serve, self.is_own = around, around.router, serve, is_own
-        self.peers = Peers(around.router.config.server)
+        self._own: tuple[str, str] | None = None
+        self.refusals = LogQuota(around.clock.now)
+        self.reload()
+
+    def let_in(self, name: str, password: str) -> None:
+        """For the program under `exec`."""
+        self._own = name, password
+        self.reload()
 
     def reload(self) -> None:
-        self.peers = Peers(self.router.config.server)
+        config, own = self.router.config, None
+        if self._own is not None:
+            own = config.clients.get(self._own[0]) or NamedClient(self._own[0], ClientSettings()), self._own[1]
+        self.peers, self.logins = Peers(config), Logins(config.clients, own) if config.clients else None
 
 
 class Arrivals:
     """The requests of one connection."""
 
-    __slots__ = ("entrance", "client", "source", "reverse", "inside", "address", "peer", "_admitted_by")
+    __slots__ = (
+        "entrance",
+        "client",
+        "source",
+        "reverse",
+        "inside",
+        "address",
+        "peer",
+        "named",
+        "_login",
+        "_admitted_by",
+    )
 
     def __init__(self, entrance: Entrance, client: Client, source: tuple[str, int], reverse: Url | None) -> None:
         self.entrance, self.client, self.source, self.reverse = entrance, client, source, reverse
         self.inside: tuple[str, str] | None = None  # the scheme and authority of an intercepted connection
         self.address = ""  # that its CONNECT named, if its TLS then named a host
         self.peer = entrance.peers.of(source[0])
+        self.named: NamedClient | None = None
+        self._login: tuple[str | None, str] | None = None  # the password and address by which that was found
         self._admitted_by: Peers | None = None
 
     def serve(self, request: Request) -> Awaitable[None]:
         entrance, path = self.entrance, request.target.partition("?")[0]
         route = entrance.router.nowhere
         try:
-            if self._admitted_by is not entrance.peers:
-                self.admit()
+            if self._admitted_by is not entrance.peers or entrance.logins is not None:
+                self.admit(request)
             destination = self._destination(request)
             if path[:1] != "/":
                 path = _complete_target(request, path)
             route = entrance.router.route(destination, request, path)
-            if destination.denied or entrance.around.stop_by is not None:
+            if destination.denied or entrance.around.stop_by is not None or self.named is not None:
                 self.check_open(destination)
         except Failure as failure:
             return self.refuse(failure, request, route, path if path[:1] == "/" else "")
@@ -68,21 +96,33 @@ class Arrivals:
             request.http11, request.length = True, 0
         request.keep_alive = False
         call = self._call(request, route or self.entrance.router.nowhere, path)
+        if failure.code == "unauthorized" and not self.entrance.refusals.allows():
+            call.errand = UNLOGGED
         return self.entrance.serve(call, failure.with_traceback(None))
 
-    def admit(self) -> None:
-        """Asked again after each reload, which may have changed the answer."""
-        peers = self.entrance.peers
-        self.peer = peers.of(self.source[0])
-        if not self.peer.allowed:
-            raise Failure("forbidden", "This client's address is not in the proxy's server.allow_clients.")
-        self._admitted_by = peers
+    def admit(self, request: Request | None = None) -> None:
+        """Asked again after each reload, which may have changed the answer. A tunnel's calls are its CONNECT's."""
+        peers, logins = self.entrance.peers, self.entrance.logins
+        if is_stale := self._admitted_by is not peers:
+            self.peer, self.named = peers.of(self.source[0]), None
+            if not self.peer.allowed:
+                raise Failure("forbidden", "This client's address is not in the proxy's server.allow_clients.")
+        login = self._login
+        if login is None or self.inside is None:
+            address = self.peer.behind(request) if request and self.peer.trusted else self.peer.address
+            login = request.headers.get("Proxy-Authorization") if request else None, address
+        if logins is not None and (is_stale or self.named is None or login != self._login):
+            self.named = None
+            self.named = logins.client_of(*login)
+        self._login, self._admitted_by = login, peers
 
     def check_open(self, destination: Destination) -> None:
         if self.entrance.around.stop_by is not None:
             raise Failure("shutting_down", retry_after=1)
         if destination.denied:
             raise Failure("forbidden", "The proxy's file does not name this host, and `unlisted` is `deny`.")
+        if self.named is not None and not self.named.may_call(destination.url.host, destination.url.port):
+            raise Failure("forbidden", f"This host is not among the `hosts` of the client {self.named.name}.")
 
     def redirected(self, scheme: str, authority: str) -> Destination:
         destination = self.entrance.router.destination(scheme, authority, self.peer.remote)
@@ -92,7 +132,10 @@ class Arrivals:
 
     def _call(self, request: Request, route: ResolvedRoute, path: str) -> Call:
         address = self.peer.address if self.peer.trusted is None else self.peer.behind(request)
-        return Call(self.client, address, request, route, path, self.entrance.around)
+        call = Call(self.client, address, request, route, path, self.entrance.around)
+        if self.named is not None:
+            call.client_name = self.named.name
+        return call
 
     def _destination(self, request: Request) -> Destination:
         router, host = self.entrance.router, request.headers.get(_HOST)

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
 
 from proxy.addresses import LOCAL_NETWORKS, split_authority
-from proxy.config.models import Server
+from proxy.config.rules import Config
 from proxy.message import Request
 from proxy.net.guard import plain_address
 
@@ -32,8 +32,9 @@ class Peer(NamedTuple):
 
 
 class Peers:
-    def __init__(self, server: Server) -> None:
-        self._allowed = LOCAL_NETWORKS if server.allow_clients is None else server.allow_clients
+    def __init__(self, config: Config) -> None:
+        server, named = config.server, [net for one in config.clients.values() for net in one.settings.addresses]
+        self._allowed = (*LOCAL_NETWORKS, *named) if server.allow_clients is None else server.allow_clients
         self._trusted = server.trusted_proxies
         self.of = lru_cache(maxsize=4096)(self._of)
 

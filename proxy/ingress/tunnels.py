@@ -43,7 +43,7 @@ class Tunnels:
     async def by_connect(self, arrivals: Arrivals, request: Request) -> None:
         router, client, route = arrivals.entrance.router, arrivals.client, None
         try:
-            arrivals.admit()
+            arrivals.admit(request)
             authority = request.authority or request.target.rstrip("/")
             destination = router.destination("https", authority, arrivals.peer.remote)
             route, tunnel = router.route(destination), self._tunnel(arrivals, destination)
@@ -73,7 +73,8 @@ class Tunnels:
             arrivals.check_open(destination)
         except Failure as failure:
             arrivals.entrance.router.nowhere.series.errors[failure.code] += 1
-            log.warning("tunnel", client=arrivals.peer.address, error=failure.code, detail=failure.message)
+            if failure.code != "unauthorized" or arrivals.entrance.refusals.allows():
+                log.warning("tunnel", client=arrivals.peer.address, error=failure.code, detail=failure.message)
             return
         tunnel = self._tunnel(arrivals, destination)
         await (tunnel.intercept(hello) if destination.host.intercepted else tunnel.pass_through(raw=True))
@@ -199,6 +200,8 @@ class _Tunnel:
     def _report(self, failure: Failure | None, **counts: int) -> None:
         url, seconds = self._destination.url, self._client.clock.now() - self._began
         fields = {"client": self._arrivals.peer.address, **counts, "duration_ms": round(seconds * 1000, 1)}
+        if self._arrivals.named is not None:
+            fields["client_name"] = self._arrivals.named.name
         if failure is None:
             log.info("tunnel", **fields, host=url.host, port=url.port)
         else:
@@ -245,6 +248,7 @@ async def _named_by_tls(arrivals: Arrivals, address: Destination, upstream: Conn
     verifies = all(rule.policy.tls.verify for rule in (named.host.rule, *named.host.route_rules))
     # A name that the file does not list must not lead out of the address's own policy.
     is_fit = named.host.intercepted and verifies and (named.host.key or not address.host.key)
+    is_fit = is_fit and (arrivals.named is None or arrivals.named.may_call(named.url.host, named.url.port))
     return router.at_address(named, address.url.host) if is_fit and not as_ip(named.url.host) else None
 
 

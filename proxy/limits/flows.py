@@ -1,6 +1,6 @@
-"""The order in which waiting calls go: by priority, then routes in turn, then in order of arrival."""
+"""The order in which waiting calls go: by priority, then clients in turn, then routes in turn, then by arrival."""
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from heapq import heapify, heappop, heappush
 from itertools import count, islice
 from typing import NamedTuple
@@ -8,7 +8,9 @@ from typing import NamedTuple
 from proxy.limits.limiter import Limiter
 from proxy.limits.permit import Permit
 
-_ROUTES_COUNTED = 32  # beyond them a route counts as one call, so that joining costs the same among thousands
+_TURNS_COUNTED = (
+    32  # beyond them a client or a route counts as one call, so that joining costs the same among thousands
+)
 
 _tie_breaker = count()
 
@@ -16,6 +18,7 @@ _tie_breaker = count()
 class FlowKey(NamedTuple):
     limiters: frozenset[Limiter]
     priority: int
+    client: str
     route: str
 
 
@@ -47,13 +50,24 @@ class Flow:
         return self.permits[self._heap[0]]
 
 
-class _Priority:
-    __slots__ = ("size", "sizes", "routes")
+class _Turns:
+    """The calls of one priority, of one of its clients, or of one of that client's routes."""
+
+    __slots__ = ("size", "takers", "heap")
 
     def __init__(self) -> None:
         self.size = 0
-        self.sizes: Counter[str] = Counter()
-        self.routes: OrderedDict[str, list[tuple[int, int, Flow]]] = OrderedDict()  # the next in turn is first
+        self.takers: OrderedDict[str, _Turns] = OrderedDict()  # the next in turn is first
+        self.heap: list[tuple[int, int, Flow]] = []  # a route's flows
+
+    def ahead_of(self, names: tuple[str, ...]) -> int:
+        """While the calls before a new one take their turns, each other taker has as many."""
+        if not names:
+            return self.size
+        if (own := self.takers.get(names[0])) is None or not (turns := own.ahead_of(names[1:])):
+            return 0
+        others = [min(one.size, turns) for one in islice(self.takers.values(), _TURNS_COUNTED) if one is not own]
+        return turns + sum(others) + len(self.takers) - len(others) - 1
 
 
 class WaitQueue:
@@ -63,7 +77,7 @@ class WaitQueue:
 
     def __init__(self) -> None:
         self.size = 0
-        self._priorities: dict[int, _Priority] = {}
+        self._priorities: dict[int, _Turns] = {}
 
     def add(self, flow: Flow) -> None:
         flow.queue = self
@@ -72,43 +86,47 @@ class WaitQueue:
 
     def remove(self, flow: Flow) -> None:
         """Its entry stays in the heap, and is skipped when it comes up."""
-        self.resize(flow, -len(flow.permits))
+        if flow.permits:
+            self.resize(flow, -len(flow.permits))
         flow.queue, flow.entry = None, -1
 
     def resize(self, flow: Flow, change: int) -> None:
-        _, priority, route = flow.key
-        level = self._priorities.get(priority) or self._priorities.setdefault(priority, _Priority())
+        _, priority, client, route = flow.key
+        level = self._priorities.get(priority) or self._priorities.setdefault(priority, _Turns())
         self.size += change
         level.size += change
-        level.sizes[route] += change
-        if not level.sizes[route]:
-            del level.sizes[route]
+        for name in (client, route):
+            outer, level = level, level.takers.get(name) or level.takers.setdefault(name, _Turns())
+            level.size += change
+            if not level.size:
+                del outer.takers[name]
 
     def sort_in(self, flow: Flow) -> None:
         """After its first call changed."""
-        flow.entry = next(_tie_breaker)
-        heap = self._priorities[flow.key.priority].routes.setdefault(flow.key.route, [])
+        flow.entry, key = next(_tie_breaker), flow.key
+        heap = self._priorities[key.priority].takers[key.client].takers[key.route].heap
         heappush(heap, (flow.first().order, flow.entry, flow))
 
     def first(self) -> Flow | None:
         for priority in sorted(self._priorities):
-            routes = self._priorities[priority].routes
-            while routes:
-                heap = routes[route := next(iter(routes))]
-                while heap and heap[0][1] != heap[0][2].entry:
+            if (level := self._priorities[priority]).size:
+                client = next(iter(level.takers.values()))
+                heap = next(iter(client.takers.values())).heap
+                while heap[0][1] != heap[0][2].entry:
                     heappop(heap)
-                if heap:
-                    return heap[0][2]
-                del routes[route]
+                return heap[0][2]
         return None
 
     def end_turn(self, key: FlowKey) -> None:
-        self._priorities[key.priority].routes.move_to_end(key.route)
+        level = self._priorities[key.priority]
+        for name in (key.client, key.route):
+            if name not in level.takers:
+                return
+            level.takers.move_to_end(name)
+            level = level.takers[name]
 
-    def ahead_of(self, priority: int, route: str) -> int:
+    def ahead_of(self, key: FlowKey) -> int:
         """How many would go before a call that joins now, at the least."""
-        ahead = sum(level.size for other, level in self._priorities.items() if other < priority)
-        if (level := self._priorities.get(priority)) is None or not (turns := level.sizes[route]):
-            return ahead
-        others = [min(size, turns) for other, size in islice(level.sizes.items(), _ROUTES_COUNTED) if other != route]
-        return ahead + turns + sum(others) + len(level.sizes) - len(others) - 1
+        ahead = sum(level.size for other, level in self._priorities.items() if other < key.priority)
+        level = self._priorities.get(key.priority)
+        return ahead + (level.ahead_of((key.client, key.route)) if level else 0)

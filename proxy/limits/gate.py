@@ -244,7 +244,9 @@ class Gate:
         if blocker is None:  # it steps aside, and `review` brings it back with its place in the order
             permit.waiter.wake()
             return
-        flow = FlowKey(waited_for | {blocker, *permit.limits}, permit.keys.priority, permit.keys.route)
+        flow = FlowKey(
+            waited_for | {blocker, *permit.limits}, permit.keys.priority, permit.keys.client, permit.keys.route
+        )
         if refusal := self._refusal(permit, limiters, flow, blocker, now, closes):
             self._refuse(permit, refusal)
         else:
@@ -261,7 +263,7 @@ class Gate:
         for limiter in limiters:
             queue, ahead = self._queues.at.get(limiter), 0
             if is_last and (limiter in flow.limiters or queue is not None):
-                ahead = max(queue.ahead_of(flow.priority, flow.route) if queue else 0, in_flow)
+                ahead = max(queue.ahead_of(flow) if queue else 0, in_flow)
                 most = limiter.settings.queue if isinstance(limiter, Limit) else permit.keys.queue
                 if max(queue.size if queue else 0, in_flow) >= most and (limiter is blocker or queue is not None):
                     return Failure(

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proxy.config.clients import NamedClient
 from proxy.config.models import Allowance, RateLimit
 from proxy.config.rules import Rule
 from proxy.config.selectors import Content, Selector
@@ -28,6 +29,7 @@ class LimitKeys:
     of_credential: str  # the throttle for all of its credential's calls
     limits: tuple[tuple[LimitKey, RateLimit], ...]  # the route's first
     priority: int
+    client: str
     route: str
     adaptive: bool
     queue: int
@@ -52,7 +54,9 @@ def all_credentials(host: str) -> str:
     return f"{host} *"
 
 
-def limit_keys(host: str, rule: Rule, content: Content, credential: str) -> LimitKeys:
+def limit_keys(
+    host: str, rule: Rule, content: Content, credential: str, client: NamedClient | None = None
+) -> LimitKeys:
     """`host` is the real one, with its port if the file names one."""
     own, shared, known, bucket = rule.route_limit, rule.host_limit, rule.api_limit, None
     route, limits, throttles = f"{host} {rule.route_key}", [], []
@@ -76,7 +80,8 @@ def limit_keys(host: str, rule: Rule, content: Content, credential: str) -> Limi
         wider,
         throttles[-1],
         tuple(limits),
-        _PRIORITIES[rule.policy.priority],
+        _PRIORITIES[rule.priority_for(client)],
+        client.name if client else "",
         route,
         shared.adaptive and rule.policy.rate_limit.adaptive,
         (own or shared).queue,

@@ -24,6 +24,10 @@ class Spent(NamedTuple):
     total: float = 0  # calls in the log, or their cost
     log: tuple[tuple[float, float], ...] = ()
 
+    def shifted(self, seconds: float) -> "Spent":
+        """On another clock."""
+        return self._replace(at=self.at + seconds, log=tuple((time + seconds, count) for time, count in self.log))
+
 
 class Charge(NamedTuple):
     """What a call asks of a rate that counts cost."""

@@ -5,6 +5,7 @@ Its own counters take a lock and look up their labels, several microseconds for 
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -31,12 +32,22 @@ class Series:
         self.errors: Counter[str] = Counter()
 
 
+@dataclass(slots=True)
+class Usage:
+    """What one named client has asked of one host."""
+
+    calls: int = 0
+    attempts: int = 0  # which is what a limit counts
+    waited: float = 0
+
+
 class Metrics:
     def __init__(self) -> None:
         self.series: dict[tuple[str, str], Series] = {}
         self.reloads: Counter[str] = Counter(ok=0, rejected=0)
         self.store_errors: Counter[str] = Counter(journal=0, outbox=0, quotas=0, snapshots=0, tokens=0)
         self.lookups: Counter[tuple[str, str]] = Counter()  # by host and result
+        self.clients: defaultdict[tuple[str, str], Usage] = defaultdict(Usage)  # by client and host
         self.readings: Callable[[], Iterable[Metric]] = tuple  # of state that lives elsewhere
         self.open_circuits: Callable[[], set[str]] = set
         self._unlisted: set[str] = set()
@@ -78,7 +89,19 @@ class Metrics:
         for labels, count in self.lookups.items():
             lookups.add_metric(labels, count)
         yield lookups
+        yield from self._of_clients()
         yield from self.readings()
+
+    def _of_clients(self) -> Iterator[Metric]:
+        for name, text, number in (
+            ("requests", "Calls of a named client.", "calls"),
+            ("attempts", "Their attempts, which is what they take of a limit.", "attempts"),
+            ("wait_seconds", "Their time in queues, pauses and backoff.", "waited"),
+        ):
+            family = CounterMetricFamily(f"outrigger_client_{name}", text, labels=["client", "host"])
+            for labels, usage in self.clients.items():
+                family.add_metric(labels, getattr(usage, number))
+            yield family
 
     def _of_routes(self) -> Iterator[Metric]:
         def family(name: str, text: str, *more: str) -> CounterMetricFamily:

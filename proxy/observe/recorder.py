@@ -9,7 +9,7 @@ from functools import lru_cache
 import structlog
 from multidict import istr
 
-from proxy.exchange import Exchange
+from proxy.exchange import UNLOGGED, Exchange
 from proxy.failure import Failure
 from proxy.message import Reply, from_wire, printable
 from proxy.observe import mask
@@ -119,6 +119,14 @@ class Recorder:
             event["host_key"] = series.host
         if exchange.reference is not None:
             event["reference"] = exchange.reference
+        if exchange.client_name is not None:
+            event["client_name"] = exchange.client_name
+            usage = self.metrics.clients[exchange.client_name, series.host]
+            usage.calls, usage.attempts, usage.waited = (
+                usage.calls + 1,
+                usage.attempts + exchange.attempts,
+                usage.waited + waited,
+            )
         if exchange.errand is not None:
             event.update(exchange.errand)
         if exchange.left_after is not None:
@@ -137,7 +145,7 @@ class Recorder:
             series.errors[str(error)] += 1
         if error or status >= 500 or status == 429:
             self.recent_failures.append(event)
-        if self.writer.level <= (logging.WARNING if error else logging.INFO):
+        if self.writer.level <= (logging.WARNING if error else logging.INFO) and exchange.errand is not UNLOGGED:
             self.writer.emit(event)
 
 

@@ -9,6 +9,7 @@ from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.outbox.payloads import unpack_reply
 from proxy.pipeline.call import Call
+from proxy.pipeline.waits import attend
 from proxy.policy.job_state import ACTIVE, JobState
 from proxy.store.database import StoreError
 from proxy.store.job_steps import Stored
@@ -18,6 +19,7 @@ from proxy.store.sealing import Unreadable
 
 _JOBS = "/.well-known/outrigger/jobs"
 _ID = re.compile("/([0-9a-f]{32})")
+_UNREADABLE = "The proxy cannot read its outbox."
 _ASK_AGAIN_IN = "5"
 
 
@@ -48,9 +50,11 @@ async def to_status_request(call: Call, store: JobStore) -> Reply | Failure | No
     if call.request.method not in ("GET", "HEAD") or not (wanted := _ID.fullmatch(rest)):
         return Failure("job_not_found")
     try:
-        stored = await store.find(wanted[1])
+        stored = await attend(call, store.find(wanted[1]), lambda: Failure("outbox_failed", _UNREADABLE, retry_after=5))
+    except Failure as failure:
+        return failure.with_traceback(None)
     except StoreError as error:
-        return Failure("outbox_failed", "The proxy cannot read its outbox.", detail=str(error), retry_after=5)
+        return Failure("outbox_failed", _UNREADABLE, detail=str(error), retry_after=5)
     return Failure("job_not_found") if stored is None else _status(stored, store)
 
 

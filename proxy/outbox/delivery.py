@@ -22,6 +22,7 @@ from proxy.policy.write_state import State, safe_until
 from proxy.store.database import StoreError
 from proxy.store.job_steps import Stored
 from proxy.store.jobs import SHORT_ID, Job
+from proxy.store.liveness import LEASE
 from proxy.store.outbox import JobStore
 from proxy.store.sealing import Unreadable
 
@@ -60,21 +61,29 @@ class _Marker:
 
     def __init__(self, job: Job, call: Call, retries: Retries, store: JobStore) -> None:
         self._job, self._call, self._retries, self._store = job, call, retries, store
-        self.noted = False
+        self._noted_at, self.was_sent = -inf, False
+
+    @property
+    def noted(self) -> bool:
+        """Only while its lease is sure to hold, by this process's own clock. Else others may take it for dead."""
+        return self._call.now() < self._noted_at + LEASE / 2
 
     async def note(self) -> None:
-        call, job, retries = self._call, self._job, self._retries
+        call, job, retries, began = self._call, self._job, self._retries, self._call.now()
         retries.key_expires_at = min(retries.key_expires_at, call.now() + call.policy.idempotency.lifetime)
         facts = progress_of(call, retries, is_sending=True)
         try:
-            self.noted = await self._store.begin_sending(job, destination=call.route.real_base, **facts)
+            may_send = await self._store.begin_sending(job, destination=call.route.real_base, **facts)
         except StoreError as error:
             raise Failure("outbox_failed", detail=str(error)) from None
-        if not self.noted:
+        if not may_send:
             raise Failure("cancelled", detail="the job has changed")
+        self._noted_at = began
 
     def sending(self, now: float) -> None:
-        pass
+        if not self.noted:
+            raise Failure("outbox_failed", detail="the lease may have run out before the job could be sent")
+        self.was_sent = True
 
     def retrying(self) -> None:
         pass
@@ -101,6 +110,7 @@ class Deliveries:
             await self._pipeline.route_by_body(call)
         call.make_errand(policies.of_job(call.route), job.correlation_id, job=job.id[:SHORT_ID])
         call.idempotency, call.reference = idempotency_of(call.policy, call.request), job.reference
+        call.client_name = kept.client_name
         self._pipeline.prepare(call)
         if reason := _reason_to_hold(job, call):
             self.discard(call)

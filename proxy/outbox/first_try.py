@@ -105,4 +105,4 @@ class FirstTry:
                     return outcome
                 await hold_until(call, end)
         except Exception as error:
-            return as_failure(call, error, sent=self._write.noted)
+            return as_failure(call, error, sent=self._write.was_sent)

@@ -105,7 +105,7 @@ class Intake:
         """None if the write may go to the API now. Else its answer as a resend, or a refusal for its turn."""
         queue = queue_of(call.route.destination)
         try:
-            async with asyncio.timeout(min(_LONGEST_SYNC, call.policy.timeouts.total)):
+            async with asyncio.timeout(_time_for_the_store(call)):
                 outlook = await self._store.outlook(queue, marks, call.idempotency.replaces)
         except (StoreError, TimeoutError) as error:
             states = ANSWER_RESENDS if marks.key or marks.order else (*ACTIVE, JobState.UNKNOWN)
@@ -120,7 +120,7 @@ class Intake:
 
     async def _overtake(self, call: Call, marks: Marks) -> None:
         try:
-            async with asyncio.timeout(min(_LONGEST_SYNC, call.policy.timeouts.total)):
+            async with asyncio.timeout(_time_for_the_store(call)):
                 await self._store.overtake(marks, call.idempotency.replaces)
         except (StoreError, TimeoutError):  # which the store has logged
             pass
@@ -176,7 +176,7 @@ class Intake:
 
     async def _add(self, job: Job, marks: Marks, request: bytes, call: Call) -> Stored:
         try:
-            async with asyncio.timeout(_LONGEST_SYNC):
+            async with asyncio.timeout(_time_for_the_store(call)):
                 return await self._store.add(job, marks, request, call.around.router.config.server.outbox_size)
         except TimeoutError:
             self._dispatcher.disown(job)
@@ -215,9 +215,9 @@ class Intake:
             call.correlation_id,
             "",
             0,
-            *marks,
+            *marks[:-1],
             int(call.idempotency.replaces),
-            "" if call.caller.lost else owner,
+            "" if call.caller.ended and not call.may_have_half_closed else owner,
             owner=owner,
             attempts=call.attempts,
         )
@@ -235,6 +235,11 @@ class Intake:
 
 def _settings(call: Call) -> Outbox:
     return call.policy.outbox or Outbox()
+
+
+def _time_for_the_store(call: Call) -> float:
+    left = call.arrived + min(call.client_timeout(), call.route.policy.timeouts.total) - call.now()
+    return min(max(left - _TO_ANSWER / 2, _TO_ANSWER / 2), _LONGEST_SYNC)
 
 
 def _can_be_stored(call: Call, write: Write) -> bool:

@@ -16,8 +16,7 @@ def queue_of(destination: Destination) -> str:
 
 
 def marks_of(call: Call, write: Write, scope: str) -> Marks:
-    """Another file may add other credentials, so its jobs are another caller's."""
-    caller = f"{scope} {write.who}"
+    caller = write.who
     url = digest(f"{caller} {call.route.real_base}{unsigned_target(call.asked)}")
     key, reference = call.asked.headers.get(call.policy.idempotency.header or ""), call.reference
     method, body = call.request.method, call.upload.sha256() if call.upload else ""
@@ -27,6 +26,7 @@ def marks_of(call: Call, write: Write, scope: str) -> Marks:
         digest(f"{url} {write.fingerprint()}"),
         digest(f"{caller} {call.route.real_origin} {reference}") if reference else None,
         url,
+        scope,
     )
 
 

@@ -19,6 +19,7 @@ class StoredRequest(NamedTuple):
     body: bytes
     trailers: str
     client_address: str
+    client_name: str | None
     who: str
     url: str  # that the client addressed, or that its reverse listener leads to
     reverse: bool
@@ -46,6 +47,7 @@ def pack_request(call: Call, who: str) -> bytes:
         "key": key and (header, to_wire(key)),
         "trailers": upload.source.trailers if upload else "",
         "client_address": call.client_address,
+        "client_name": call.client_name,
         "who": to_wire(who),
         "url": url,
         "reverse": destination.reverse,

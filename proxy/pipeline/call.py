@@ -1,5 +1,6 @@
 """A call under way: its record, who it is for, and the time that it has."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 
@@ -60,6 +61,7 @@ class Call(Exchange):
         "is_prompt",
         "has_client",
         "withdrawn",
+        "on_left",
         "refusals",
         "waiting_since",
         "_keys",
@@ -92,6 +94,8 @@ class Call(Exchange):
         self.reply = self.failure = self.api_version = self.left_after = self.reference = self.judged = self.errand = (
             None
         )
+        self.client_name = None
+        self.on_left: Callable[[], None] | None = None
         self._keys: tuple[ResolvedRoute, LimitKeys] | None = None  # where they take work to find
         self._estimate: float | None = None
         self.follow(route)
@@ -129,10 +133,11 @@ class Call(Exchange):
         route, router = self.route, self.around.router
         if route.destination.config is not router.config:
             route = router.route(router.again(route.destination), self.asked, self.path, self.content(self.asked))
-        if keys := route.known_keys.get(self.credential):
+        credential, client = self.credential, self.client_name
+        if keys := route.known_keys.get(credential if client is None else (credential, client)):
             return keys
         if self._keys is None or self._keys[0] is not route:
-            self._keys = route, route.limit_keys(self.content(self.request, route.reads_body), self.credential)
+            self._keys = route, route.limit_keys(self.content(self.request, route.reads_body), credential, client)
         return self._keys[1]
 
     def content(self, request: Request, with_body: bool = True) -> Content:
@@ -181,6 +186,8 @@ class Call(Exchange):
 
     @property
     def client_key(self) -> ClientKey:
+        if self.client_name is not None:
+            return ClientKey(self.client_name, "", self.host)
         return ClientKey(self.client_address, self.asked.headers.get("User-Agent", "")[:200], self.host)
 
     def latency(self) -> Latency:
@@ -217,6 +224,8 @@ class Call(Exchange):
             return
         if caller.ended:
             self.left_after = max(caller.ended_at - self.arrived, 0)
+            if self.on_left is not None:
+                self.on_left()
         age = (caller.ended_at if caller.ended else now) - self.heard_at
         if age < SHORTEST or (self.upload and not self.upload.source.done):
             return

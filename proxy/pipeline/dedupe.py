@@ -1,5 +1,6 @@
 """Finds the open write that a new one merely repeats."""
 
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from proxy.pipeline.call import Call
 from proxy.pipeline.duplicates import Duplicates, Tracked
 from proxy.pipeline.waits import attend
 from proxy.store.database import StoreError
-from proxy.store.entries import REPLY_MISSED, SAVED, Entry
+from proxy.store.entries import REPLY_MISSED, SAVED, UNDER_WAY, Entry
 from proxy.store.journal import Journal
+
+_POLL, _DEPARTURE_SHOWS_IN = 0.05, 0.2
 
 
 class Original(NamedTuple):
@@ -38,6 +41,7 @@ async def original_of(
     call: Call, write: Tracked, as_entry: Entry, window: float | None, duplicates: Duplicates, journal: Journal
 ) -> Original | None:
     """Waits for an identical write whose client has left. The journal has the last word, as a person may close it."""
+    patient_until = call.now() + _DEPARTURE_SHOWS_IN
     while True:
         if (first := duplicates.abandoned(write)) is not None:
             await _end_of(first, call)
@@ -57,21 +61,35 @@ async def original_of(
             if missed is None and call.policy.idempotency.dedupe:
                 raise _unreadable(str(error)) from None
             entry = missed.entry if missed else None
+        if entry is not None and entry.state == UNDER_WAY:  # in another process
+            if entry.was_left or call.now() < patient_until:
+                await _a_moment(call)
+                continue
+            entry = None  # its client still waits, so it means two
         if duplicates.abandoned(write) is None and duplicates.missed(write, call.now()) in (missed, None):
             is_held = missed and missed.entry and entry and missed.entry.id == entry.id
             return entry and Original(entry, missed if is_held else None)
 
 
 async def _end_of(first: Tracked, call: Call) -> None:
+    first.followers += (call.wake,)
+    await _wait(call, lambda: first.ended, inf)
+
+
+async def _a_moment(call: Call) -> None:
+    end = call.now() + _POLL
+    await _wait(call, lambda: call.now() >= end, end)
+
+
+async def _wait(call: Call, is_over: Callable[[], bool], deadline: float) -> None:
     """This wait stands in for an attempt, so it spends none of the call's time to wait."""
     total, call.is_prompt = call.policy.timeouts.total, False
-    first.followers += (call.wake,)
     try:
-        while not first.ended:
+        while not is_over():
             call.check_wanted()
             if call.now() >= call.arrived + total:
                 raise Failure("upstream_timeout", timeout=("total", total))
-            await call.caller.waker.wait(min(call.arrived + total, call.around.stop_by or inf))
+            await call.caller.waker.wait(min(deadline, call.arrived + total, call.around.stop_by or inf))
     except Failure as failure:
         raise (failure if failure.code == "cancelled" else failure.as_unknown()) from None
 

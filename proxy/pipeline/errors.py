@@ -26,6 +26,8 @@ def error_reply(
     for name, value in fields:
         reply.add(name, value)
     reply.add("Proxy-Status", f"outrigger; error={failure.proxy_status}")  # last, as nearest the client (RFC 9209)
+    if failure.code == "unauthorized":
+        reply.add("Proxy-Authenticate", 'Basic realm="Outrigger", charset="UTF-8"')
     if failure.retry_after is not None:
         reply.add("Retry-After", str(max(math.ceil(failure.retry_after), 1)))
     if failure.code == "outcome_unknown" and not keyed:

@@ -43,6 +43,7 @@ class Inquiry:
     settings: Lookup
     write: Request  # as the client sent it
     client_address: str
+    client_name: str | None
     correlation_id: str
     reference: str  # the value itself, which the log may show escaped
     control_key: str
@@ -75,7 +76,17 @@ def inquiry_of(call: Call, who: str) -> Inquiry | None:
     if not values:
         return None
     key = digest(f"{route.destination.config.scope} {route.real_base} {route.rule.route_key} {who}")
-    return Inquiry(route, settings, call.asked, call.client_address, call.correlation_id, values[0], key, call.now())
+    return Inquiry(
+        route,
+        settings,
+        call.asked,
+        call.client_address,
+        call.client_name,
+        call.correlation_id,
+        values[0],
+        key,
+        call.now(),
+    )
 
 
 class Lookups:
@@ -132,6 +143,7 @@ class Lookups:
         route = _with_access_of(inquiry.route, around.router.route(destination, request, path))
         call = Call(Detached(around.clock), inquiry.client_address, request, route, path, around)
         call.make_errand(route.policy, inquiry.correlation_id, lookup=True)
+        call.client_name = inquiry.client_name
         call.idempotency = _A_READ  # whatever the route says of GETs
         latest = await self._fetch(call)
         if latest is None or isinstance(latest[0], Failure):

@@ -2,7 +2,7 @@
 
 The gate paces calls before they have a connection. A slow connect can bunch them up again, and other processes
 may spend from the same limit. So with a connection in hand a call is reserved once more, in the ledger that has
-the last word: Redis if there is one, else SQLite for quotas and memory for the rest. Mostly it leaves at once.
+the last word: Redis if there is one, else the state folder. Mostly it leaves at once.
 """
 
 import asyncio
@@ -16,7 +16,8 @@ from proxy.limits.rate import Charge
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.call import Call
 from proxy.pipeline.waits import attend, hold_until
-from proxy.store.ledger import MemoryLedger, Meters, Reservation, local_key, shared_key
+from proxy.store.ledger import Meters, Reservation, local_key, shared_key
+from proxy.store.rates import FolderRates
 
 Result = TypeVar("Result")
 
@@ -39,9 +40,9 @@ class SharedLimiter(Ledger, Protocol):
 
 class Reservations:
     def __init__(
-        self, gate: Gate, memory: MemoryLedger, quotas: Ledger, shared: SharedLimiter | None, random: Random
+        self, gate: Gate, rates: FolderRates, quotas: Ledger, shared: SharedLimiter | None, random: Random
     ) -> None:
-        self._gate, self._memory, self._quotas, self._shared, self._random = gate, memory, quotas, shared, random
+        self._gate, self._rates, self._quotas, self._shared, self._random = gate, rates, quotas, shared, random
         self._corrections: set[asyncio.Task[Reservation]] = set()
 
     async def reserve(self, call: Call, attempt: Attempt) -> float | None:
@@ -58,10 +59,8 @@ class Reservations:
             if own and ledger not in attempt.reserved:
                 now = call.now()
                 horizon = max(min(_HORIZON, call.send_window(now).closes - now), _AT_ONCE)
-                if isinstance(ledger, MemoryLedger):
-                    granted, seconds = ledger.reserve(own, horizon)
-                else:
-                    granted, seconds = await _ask(call, ledger.reserve(own, horizon))
+                at_once = self._rates.reserve_alone(own, horizon) if ledger is self._rates else None
+                granted, seconds = at_once or await _ask(call, ledger.reserve(own, horizon))
                 if not granted:
                     return seconds
                 attempt.reserved = [*attempt.reserved, ledger]
@@ -76,9 +75,7 @@ class Reservations:
             own = {key: meter for key, meter in meters.items() if meter.charge}
             if not (change and own and ledger in attempt.reserved):
                 continue
-            if isinstance(ledger, MemoryLedger):
-                ledger.reserve(own, 0)
-            else:
+            if ledger is not self._rates or self._rates.reserve_alone(own, 0) is None:
                 self._corrections.add(task := asyncio.create_task(ledger.reserve(own, 0)))
                 task.add_done_callback(self._corrections.discard)
 
@@ -99,12 +96,12 @@ class Reservations:
             self._shared.release(key, _holder(attempt))
         attempt.leases = attempt.reserved = ()
 
-    def _by_ledger(self, attempt: Attempt, charge: Charge) -> list[tuple[Ledger | MemoryLedger, Meters]]:
+    def _by_ledger(self, attempt: Attempt, charge: Charge) -> list[tuple[Ledger, Meters]]:
         key_of, limits = shared_key if self._shared else local_key, attempt.permit.limits
         meters = {key_of(limit.key, meter): meter.charging(charge) for limit in limits for meter in limit.meters}
         quotas = {} if self._shared else {key: meter for key, meter in meters.items() if meter.is_quota}
         rates = {key: meter for key, meter in meters.items() if key not in quotas}
-        return [(self._quotas, quotas), (self._shared or self._memory, rates)]
+        return [(self._quotas, quotas), (self._shared or self._rates, rates)]
 
     async def _hold(self, call: Call, attempt: Attempt, seconds: float) -> None:
         self._gate.hold(attempt.permit, 1)

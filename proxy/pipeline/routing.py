@@ -40,20 +40,20 @@ class ResolvedRoute:
     reads_body: bool
     costs: RecentCosts = field(default_factory=RecentCosts)
     cost_probe: Probe = field(default_factory=Probe)
-    known_keys: dict[str, LimitKeys] = field(default_factory=dict, repr=False)  # by credential
+    known_keys: dict[object, LimitKeys] = field(default_factory=dict, repr=False)  # by credential and client
 
     @property
     def real_base(self) -> str:
         return self.real_origin + (self.upstream.path if self.upstream else "")
 
-    def limit_keys(self, content: Content, credential: str) -> LimitKeys:
-        rule = self.rule
-        keys = limit_keys(self.destination.name, rule, content, credential)
+    def limit_keys(self, content: Content, credential: str, client: str | None) -> LimitKeys:
+        rule, named = self.rule, self.destination.config.clients.get(client or "")
+        keys = limit_keys(self.destination.name, rule, content, credential, named)
         limits = rule.host_limit, rule.route_limit, rule.api_limit
         if not (any(limit and limit.per for limit in limits) or len(credential) > 4096):
             if len(self.known_keys) >= _MOST_CREDENTIALS:
                 self.known_keys.clear()
-            self.known_keys[credential] = keys
+            self.known_keys[credential if client is None else (credential, client)] = keys
         return keys
 
 

@@ -75,7 +75,7 @@ class Pipeline:
                 elif outcome is None:
                     outcome = await self._attempts.run(call, steps, self.retries_of(call), None)
             except Exception as error:
-                outcome = as_failure(call, error, sent=write is not None and write.noted)
+                outcome = as_failure(call, error, sent=write is not None and write.was_sent)
             await self._answer(call, steps, outcome, write)
         finally:
             self._end(call, steps, write)
@@ -103,7 +103,7 @@ class Pipeline:
         try:
             return await self._attempts.run(call, self._steps_of(call), retries, write)
         except Exception as error:
-            return as_failure(call, error, sent=write is not None and write.noted)
+            return as_failure(call, error, sent=write is not None and write.was_sent)
 
     async def keep(self, call: Call, outcome: Reply | Failure) -> None:
         """Ends a call that has no client. As much of its reply is read as can be kept."""

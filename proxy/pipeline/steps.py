@@ -29,7 +29,11 @@ class Steps:
 class Bookkeeper(Protocol):
     """Keeps a write in sight."""
 
-    noted: bool
+    @property
+    def noted(self) -> bool: ...
+
+    @property
+    def was_sent(self) -> bool: ...
 
     async def note(self) -> None:
         """Before its first byte may leave."""

@@ -44,7 +44,11 @@ class Rotation:
             except Unreadable:
                 return Failure("token_failed", _NO_KEY, detail="the stored refresh token cannot be decrypted")
             if claim.holder is not None:
-                return await self._refresh(route, name, scope, claim)
+                alive = asyncio.create_task(self.store.stay_alive(claim.holder))
+                try:
+                    return await self._refresh(route, name, scope, claim)
+                finally:
+                    alive.cancel()
             if token := shared(claim.chain):
                 return token
             await asyncio.sleep(_POLL)

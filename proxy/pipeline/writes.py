@@ -23,7 +23,7 @@ from proxy.policy.fingerprint import fingerprint_of
 from proxy.policy.idempotency import idempotency_of
 from proxy.policy.retry import Retries
 from proxy.policy.write_state import RECORD, Record, State
-from proxy.store.entries import MISSING, NOT_SAVED, SAVED, UNDER_WAY, Entry
+from proxy.store.entries import CLIENT_LEFT, MISSING, NOT_SAVED, SAVED, UNDER_WAY, Entry
 from proxy.store.journal import Journal
 
 log = structlog.get_logger()
@@ -74,9 +74,13 @@ class Write:
         self._was_taken = False
         asked, route = call.asked, call.route
         own = call.credential if asked is call.request else credential_of(asked, call.policy.idempotency.header)
-        who = own or f"{call.client_address} {asked.headers.get('User-Agent', '')}"
+        who = own or call.client_name or f"{call.client_address} {asked.headers.get('User-Agent', '')}"
         url = f"{route.real_origin} {route.destination.base_url}{unsigned_target(asked)}"
         self._tracked = Tracked(call.caller, who, url, asked.length, call.arrived, self.fingerprint)
+
+    @property
+    def was_sent(self) -> bool:
+        return self._tracked.sent
 
     @property
     def who(self) -> str:
@@ -115,6 +119,8 @@ class Write:
                 await self._save(self._note._replace(state=Record.UNKNOWN.value))  # this one may succeed
             return
         self._note = self._as_entry(self._journal.new_id(), call.around.clock.epoch())
+        if self._window:
+            call.on_left = self._note_departure
         if call.upload is not None and not call.upload.source.done:
             call.upload.observers.append(self._note_whole_body)
         await self._save(self._note)
@@ -193,6 +199,7 @@ class Write:
 
     def end(self) -> None:
         self._duplicates.end(self._tracked)
+        self.call.on_left = None
         if self.on_answered is not None:
             self.on_answered(self._was_taken)
 
@@ -333,6 +340,11 @@ class Write:
             destination=call.route.real_origin,
             resource=digest(tracked.url),
         )
+
+    def _note_departure(self) -> None:
+        """Its duplicate may come to another process."""
+        if self._note is not None and self._retries is not None and self.entry is None and not self._tracked.ended:
+            self._journal.save(self._note._replace(status=CLIENT_LEFT), self.call.wake)
 
     def _note_whole_body(self, _: object) -> None:
         if self._note is not None and self.entry is None and self.call.upload and self.call.upload.source.done:

@@ -23,7 +23,7 @@ _MOST_CLIENTS = 10_000
 
 
 class ClientKey(NamedTuple):
-    address: str
+    address: str  # or its name
     user_agent: str
     host: str
 

@@ -1,64 +1,35 @@
-"""How a command opens a database, beside a running proxy or without one. Every fault becomes one message."""
+"""How a command opens a store, beside a running proxy or without one."""
 
-import os
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
+from proxy.config.models import Server
 from proxy.failure import StartError
-from proxy.store.database import Format, StoreError, check_version, make_durable, migrate
+from proxy.store.database import Format, Sql
+from proxy.store.folder import in_folder
+from proxy.store.liveness import Alive, Liveness
 
-_BUSY_SECONDS = 5
-_WITHOUT_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
 
-
-@contextmanager
-def reading(state: Path, form: Format) -> Iterator[sqlite3.Connection]:
-    with _file(state, form, "read") as path, closing(_reader(path)) as connection:
-        check_version(connection, form)
-        yield connection
+def place_of(server: Server) -> str:
+    return "the database" if server.database else str(server.state_folder)
 
 
 @contextmanager
-def changing(state: Path, form: Format) -> Iterator[sqlite3.Connection]:
-    """One transaction."""
-    with _file(state, form, "change") as path:
-        if not _is_writable(path):
-            raise StoreError("it is read-only; run this where the proxy runs, as the proxy's user")
-        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as connection:
-            make_durable(connection, form)
-            connection.execute("BEGIN IMMEDIATE")
-            migrate(connection, form)
-            yield connection
-            connection.execute("COMMIT")
+def opened(server: Server, form: Format, *, writes: bool = False) -> Iterator[tuple[Sql, Alive]]:
+    """One transaction, and who is alive."""
+    if server.database:
+        require_driver()
+        from proxy.store.postgres.server import transaction
+
+        with transaction(server.database, form, writes=writes) as both:
+            yield both
+    else:
+        with in_folder(server.state_folder, form, writes=writes) as connection:
+            yield connection, Liveness(server.state_folder)
 
 
-def _is_writable(path: Path) -> bool:
-    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
-
-
-def _reader(path: Path) -> sqlite3.Connection:
-    """SQLite reads a WAL database through its -wal and -shm files, and cannot make them on a read-only disk."""
-    uri = path.absolute().as_uri()
-    if _is_writable(path) or Path(f"{path}-shm").exists():
-        return sqlite3.connect(path, timeout=_BUSY_SECONDS)
-    if not Path(f"{path}-wal").exists():
-        return sqlite3.connect(f"{uri}?immutable=1", uri=True)
-    # `immutable` would skip the -wal file. An exclusive connection keeps that file's index in its own memory.
-    connection = sqlite3.connect(f"{uri}?mode=ro&vfs={_WITHOUT_LOCKS}", uri=True)
-    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-    return connection
-
-
-@contextmanager
-def _file(state: Path, form: Format, verb: str) -> Iterator[Path]:
-    path = state / f"{form.name}.db"
+def require_driver() -> None:
     try:
-        if not path.exists():
-            raise StartError(
-                f"there is no {form.name} in {state}; give the proxy's own file with -c, as the proxy's user"
-            )
-        yield path
-    except (sqlite3.Error, OSError, StoreError) as error:
-        raise StartError(f"cannot {verb} the {form.name} {path}: {error}") from None
+        import psycopg  # noqa: F401
+    except ImportError:
+        raise StartError("server.database needs psycopg: install Outrigger with its [postgres] extra") from None

@@ -1,12 +1,12 @@
 """The journal's changes that are not yet on disk, and how they are committed together."""
 
-import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
 from proxy.store import entries
+from proxy.store.database import Sql
 from proxy.store.entries import HAS_FINGERPRINT, IS_OPEN, SAVED, Entry, storable
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 
 MOST_UNSAVED = 10_000
 
@@ -30,7 +30,7 @@ class Overtaking(NamedTuple):
             and entry.storable().shares_caller_with(write)
         )
 
-    def stored_ids(self, connection: sqlite3.Connection) -> list[str]:
+    def stored_ids(self, connection: Sql) -> list[str]:
         wanted = {"reference": self.write.reference, "resource": self.write.resource if self.by_resource else None}
         return [
             entry.id
@@ -89,7 +89,7 @@ class Batch:
         self.successes = (earlier.successes + self.successes)[-MOST_UNSAVED:]
         self.controls = dict(list((earlier.controls | self.controls).items())[-MOST_UNSAVED:])
 
-    def write(self, connection: sqlite3.Connection, liveness: Liveness, owner: str) -> None:
+    def write(self, connection: Sql, liveness: Alive, owner: str) -> None:
         for overtaking in self.overtakings:
             entries.mark_overtaken(connection, overtaking.stored_ids(connection))
         entries.put(connection, [entry for entry in self.changes.values() if entry])
@@ -102,7 +102,7 @@ class Batch:
         gone = [key for key, entry in self.changes.items() if entry is None]
         entries.delete(connection, gone, "closed_at IS NULL")  # a verdict is kept
 
-    def _settle(self, connection: sqlite3.Connection, orphans: list[Entry]) -> None:
+    def _settle(self, connection: Sql, orphans: list[Entry]) -> None:
         if not orphans and not entries.select(connection, f"WHERE {IS_OPEN} LIMIT 1"):
             return
         by_key: dict[str | None, list[KeyedSuccess]] = {}

@@ -1,11 +1,12 @@
-"""A SQLite file behind one thread, so that a slow disk never holds the event loop."""
+"""A database behind one thread, so that a slow disk never holds the event loop."""
 
 import asyncio
 import secrets
 import sqlite3
 import threading
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,7 +17,6 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import structlog
 
 Result = TypeVar("Result")
-Job = Callable[[sqlite3.Connection], Any]
 
 log = structlog.get_logger()
 
@@ -32,9 +32,20 @@ class StoreError(Exception):
         self.in_doubt = in_doubt  # the commit failed at its very end, so it may count all the same
 
 
+class Sql(Protocol):
+    """A connection to either engine, within a transaction."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
+
+
+Job = Callable[[Sql], Any]
+
+
 class Format(NamedTuple):
     name: str
-    steps: tuple[Callable[[sqlite3.Connection], None], ...]  # the nth leads from version n, where 0 is an empty file
+    steps: tuple[Callable[[Sql], None], ...]  # the nth leads from version n, where 0 is an empty file
     durable: bool = False  # each commit waits for the disk, and a damaged file is never replaced
     on_failure: str = "Calls go on."
 
@@ -47,9 +58,9 @@ class Format(NamedTuple):
 class Reading(Generic[Result]):
     """A job that only reads, and so runs while another process holds the write lock."""
 
-    job: Callable[[sqlite3.Connection], Result]
+    job: Callable[[Sql], Result]
 
-    def __call__(self, connection: sqlite3.Connection) -> Result:
+    def __call__(self, connection: Sql) -> Result:
         return self.job(connection)
 
 
@@ -58,7 +69,7 @@ class Store(Protocol):
 
     failing: bool
 
-    def submit(self, job: Callable[[sqlite3.Connection], Result]) -> asyncio.Future[Result | StoreError]: ...
+    def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]: ...
 
     async def close(self) -> None: ...
 
@@ -85,18 +96,17 @@ def migrate(connection: sqlite3.Connection, form: Format) -> None:
         connection.execute(f"PRAGMA user_version = {form.version}")
 
 
-class Database:
-    def __init__(self, folder: Path, form: Format, errors: Counter[str]) -> None:
-        self.path = folder / f"{form.name}.db"
+class Worker(ABC):
+    """The jobs that have piled up share one transaction."""
+
+    def __init__(self, form: Format, errors: Counter[str]) -> None:
         self.failing = False
         self._form, self._errors = form, errors
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any]] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._connection: sqlite3.Connection | None = None
-        self._inode = 0
 
-    def submit(self, job: Callable[[sqlite3.Connection], Result]) -> asyncio.Future[Result | StoreError]:
+    def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
         """Runs the job in a transaction. A failure is logged and counted here, and comes back as a value."""
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, name=self._form.name, daemon=True)
@@ -110,24 +120,59 @@ class Database:
             self._jobs.put(None)
             await asyncio.to_thread(self._thread.join, 2)
 
+    @abstractmethod
+    def _run(self, jobs: list[Job], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
+        """Their results, and whether a success shows that it can be written to."""
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
+
+    @abstractmethod
+    def _say(self, failure: StoreError | None) -> None:
+        """As it begins to fail, and as it recovers."""
+
     def _work(self) -> None:
         while True:
             taken = [self._jobs.get()]
             while not self._jobs.empty():
                 taken.append(self._jobs.get())
             for writes in (False, True):  # reads first, since writes may have to wait for the lock
-                if batch := [entry for entry in taken if entry and isinstance(entry[0], Reading) != writes]:
-                    changes = self._changes()
-                    results = self._run([job for job, _ in batch], writes=writes)
-                    wrote = writes and (self._changes() > changes or not self._form.durable)
-                    self._on_loop(self._finish, [future for _, future in batch], results, wrote)
+                if batch := [one for one in taken if one and isinstance(one[0], Reading) != writes]:
+                    outcome = self._run([job for job, _ in batch], writes=writes)
+                    self._on_loop(self._finish, [future for _, future in batch], *outcome)
             if None in taken:
                 self._disconnect()
                 return
 
-    def _run(self, jobs: list[Job], *, writes: bool, may_replace: bool = True) -> list[Any] | StoreError:
+    def _on_loop(self, callback: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, wrote: bool) -> None:
+        failure = results if isinstance(results, StoreError) else None
+        if failure is not None:
+            self._errors[self._form.name] += 1
+        if (failure is not None and not self.failing) or (failure is None and self.failing and wrote):
+            self.failing = failure is not None
+            self._say(failure)
+        for n, future in enumerate(futures):
+            if not future.done():
+                future.set_result(results if isinstance(results, StoreError) else results[n])
+
+
+class Database(Worker):
+    """A SQLite file."""
+
+    def __init__(self, folder: Path, form: Format, errors: Counter[str]) -> None:
+        super().__init__(form, errors)
+        self.path = folder / f"{form.name}.db"
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def _run(self, jobs: list[Job], *, writes: bool, may_replace: bool = True) -> tuple[list[Any] | StoreError, bool]:
         try:
             connection = self._connected()
+            changes = connection.total_changes
             connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             results = [job(connection) for job in jobs]
             connection.execute("COMMIT")
@@ -138,12 +183,9 @@ class Database:
                 self._set_aside(error)
                 if writes:  # a read of the new file would pass for an answer
                     return self._run(jobs, writes=True, may_replace=False)
-            return StoreError(str(error), in_doubt=code in _FAILED_SYNC)
-        return results
-
-    def _changes(self) -> int:
-        """A transaction that changes nothing succeeds even on a full disk."""
-        return self._connection.total_changes if self._connection else 0
+            return StoreError(str(error), in_doubt=code in _FAILED_SYNC), False
+        # A transaction that changes nothing succeeds even on a full disk.
+        return results, writes and (connection.total_changes > changes or not self._form.durable)
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is not None:
@@ -180,26 +222,14 @@ class Database:
                 Path(f"{self.path}{suffix}").rename(kept + suffix)
         self._on_loop(self._report_damage, str(error), kept)
 
-    def _on_loop(self, callback: Callable[..., None], *arguments: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(callback, *arguments)
-
     def _report_damage(self, detail: str, kept: str) -> None:
         self._errors[self._form.name] += 1
-        log.error(
-            f"{self._form.name}_error", detail=detail, kept=kept, advice="The damaged file is kept; a new one runs."
-        )
+        advice = "The damaged file is kept; a new one runs."
+        log.error(f"{self._form.name}_error", detail=detail, kept=kept, advice=advice)
 
-    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, writes: bool) -> None:
-        failed = isinstance(results, StoreError)
-        if failed:
-            self._errors[self._form.name] += 1
-        if failed and not self.failing:
-            advice = f"{self._form.on_failure} Check that state_dir is writable, has room and is not locked."
-            log.error(f"{self._form.name}_error", file=str(self.path), detail=str(results), advice=advice)
-        elif self.failing and writes and not failed:
+    def _say(self, failure: StoreError | None) -> None:
+        if failure is None:
             log.info(f"{self._form.name}_recovered", file=str(self.path))
-        self.failing = failed or (self.failing and not writes)
-        for n, future in enumerate(futures):
-            if not future.done():
-                future.set_result(results if isinstance(results, StoreError) else results[n])
+        else:
+            advice = f"{self._form.on_failure} Check that state_dir is writable, has room and is not locked."
+            log.error(f"{self._form.name}_error", file=str(self.path), detail=str(failure), advice=advice)

@@ -1,26 +1,28 @@
 """The journal's format: its entries, and how they are read and written as rows."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, compress, cycle
 from typing import Any, NamedTuple, TypeVar
 
 from proxy.clock import iso_time
-from proxy.store.database import Format
-from proxy.store.liveness import Liveness
+from proxy.store.database import Format, Sql
+from proxy.store.liveness import Alive
 
 Item = TypeVar("Item")
 
 UNDER_WAY = "under_way"
 OPEN = UNKNOWN, REPLY_MISSED, MISSING = "unknown", "reply_missed", "missing"
 CLOSED = SAVED, NOT_SAVED, RESOLVED = "saved", "not_saved", "resolved"
+CLIENT_LEFT = 499  # as the status of an entry that is under way
 FOUND_BY_LOOKUP = "A lookup found it."  # the note of such an entry
 
 # Literals, not parameters: SQLite uses a partial index only for a query that repeats the index's own terms.
 IS_OPEN = f"state IN {OPEN}"
 IS_UNDER_WAY = f"state = '{UNDER_WAY}'"
 HAS_FINGERPRINT = "fingerprint > ''"  # an overtaken row holds '', which a later save of its entry does not replace
+
+SOUGHT_BY = ("reference", "idempotency_key", "resource")
 
 _ROWS_AT_ONCE = 64  # one statement for many rows, since the thread has to win the GIL back after each
 _LARGEST_INTEGER = 2**63 - 1
@@ -51,6 +53,11 @@ class Entry(NamedTuple):
     def owner(self) -> str:
         return self.id.partition("-")[0]
 
+    @property
+    def was_left(self) -> bool:
+        """By its client, while it is under way."""
+        return self.state == UNDER_WAY and self.status == CLIENT_LEFT
+
     def shown(self) -> dict[str, object]:
         shown = {name: value for name, value in self.storable()._asdict().items() if name not in _NOT_SHOWN}
         return shown | {"time": iso_time(self.time)}
@@ -70,7 +77,7 @@ def storable(value: Any) -> Any:
     return max(-_LARGEST_INTEGER, min(value, _LARGEST_INTEGER)) if isinstance(value, int) else value
 
 
-def _to_format_1(connection: sqlite3.Connection) -> None:
+def _to_format_1(connection: Sql) -> None:
     connection.execute(
         """CREATE TABLE IF NOT EXISTS entries (
             id TEXT PRIMARY KEY, state TEXT NOT NULL, time REAL NOT NULL, method TEXT, host TEXT, path TEXT,
@@ -84,7 +91,7 @@ def _to_format_1(connection: sqlite3.Connection) -> None:
     )
 
 
-def _to_format_2(connection: sqlite3.Connection) -> None:
+def _to_format_2(connection: Sql) -> None:
     # Repeatable: a format 1 process that found the file empty at the same moment stamps its own version on it.
     present = {name for (name,) in connection.execute("SELECT name FROM pragma_table_info('entries')")}
     for column in ("reference TEXT", "caller TEXT", "destination TEXT", "resource TEXT", "note TEXT", "closed_at REAL"):
@@ -99,7 +106,7 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-def _to_format_3(connection: sqlite3.Connection) -> None:
+def _to_format_3(connection: Sql) -> None:
     """The indexes of format 2 leave out the state `missing`."""
     for column, more in (("reference", ""), ("idempotency_key", ""), ("resource", f" AND {HAS_FINGERPRINT}")):
         connection.execute(f"DROP INDEX IF EXISTS by_{column}")
@@ -113,7 +120,7 @@ def _to_format_3(connection: sqlite3.Connection) -> None:
 FORMAT = Format("journal", (_to_format_1, _to_format_2, _to_format_3))
 
 _UPDATE = ", ".join(f"{name} = excluded.{name}" for name in Entry._fields if name not in ("id", "fingerprint"))
-_UPDATE += ", fingerprint = CASE fingerprint WHEN '' THEN '' ELSE excluded.fingerprint END"
+_UPDATE += ", fingerprint = CASE entries.fingerprint WHEN '' THEN '' ELSE excluded.fingerprint END"
 
 
 def in_chunks(items: Sequence[Item]) -> Iterator[tuple[str, Sequence[Item]]]:
@@ -123,15 +130,13 @@ def in_chunks(items: Sequence[Item]) -> Iterator[tuple[str, Sequence[Item]]]:
         yield ",".join("?" * len(chunk)), chunk
 
 
-def select(connection: sqlite3.Connection, clauses: str, *values: object) -> list[Entry]:
+def select(connection: Sql, clauses: str, *values: object) -> list[Entry]:
     """Reads format 1 too, whose columns are the first of an entry's."""
     found = (Entry(*row) for row in connection.execute(f"SELECT * FROM entries {clauses}", values))
     return [entry._replace(fingerprint=None) if entry.fingerprint == "" else entry for entry in found]
 
 
-def select_unclosed(
-    connection: sqlite3.Connection, column: str, value: str, condition: str, *values: object
-) -> list[Entry]:
+def select_unclosed(connection: Sql, column: str, value: str, condition: str, *values: object) -> list[Entry]:
     """Entries with this value that are open or under way. The latter are few, so no index is kept for them."""
     wanted = f"{column} = ? AND {condition}"
     return [
@@ -140,15 +145,15 @@ def select_unclosed(
     ]
 
 
-def orphans(connection: sqlite3.Connection, liveness: Liveness, but: str = "") -> list[Entry]:
+def orphans(connection: Sql, liveness: Alive, but: str = "") -> list[Entry]:
     """The writes that were under way in a process that has died. They are unknown."""
-    query = f"SELECT DISTINCT substr(id, 1, instr(id, '-') - 1) FROM entries WHERE {IS_UNDER_WAY}"
+    query = f"SELECT DISTINCT rtrim(rtrim(id, '0123456789'), '-') FROM entries WHERE {IS_UNDER_WAY}"
     dead = {name for (name,) in connection.execute(query).fetchall() if name != but and not liveness.is_alive(name)}
     under_way = select(connection, f"WHERE {IS_UNDER_WAY}") if dead else []
-    return [entry._replace(state=UNKNOWN) for entry in under_way if entry.owner in dead]
+    return [entry._replace(state=UNKNOWN, status=None) for entry in under_way if entry.owner in dead]
 
 
-def put(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+def put(connection: Sql, entries: Sequence[Entry]) -> None:
     for _, rows in in_chunks(entries):
         # sqlite3 looks for an adapter for every None, so columns that hold nothing else are left out.
         filled = tuple(
@@ -167,31 +172,29 @@ def _upsert(filled: tuple[bool, ...], count: int) -> str:
     return f"INSERT INTO entries VALUES {','.join([row] * count)} ON CONFLICT (id) DO UPDATE SET {_UPDATE}"
 
 
-def delete(connection: sqlite3.Connection, ids: Sequence[str], condition: str = "1") -> None:
+def delete(connection: Sql, ids: Sequence[str], condition: str = "TRUE") -> None:
     for marks, chunk in in_chunks(ids):
         connection.execute(f"DELETE FROM entries WHERE id IN ({marks}) AND {condition}", chunk)
 
 
-def mark_overtaken(connection: sqlite3.Connection, ids: Sequence[str]) -> None:
+def mark_overtaken(connection: Sql, ids: Sequence[str]) -> None:
     for marks, chunk in in_chunks(ids):
         connection.execute(f"UPDATE entries SET fingerprint = '' WHERE id IN ({marks})", chunk)
 
 
-def overtaken_among(connection: sqlite3.Connection, ids: Sequence[str]) -> set[str]:
-    query = "SELECT id FROM entries WHERE id IN ({}) AND +fingerprint = ''"  # the + keeps SQLite to the primary key
+def overtaken_among(connection: Sql, ids: Sequence[str]) -> set[str]:
+    query = "SELECT id FROM entries WHERE id IN ({}) AND length(fingerprint) = 0"  # which keeps to the primary key
     return {found for marks, chunk in in_chunks(ids) for (found,) in connection.execute(query.format(marks), chunk)}
 
 
-def amend(
-    connection: sqlite3.Connection, entry_id: str, states: Sequence[str], changes: dict[str, Any]
-) -> Entry | None:
+def amend(connection: Sql, entry_id: str, states: Sequence[str], changes: dict[str, Any]) -> Entry | None:
     """Changes an entry only if it is in one of these states, since a person or another process may have been first."""
     found = [one._replace(**changes) for one in select(connection, "WHERE id = ?", entry_id) if one.state in states]
     put(connection, found)
     return found[0] if found else None
 
 
-def put_controls(connection: sqlite3.Connection, controls: dict[str, tuple[str, float]]) -> None:
+def put_controls(connection: Sql, controls: dict[str, tuple[str, float]]) -> None:
     connection.executemany(
         "INSERT INTO controls VALUES (?, ?, ?) "
         "ON CONFLICT (key) DO UPDATE SET reference = excluded.reference, time = excluded.time",
@@ -199,19 +202,21 @@ def put_controls(connection: sqlite3.Connection, controls: dict[str, tuple[str, 
     )
 
 
-def control(connection: sqlite3.Connection, key: str) -> str | None:
+def control(connection: Sql, key: str) -> str | None:
     return next(
         (found for (found,) in connection.execute("SELECT reference FROM controls WHERE key = ?", (key,))), None
     )
 
 
-def put_verdicts(connection: sqlite3.Connection, closed: Sequence[Entry]) -> None:
+def put_verdicts(connection: Sql, closed: Sequence[Entry]) -> None:
     """Stores closed entries, for one of the running processes to log."""
     put(connection, closed)
-    connection.executemany("REPLACE INTO unlogged_verdicts VALUES (?)", [(entry.id,) for entry in closed])
+    connection.executemany(
+        "INSERT INTO unlogged_verdicts VALUES (?) ON CONFLICT (id) DO NOTHING", [(entry.id,) for entry in closed]
+    )
 
 
-def take_unlogged_verdicts(connection: sqlite3.Connection) -> list[Entry]:
+def take_unlogged_verdicts(connection: Sql) -> list[Entry]:
     if found := select(connection, "WHERE id IN (SELECT id FROM unlogged_verdicts)"):
         connection.execute("DELETE FROM unlogged_verdicts")
     return [entry for entry in found if entry.state in CLOSED]

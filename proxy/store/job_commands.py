@@ -1,24 +1,24 @@
 """What the commands do with jobs. A change is made to all the jobs that were named, or to none."""
 
 import re
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 
 from proxy.failure import StartError
 from proxy.policy.job_state import CLOSED, LEFT, JobState
 from proxy.store import job_steps, jobs
+from proxy.store.database import Sql
 from proxy.store.jobs import SHORT_ID, Job, one_of, select
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 
 
-def listed(connection: sqlite3.Connection, liveness: Liveness, now: float, *, closed_too: bool) -> Iterator[Job]:
+def listed(connection: Sql, liveness: Alive, now: float, *, closed_too: bool) -> Iterator[Job]:
     orphans = {job.id for job in job_steps.orphans(connection, liveness)}
     for job in select(connection, f"WHERE {one_of((*LEFT, *CLOSED) if closed_too else LEFT)} ORDER BY position"):
         yield job._replace(state=job_steps.state_of_orphan(job, now).value) if job.id in orphans else job
 
 
-def counts(connection: sqlite3.Connection, liveness: Liveness, now: float) -> Counter[str]:
+def counts(connection: Sql, liveness: Alive, now: float) -> Counter[str]:
     """Of the jobs that are left, by state."""
     found: Counter[str] = Counter()
     for one in jobs.tallies(connection):
@@ -28,7 +28,7 @@ def counts(connection: sqlite3.Connection, liveness: Liveness, now: float) -> Co
     return +found
 
 
-def named(connection: sqlite3.Connection, start: str) -> Job:
+def named(connection: Sql, start: str) -> Job:
     if not re.fullmatch(f"[0-9a-f]{{{SHORT_ID},32}}", start := start.lower()):
         raise StartError(f"{start!r} is no job's ID; give its first {SHORT_ID} digits or more, from `outrigger outbox`")
     found = select(connection, "WHERE id >= ? AND id < ? LIMIT 2", start, f"{start}g")
@@ -38,7 +38,7 @@ def named(connection: sqlite3.Connection, start: str) -> Job:
 
 
 def chosen(
-    connection: sqlite3.Connection, liveness: Liveness, now: float, ids: list[str], state: str | None, scope: str | None
+    connection: Sql, liveness: Alive, now: float, ids: list[str], state: str | None, scope: str | None
 ) -> list[Job]:
     """`state` chooses among the jobs of `scope`, or of every file if that is None."""
     for job in job_steps.orphans(connection, liveness):
@@ -52,9 +52,7 @@ def chosen(
     return found
 
 
-def retry(
-    connection: sqlite3.Connection, found: list[Job], scope: str, now: float, not_saved: bool, force: bool
-) -> None:
+def retry(connection: Sql, found: list[Job], scope: str, now: float, not_saved: bool, force: bool) -> None:
     """They go first, since they came first. They now belong to this file, and go where it leads."""
     for job in found:
         name, is_in_line = job.id[:SHORT_ID], job.state == JobState.WAITING and not job.held and job.scope == scope
@@ -71,7 +69,7 @@ def retry(
     job_steps.nudge(connection)
 
 
-def drop(connection: sqlite3.Connection, found: list[Job], now: float, saved: bool) -> None:
+def drop(connection: Sql, found: list[Job], now: float, saved: bool) -> None:
     for job in found:
         job_steps.move(connection, job, JobState.SAVED if saved else JobState.DROPPED, now)
     job_steps.nudge(connection)

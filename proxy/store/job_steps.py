@@ -1,14 +1,14 @@
 """Every step in the life of a stored job. Each runs in one transaction, and checks the state that it starts from."""
 
-import sqlite3
 from math import inf
 from typing import NamedTuple
 
 from proxy.policy.job_state import ACTIVE, ANSWER_RESENDS, CLOSED, LEFT, JobState, Prospect
 from proxy.policy.write_state import State
 from proxy.store import jobs
+from proxy.store.database import Sql
 from proxy.store.jobs import BY_REFERENCE, BY_URL, SUPERSEDED, Job, Marks, one_of, select, update
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 
 ROW_SIZE = 1024  # what a job's row and index entries take, beside its payloads
 _KEPT_FOR = {JobState.DELIVERED: 86_400, JobState.SAVED: 30 * 86_400, JobState.DROPPED: 30 * 86_400}
@@ -30,30 +30,32 @@ class Outlook(NamedTuple):
     overtakes: bool
 
 
-def with_reply(connection: sqlite3.Connection, job: Job) -> Stored:
+def with_reply(connection: Sql, job: Job) -> Stored:
     return Stored(job, jobs.payload(connection, job, "reply"))
 
 
-def original_of(connection: sqlite3.Connection, marks: Marks, liveness: Liveness, own: str) -> Stored | None:
-    answers, found = one_of(ANSWER_RESENDS), []
+def original_of(connection: Sql, marks: Marks, liveness: Alive, own: str) -> Stored | None:
+    answers, found = f"{one_of(ANSWER_RESENDS)} AND scope || '' = ?", []  # the || keeps it to the index of the mark
     if marks.key:
-        found = select(connection, f"WHERE key_mark = ? AND {answers} LIMIT 1", marks.key)
+        found = select(connection, f"WHERE key_mark = ? AND {answers} LIMIT 1", marks.key, marks.scope)
     if marks.order and not found:
-        found = select(connection, f"WHERE order_mark = ? AND {answers} AND overtaken = 0 LIMIT 1", marks.order)
+        found = select(
+            connection, f"WHERE order_mark = ? AND {answers} AND overtaken = 0 LIMIT 1", marks.order, marks.scope
+        )
     if not found:
         # A process that died may have stored the job and never answered, so that its client sends it again.
         clauses = f"WHERE twin_mark = ? AND acceptor IS NOT NULL AND acceptor <> ? AND {answers} AND overtaken = 0"
-        twins = select(connection, clauses, marks.twin, own)
+        twins = select(connection, clauses, marks.twin, own, marks.scope)
         found = [job for job in twins if not (job.acceptor and liveness.is_alive(job.acceptor))]
     return with_reply(connection, found[0]) if found else None
 
 
-def is_behind(connection: sqlite3.Connection, scope: str, queue: str) -> bool:
+def is_behind(connection: Sql, scope: str, queue: str) -> bool:
     query = f"SELECT 1 FROM tallies WHERE scope = ? AND queue = ? AND {one_of(ACTIVE)} AND held = '' LIMIT 1"
     return connection.execute(query, (scope, queue)).fetchone() is not None
 
 
-def overtaken_by(connection: sqlite3.Connection, marks: Marks, replaces: bool) -> list[tuple[Job, int]]:
+def overtaken_by(connection: Sql, marks: Marks, replaces: bool) -> list[tuple[Job, int]]:
     """Each job with the way. Two ranges rather than `<>`, so that the index skips any number of identical jobs."""
     ways = (
         (BY_URL, "url_mark = ? AND overtaken = 0", marks.url if replaces else None),
@@ -67,16 +69,17 @@ def overtaken_by(connection: sqlite3.Connection, marks: Marks, replaces: bool) -
             connection, f"WHERE {column} = ? AND state IN ('rejected', 'expired') AND overtaken = 0", mark
         )
     ]
-    return again + [
+    newer = [
         (job, way)
         for way, condition, mark in ways
         if mark
         for side in "<>"
         for job in select(connection, f"WHERE {condition} AND twin_mark {side} ?", mark, marks.twin)
     ]
+    return [(job, way) for job, way in again + newer if job.scope == marks.scope]
 
 
-def overtake(connection: sqlite3.Connection, marks: Marks, replaces: bool, position: float = inf) -> None:
+def overtake(connection: Sql, marks: Marks, replaces: bool, position: float = inf) -> None:
     """Only the jobs that arrived before `position`. Without one, the write does not queue behind them."""
     for job, way in overtaken_by(connection, marks, replaces):
         if job.position < position:
@@ -86,24 +89,32 @@ def overtake(connection: sqlite3.Connection, marks: Marks, replaces: bool, posit
             update(connection, job, overtaken=way, held=SUPERSEDED if is_held else job.held)
 
 
-def has_room(connection: sqlite3.Connection, size: int, room: int, *, closed: bool = False) -> bool:
+def has_room(connection: Sql, size: int, room: int, *, closed: bool = False) -> bool:
     query = f"SELECT coalesce(sum(size), 0) FROM tallies WHERE {one_of(CLOSED if closed else LEFT)}"
     return bool(connection.execute(query).fetchone()[0] + size <= room)
 
 
-def confirm(connection: sqlite3.Connection, job_id: str, *, taken: bool) -> None:
+def confirm(connection: Sql, job_id: str, *, taken: bool) -> None:
     """Until a client has taken an answer for the job, an identical write is its resend."""
     query = "UPDATE jobs SET acceptor = ? WHERE id = ? AND acceptor IS NOT NULL"
     connection.execute(query, (None if taken else "", job_id))
 
 
-def begin_sending(connection: sqlite3.Connection, job: Job, changes: dict[str, object]) -> bool:
-    if may_begin := is_as_read(connection, job):
-        update(connection, job, state=JobState.SENDING.value, **changes)
+def leads(connection: Sql, scope: str, owner: str) -> bool:
+    """A process that was frozen may have lost the lead without knowing."""
+    query = "SELECT 1 FROM leaders WHERE scope = ? AND owner = ?"
+    return connection.execute(query, (scope, owner)).fetchone() is not None
+
+
+def begin_sending(connection: Sql, job: Job, owner: str, changes: dict[str, object]) -> bool:
+    """It may be asked again for the same attempt, if that has had to wait."""
+    is_mine = select(connection, "WHERE id = ? AND state = 'sending' AND owner = ? AND held = ''", job.id, owner)
+    if may_begin := leads(connection, job.scope, owner) and bool(is_mine or is_as_read(connection, job)):
+        update(connection, job, state=JobState.SENDING.value, owner=owner, **changes)
     return may_begin
 
 
-def is_as_read(connection: sqlite3.Connection, job: Job) -> bool:
+def is_as_read(connection: Sql, job: Job) -> bool:
     """Whether neither a person nor another process has changed it since."""
 
     def essence(one: Job) -> object:
@@ -113,9 +124,7 @@ def is_as_read(connection: sqlite3.Connection, job: Job) -> bool:
     return any(essence(now) == essence(job) for now in select(connection, "WHERE id = ?", job.id))
 
 
-def move(
-    connection: sqlite3.Connection, job: Job, state: JobState, now: float, reply: bytes | None = None, **changes: object
-) -> Job:
+def move(connection: Sql, job: Job, state: JobState, now: float, reply: bytes | None = None, **changes: object) -> Job:
     """Into any state but `sending`. A closed job loses its request."""
     if state in CLOSED:
         connection.execute("UPDATE payloads SET request = NULL, reply = ? WHERE id = ?", (reply, job.id))
@@ -130,7 +139,7 @@ def move(
     return update(connection, job, state=state.value, size=size, **changes)
 
 
-def orphans(connection: sqlite3.Connection, liveness: Liveness, own: str = "") -> list[Job]:
+def orphans(connection: Sql, liveness: Alive, own: str = "") -> list[Job]:
     """The jobs that were `sending` in a process that has died."""
     sending = select(connection, "WHERE state = 'sending'")
     dead = {owner for owner in {job.owner or "" for job in sending} - {own} if not liveness.is_alive(owner)}
@@ -141,11 +150,11 @@ def state_of_orphan(job: Job, now: float) -> JobState:
     return JobState.WAITING if now < job.safe_until else JobState.UNKNOWN
 
 
-def adopt(connection: sqlite3.Connection, job: Job, now: float) -> Job:
+def adopt(connection: Sql, job: Job, now: float) -> Job:
     changes = {"progress": State.IN_DOUBT.value, "attempts": job.attempts + 1, "error": "outcome_unknown"}
     return move(connection, job, state_of_orphan(job, now), now, None, status=None, **changes)
 
 
-def nudge(connection: sqlite3.Connection) -> None:
+def nudge(connection: Sql) -> None:
     """Has the running proxies look at their jobs afresh, and end their backoff."""
     connection.execute("UPDATE leaders SET nudges = nudges + 1")

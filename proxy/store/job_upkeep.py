@@ -1,14 +1,14 @@
 """The outbox's regular round: who leads, what dead processes left, what has expired, and what there is."""
 
-import sqlite3
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from proxy.policy.job_state import ACTIVE, CLOSED, NEED_A_PERSON, JobState, Prospect
 from proxy.store import job_steps, jobs
+from proxy.store.database import Sql
 from proxy.store.jobs import SUPERSEDED, Job, Tally, select
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 
 _AT_ONCE = 500  # so that no round holds the store for long
 _SHOWN = 20
@@ -43,7 +43,7 @@ class Survey:
     need_a_person: list[Job] = field(default_factory=list)  # the first few
 
 
-def survey(connection: sqlite3.Connection, scope: str, owner: str, liveness: Liveness, dates: Dates) -> Survey:
+def survey(connection: Sql, scope: str, owner: str, liveness: Alive, dates: Dates) -> Survey:
     liveness.claim(owner)
     leaders = {name: (leader, nudges) for name, leader, nudges in connection.execute("SELECT * FROM leaders")}
     leader, nudges = leaders.get(scope, ("", 0))
@@ -63,7 +63,7 @@ def survey(connection: sqlite3.Connection, scope: str, owner: str, liveness: Liv
     return _with_details(connection, Survey(leader == owner, nudges, own, unled, moved))
 
 
-def reconsider(connection: sqlite3.Connection, scope: str) -> None:
+def reconsider(connection: Sql, scope: str) -> None:
     """After a start or a reload: what the file could not serve, it now may."""
     held = "state = 'waiting' AND scope = ? AND held > '' AND held <> ?"
     connection.execute(f"UPDATE jobs SET held = '' WHERE {held}", (scope, SUPERSEDED))
@@ -71,7 +71,7 @@ def reconsider(connection: sqlite3.Connection, scope: str) -> None:
     connection.execute(f"UPDATE jobs SET lookup_due = 0, prospect = ? WHERE {unknown}", (Prospect.GOOD.value, scope))
 
 
-def prospect(connection: sqlite3.Connection, scope: str) -> Prospect:
+def prospect(connection: Sql, scope: str) -> Prospect:
     """The best of any lookup, and of the first job of any queue."""
     query = "SELECT coalesce(max(prospect), 0) FROM jobs WHERE scope = ? AND lookup_due IS NOT NULL"
     found = [Prospect(connection.execute(query, (scope,)).fetchone()[0])]
@@ -82,14 +82,14 @@ def prospect(connection: sqlite3.Connection, scope: str) -> Prospect:
     return max(found)
 
 
-def _take_lead(connection: sqlite3.Connection, scope: str, owner: str) -> None:
+def _take_lead(connection: Sql, scope: str, owner: str) -> None:
     query = "INSERT INTO leaders VALUES (?, ?, 0) ON CONFLICT (scope) DO UPDATE SET owner = excluded.owner"
     connection.execute(query, (scope, owner))
     connection.execute("UPDATE jobs SET lookup_since = NULL WHERE state = 'unknown' AND scope = ?", (scope,))
     reconsider(connection, scope)
 
 
-def _expire(connection: sqlite3.Connection, scope: str, dates: Dates) -> list[Job]:
+def _expire(connection: Sql, scope: str, dates: Dates) -> list[Job]:
     return [
         job_steps.move(connection, job, job.state_when_expired, dates.now)
         for job in select(connection, f"{_DUE} LIMIT {_AT_ONCE}", JobState.WAITING.value, scope, dates.now)
@@ -97,7 +97,7 @@ def _expire(connection: sqlite3.Connection, scope: str, dates: Dates) -> list[Jo
     ]
 
 
-def _with_details(connection: sqlite3.Connection, survey: Survey) -> Survey:
+def _with_details(connection: Sql, survey: Survey) -> Survey:
     oldest: dict[str, float] = {}
     due: dict[str, float] = {}
     last, shown = 0, list[Job]()
@@ -113,6 +113,6 @@ def _with_details(connection: sqlite3.Connection, survey: Survey) -> Survey:
     return replace(survey, oldest=oldest, last_position=last, lookups_due=due, need_a_person=shown)
 
 
-def next_lookups(connection: sqlite3.Connection, scope: str, queue: str, most: int) -> list[Job]:
+def next_lookups(connection: Sql, scope: str, queue: str, most: int) -> list[Job]:
     clauses = "WHERE scope = ? AND queue = ? AND lookup_due IS NOT NULL ORDER BY lookup_due LIMIT ?"
     return select(connection, clauses, scope, queue, most)

@@ -1,13 +1,12 @@
 """The outbox's format: its jobs, and how they are read and written as rows."""
 
-import sqlite3
 from math import inf
 from typing import NamedTuple
 
 from proxy.clock import iso_time
 from proxy.policy.job_state import JobState
 from proxy.policy.write_state import DOUBTFUL, State
-from proxy.store.database import Format
+from proxy.store.database import Format, Sql
 
 SHORT_ID = 8  # of 32 digits; the whole ID fetches a reply
 BY_URL, BY_REFERENCE = 1, 2  # how a job was overtaken
@@ -23,6 +22,7 @@ class Marks(NamedTuple):
     twin: str  # of the whole call
     reference: str | None
     url: str
+    scope: str  # another file may add other credentials, so its jobs are another caller's
 
 
 class Job(NamedTuple):
@@ -95,15 +95,16 @@ class Tally(NamedTuple):
 
 
 _TALLY_KEY = Tally._fields[:-2]
-_COUNT_NEW = f"""
+TALLIED = ", ".join((*_TALLY_KEY, "size"))
+COUNT_NEW = f"""
     INSERT INTO tallies VALUES ({", ".join(f"NEW.{name}" for name in _TALLY_KEY)}, 1, NEW.size)
     ON CONFLICT ({", ".join(_TALLY_KEY)}) DO UPDATE SET jobs = tallies.jobs + 1, size = tallies.size + NEW.size;"""
 _IS_OLD = " AND ".join(f"{name} = OLD.{name}" for name in _TALLY_KEY)
-_UNCOUNT_OLD = f"""
+UNCOUNT_OLD = f"""
     UPDATE tallies SET jobs = jobs - 1, size = size - OLD.size WHERE {_IS_OLD};
     DELETE FROM tallies WHERE jobs = 0 AND {_IS_OLD};"""
 
-_TABLES = (
+TABLES = (
     """CREATE TABLE jobs (
         id TEXT PRIMARY KEY, scope TEXT NOT NULL, queue TEXT NOT NULL, position BIGINT NOT NULL, state TEXT NOT NULL,
         time FLOAT NOT NULL, expires FLOAT NOT NULL, keep FLOAT, method TEXT, host TEXT, label TEXT NOT NULL,
@@ -131,13 +132,12 @@ _TABLES = (
 )
 
 
-def _to_format_1(connection: sqlite3.Connection) -> None:
+def _to_format_1(connection: Sql) -> None:
     for statement in (
-        *_TABLES,
-        f"CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN {_COUNT_NEW} END",
-        f"CREATE TRIGGER job_deleted AFTER DELETE ON jobs BEGIN {_UNCOUNT_OLD} END",
-        f"CREATE TRIGGER job_moved AFTER UPDATE OF {', '.join(_TALLY_KEY)}, size ON jobs "
-        f"BEGIN {_COUNT_NEW} {_UNCOUNT_OLD} END",
+        *TABLES,
+        f"CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN {COUNT_NEW} END",
+        f"CREATE TRIGGER job_deleted AFTER DELETE ON jobs BEGIN {UNCOUNT_OLD} END",
+        f"CREATE TRIGGER job_moved AFTER UPDATE OF {TALLIED} ON jobs BEGIN {COUNT_NEW} {UNCOUNT_OLD} END",
     ):
         connection.execute(statement)
 
@@ -153,32 +153,32 @@ def one_of(states: tuple[JobState, ...]) -> str:
     return f"state IN ({', '.join(repr(state.value) for state in states)})"
 
 
-def select(connection: sqlite3.Connection, clauses: str, *values: object) -> list[Job]:
+def select(connection: Sql, clauses: str, *values: object) -> list[Job]:
     return list(map(Job._make, connection.execute(f"SELECT * FROM jobs {clauses}", values)))
 
 
-def insert(connection: sqlite3.Connection, job: Job, request: bytes) -> None:
+def insert(connection: Sql, job: Job, request: bytes | None, reply: bytes | None = None) -> None:
     connection.execute(_INSERT, job)
-    connection.execute("INSERT INTO payloads VALUES (?, ?, NULL)", (job.id, request))
+    connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", (job.id, request, reply))
 
 
-def update(connection: sqlite3.Connection, job: Job, **changes: object) -> Job:
+def update(connection: Sql, job: Job, **changes: object) -> Job:
     columns = ", ".join(f"{name} = ?" for name in changes)
     connection.execute(f"UPDATE jobs SET {columns} WHERE id = ?", (*changes.values(), job.id))
     return job._replace(**changes)  # type: ignore[arg-type]
 
 
-def delete(connection: sqlite3.Connection, ids: list[str]) -> None:
+def delete(connection: Sql, ids: list[str]) -> None:
     for table in ("jobs", "payloads"):
         connection.executemany(f"DELETE FROM {table} WHERE id = ?", [(one,) for one in ids])
 
 
-def payload(connection: sqlite3.Connection, job: Job, part: str) -> bytes | None:
+def payload(connection: Sql, job: Job, part: str) -> bytes | None:
     """Its sealed `request` or `reply`."""
     return next(
         (found for (found,) in connection.execute(f"SELECT {part} FROM payloads WHERE id = ?", (job.id,))), None
     )
 
 
-def tallies(connection: sqlite3.Connection) -> list[Tally]:
+def tallies(connection: Sql) -> list[Tally]:
     return list(map(Tally._make, connection.execute("SELECT * FROM tallies")))

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import sqlite3
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -12,9 +11,9 @@ import structlog
 from proxy.clock import Clock
 from proxy.store import entries, retention
 from proxy.store.batch import Batch, KeyedSuccess, Overtaking
-from proxy.store.database import Reading, Store, StoreError
+from proxy.store.database import Reading, Sql, Store, StoreError
 from proxy.store.entries import FOUND_BY_LOOKUP, MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 
 __all__ = ["Batch", "Journal"]
 
@@ -33,7 +32,7 @@ class _Tended(NamedTuple):
 
 
 class Journal:
-    def __init__(self, database: Store, liveness: Liveness, clock: Clock) -> None:
+    def __init__(self, database: Store, liveness: Alive, clock: Clock) -> None:
         self.counts = dict.fromkeys(OPEN, 0)
         self.opened = 0  # by this process
         self.latest: list[Entry] = []
@@ -114,6 +113,8 @@ class Journal:
     async def duplicate_of(self, entry: Entry, since: float) -> Entry | None:
         """The open entry that this write repeats: an unknown one before any other, then the latest.
 
+        Failing that, the identical one that another process has under way.
+
         Raises StoreError if the journal cannot be read and memory holds no match.
         """
         write, batches = entry.storable(), self._unsaved()
@@ -135,12 +136,16 @@ class Journal:
             one
             for one in (one._replace(fingerprint=None) if one.id in overtaken else one for one in known.values())
             if one.time >= since
-            and _repeats(write, one)
+            and (_repeats(write, one) or self._is_elsewhere(write, one))
             and not any(s.settles(one) for some in successes for s in some)
         ]
         if isinstance(read, StoreError) and not matches:
             raise StoreError(str(read))
-        return max(matches, key=lambda one: (one.state == UNKNOWN, one.time), default=None)
+        return max(
+            matches,
+            key=lambda one: (one.state == UNKNOWN, one.state != UNDER_WAY, one.was_left, one.time),
+            default=None,
+        )
 
     async def tend(self) -> None:
         """Adopts what dead processes left, bounds size and age, and picks up what the commands changed."""
@@ -166,6 +171,13 @@ class Journal:
         self._submit(batch)
         await self._database.close()
         self._liveness.release(self._owner)
+
+    def _is_elsewhere(self, write: Entry, entry: Entry) -> bool:
+        """Whether another process has the identical write under way."""
+        is_identical = bool(write.fingerprint) and entry.fingerprint == write.fingerprint
+        return (
+            entry.state == UNDER_WAY and entry.owner != self._owner and is_identical and entry.shares_caller_with(write)
+        )
 
     def _unsaved(self) -> list[Batch]:
         return [self._writing, self._next] if self._writing else [self._next]
@@ -200,7 +212,7 @@ class Journal:
             self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
 
     def _read(
-        self, connection: sqlite3.Connection, write: Entry, since: float, unsaved_ids: list[str]
+        self, connection: Sql, write: Entry, since: float, unsaved_ids: list[str]
     ) -> tuple[list[Entry], set[str]]:
         """The stored entries that this write may repeat, and which of the unsaved ones are stored as overtaken."""
         found = select(connection, "WHERE fingerprint = ? AND time >= ?", write.fingerprint, since)
@@ -211,7 +223,7 @@ class Journal:
         found = [one._replace(state=UNKNOWN) if one.state == UNDER_WAY and one.owner in dead else one for one in found]
         return found, entries.overtaken_among(connection, unsaved_ids)
 
-    def _tend(self, connection: sqlite3.Connection, now: float, expected: float | None) -> _Tended:
+    def _tend(self, connection: Sql, now: float, expected: float | None) -> _Tended:
         self._liveness.claim(self._owner)
         adopted = entries.orphans(connection, self._liveness, but=self._owner)
         entries.put(connection, adopted)

@@ -1,7 +1,6 @@
-"""Where calls are counted at the moment they leave: in memory, or for quotas in SQLite."""
+"""Where calls are counted at the moment they leave: in memory, or in SQLite."""
 
 import asyncio
-import sqlite3
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -13,7 +12,7 @@ import orjson
 from proxy.clock import SYSTEM_CLOCK, Clock
 from proxy.limits.keys import LimitKey
 from proxy.limits.rate import Meter, Spent, reserve
-from proxy.store.database import Database, Format, StoreError
+from proxy.store.database import Database, Format, Sql, StoreError
 
 Meters = dict[str, Meter]  # by key
 _Accounts = dict[str, tuple[Meter, Spent]]
@@ -21,14 +20,14 @@ _Accounts = dict[str, tuple[Meter, Spent]]
 _RETRY_SECONDS = 0.5
 
 
-def _to_format_1(connection: sqlite3.Connection) -> None:
+def _to_format_1(connection: Sql) -> None:
     connection.execute(
         "CREATE TABLE IF NOT EXISTS quotas (key TEXT PRIMARY KEY, spent BLOB NOT NULL, expires REAL) WITHOUT ROWID"
     )
     connection.execute("CREATE INDEX IF NOT EXISTS by_expiry ON quotas (expires)")
 
 
-def _to_format_2(connection: sqlite3.Connection) -> None:
+def _to_format_2(connection: Sql) -> None:
     """Keys begin with the `upstream` that they count for. The old ones did not say, so each starts from those."""
     connection.execute("UPDATE quotas SET key = '* ' || key")
 
@@ -63,19 +62,19 @@ def decode(stored: bytes | None) -> Spent:
 class MemoryLedger:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._spent: dict[str, tuple[Spent, float]] = {}
+        self.spent: dict[str, tuple[Spent, float]] = {}  # with the time when it no longer counts
 
     def reserve(self, meters: Meters, horizon: float) -> Reservation:
         """Reserves a call on all the meters, if that can be done for a moment within `horizon` seconds."""
-        before = [self._spent[key][0] if key in self._spent else Spent() for key in meters]
+        before = [self.spent[key][0] if key in self.spent else Spent() for key in meters]
         after, wait = reserve(list(meters.values()), before, self._clock.now(), horizon)
         for (key, meter), spent in zip(meters.items(), after or (), strict=False):
-            self._spent[key] = spent, meter.forgotten_at(spent)
+            self.spent[key] = spent, meter.forgotten_at(spent)
         return Reservation(after is not None, wait)
 
     def sweep(self) -> None:
         now = self._clock.now()
-        self._spent = {key: entry for key, entry in self._spent.items() if entry[1] > now}
+        self.spent = {key: entry for key, entry in self.spent.items() if entry[1] > now}
 
 
 class QuotaLedger:
@@ -85,14 +84,14 @@ class QuotaLedger:
     """
 
     def __init__(self, state: Path, errors: Counter[str], clock: Clock = SYSTEM_CLOCK) -> None:
-        self._database, self._clock = Database(state, FORMAT, errors), clock
+        self.database, self._clock = Database(state, FORMAT, errors), clock
         self._unsaved: _Accounts = {}
         self._saver: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     async def reserve(self, meters: Meters, horizon: float) -> Reservation:
-        if not self._database.failing:
-            reservation = await self._database.submit(partial(self._reserve, meters, horizon))
+        if not self.database.failing:
+            reservation = await self.database.submit(partial(self._reserve, meters, horizon))
             if not isinstance(reservation, StoreError):
                 return reservation
         now = self._clock.epoch()
@@ -106,20 +105,20 @@ class QuotaLedger:
         self._closing.set()
         if self._saver is not None:
             await asyncio.wait([self._saver])
-        await self._database.close()
+        await self.database.close()
 
-    def _reserve(self, meters: Meters, horizon: float, connection: sqlite3.Connection) -> Reservation:
+    def _reserve(self, meters: Meters, horizon: float, connection: Sql) -> Reservation:
         now = self._clock.epoch()
         connection.execute("DELETE FROM quotas WHERE expires < ?", (now,))
-        after, wait = reserve(list(meters.values()), [_read(connection, key) for key in meters], now, horizon)
+        after, wait = reserve(list(meters.values()), [read_spent(connection, key) for key in meters], now, horizon)
         for (key, meter), spent in zip(meters.items(), after or (), strict=False):
-            _write(connection, key, meter, spent)
+            write_spent(connection, key, meter, spent)
         return Reservation(after is not None, wait)
 
     async def _save_when_possible(self) -> None:
         while self._unsaved:
             saving, self._unsaved = self._unsaved, {}
-            if isinstance(await self._database.submit(partial(_save, saving)), StoreError):
+            if isinstance(await self.database.submit(partial(_save, saving)), StoreError):
                 if self._closing.is_set():
                     return
                 _add(saving, self._unsaved)
@@ -134,16 +133,16 @@ def _add(accounts: _Accounts, more: _Accounts) -> None:
         accounts[key] = meter, meter.added(accounts[key][1], spent) if key in accounts else spent
 
 
-def _save(accounts: _Accounts, connection: sqlite3.Connection) -> None:
+def _save(accounts: _Accounts, connection: Sql) -> None:
     for key, (meter, spent) in accounts.items():
-        _write(connection, key, meter, meter.added(_read(connection, key), spent))
+        write_spent(connection, key, meter, meter.added(read_spent(connection, key), spent))
 
 
-def _read(connection: sqlite3.Connection, key: str) -> Spent:
+def read_spent(connection: Sql, key: str) -> Spent:
     keys = key, f"* {key.partition(' ')[2]}"
     row = connection.execute("SELECT spent FROM quotas WHERE key IN (?, ?) ORDER BY key LIKE '* %'", keys).fetchone()
     return decode(row and row[0])
 
 
-def _write(connection: sqlite3.Connection, key: str, meter: Meter, spent: Spent) -> None:
+def write_spent(connection: Sql, key: str, meter: Meter, spent: Spent) -> None:
     connection.execute("REPLACE INTO quotas VALUES (?, ?, ?)", (key, encode(spent), meter.forgotten_at(spent)))

@@ -2,17 +2,16 @@
 
 import asyncio
 import secrets
-import sqlite3
 from collections.abc import Callable
 from typing import TypeVar
 
 from proxy.policy.job_state import CLOSED, LEFT, JobState, Prospect
 from proxy.store import job_steps, job_upkeep, jobs
-from proxy.store.database import Reading, Store, StoreError
+from proxy.store.database import Reading, Sql, Store, StoreError
 from proxy.store.job_steps import ROW_SIZE, Outlook, Stored
 from proxy.store.job_upkeep import Dates, Survey
 from proxy.store.jobs import BY_REFERENCE, Job, Marks, select
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 from proxy.store.sealing import Keys
 
 Result = TypeVar("Result")
@@ -23,7 +22,7 @@ class Full(StoreError):
 
 
 class JobStore:
-    def __init__(self, database: Store, liveness: Liveness, keys: Keys, scope: str) -> None:
+    def __init__(self, database: Store, liveness: Alive, keys: Keys, scope: str) -> None:
         self.keys, self.scope, self.owner = keys, scope, secrets.token_hex(4)
         self.lacks_key = False  # of some job that is left. Nothing is then added or sent, which keeps their order.
         self._database, self._liveness = database, liveness
@@ -33,7 +32,7 @@ class JobStore:
         return self._database.failing
 
     async def survey(self, dates: Dates) -> Survey:
-        def with_keys(connection: sqlite3.Connection) -> Survey:
+        def with_keys(connection: Sql) -> Survey:
             found = job_upkeep.survey(connection, self.scope, self.owner, self._liveness, dates)
             needed = {one.key_id for one in found.tallies if one.state in LEFT}
             self.keys.load(may_make=not needed)
@@ -43,7 +42,7 @@ class JobStore:
         return await self._run(with_keys)
 
     async def outlook(self, queue: str, marks: Marks, replaces: bool) -> Outlook:
-        def read(connection: sqlite3.Connection) -> Outlook:
+        def read(connection: Sql) -> Outlook:
             return Outlook(
                 job_steps.original_of(connection, marks, self._liveness, self.owner),
                 job_steps.is_behind(connection, self.scope, queue),
@@ -59,7 +58,7 @@ class JobStore:
         sealed = self.keys.seal(request, f"{job.id} request")
         job = job._replace(key_id=self.keys.current, size=ROW_SIZE + len(sealed))
 
-        def insert(connection: sqlite3.Connection) -> Stored | None:
+        def insert(connection: Sql) -> Stored | None:
             was_sent = job.state != JobState.WAITING  # so it must stay in sight, whatever it repeats
             if not was_sent and (original := job_steps.original_of(connection, marks, self._liveness, self.owner)):
                 return original
@@ -76,7 +75,7 @@ class JobStore:
     async def withdraw(self, job: Job) -> None:
         """For a job that may have been stored, and whose client was told that it was not."""
 
-        def delete(connection: sqlite3.Connection) -> None:
+        def delete(connection: Sql) -> None:
             if job_steps.is_as_read(connection, job):
                 jobs.delete(connection, [job.id])
 
@@ -90,7 +89,7 @@ class JobStore:
         return self._database.submit(lambda connection: job_steps.confirm(connection, job_id, taken=taken))
 
     async def find(self, job_id: str) -> Stored | None:
-        def read(connection: sqlite3.Connection) -> Stored | None:
+        def read(connection: Sql) -> Stored | None:
             return next((job_steps.with_reply(connection, j) for j in select(connection, "WHERE id = ?", job_id)), None)
 
         return await self._run(Reading(read))
@@ -98,7 +97,7 @@ class JobStore:
     async def next_waiting(self, queue: str, but: set[str]) -> tuple[Stored | None, list[Job]]:
         """The first in the queue with its request, and those that are `sending`."""
 
-        def read(connection: sqlite3.Connection) -> tuple[Stored | None, list[Job]]:
+        def read(connection: Sql) -> tuple[Stored | None, list[Job]]:
             first = "WHERE state = ? AND scope = ? AND held = '' AND queue = ? ORDER BY position LIMIT ?"
             waiting = select(connection, first, JobState.WAITING.value, self.scope, queue, len(but) + 1)
             job = next((job for job in waiting if job.id not in but), None)
@@ -108,10 +107,13 @@ class JobStore:
         return await self._run(Reading(read))
 
     async def begin_sending(self, job: Job, **changes: object) -> bool:
-        """Returns once that is on the disk."""
-        return await self._run(
-            lambda connection: job_steps.begin_sending(connection, job, changes | {"owner": self.owner})
-        )
+        """Returns once that is on the disk. It also renews this process's lease."""
+
+        def begin(connection: Sql) -> bool:
+            self._liveness.claim(self.owner)
+            return job_steps.begin_sending(connection, job, self.owner, changes)
+
+        return await self._run(begin)
 
     async def finish(
         self, job: Job, state: JobState, now: float, replies: tuple[bytes, bytes] | None, room: int, **changes: object
@@ -119,11 +121,12 @@ class JobStore:
         """Records a try or a lookup, unless another has had the job since. `replies` is whole, and without its body."""
         sealed = [self.keys.seal(reply, f"{job.id} reply") for reply in replies or ()]
 
-        def move(connection: sqlite3.Connection) -> Job | None:
-            # It is `unknown` if another process took this one for dead. The outcome still counts.
-            is_mine = "WHERE id = ? AND state IN ('sending', 'unknown') AND owner = ?"
+        def move(connection: Sql) -> Job | None:
+            # If another process took this one for dead, the outcome still counts, until the job is sent anew.
+            since = "'sending', 'unknown'" + (", 'waiting'" if state is JobState.DELIVERED else "")
+            is_mine = f"WHERE id = ? AND state IN ({since}) AND owner = ?"
             was_sent = job.state != JobState.UNKNOWN and select(connection, is_mine, job.id, self.owner)
-            if not (was_sent or job_steps.is_as_read(connection, job)):
+            if not (was_sent or self._may_change(connection, job)):
                 return None
             fits = sealed and job_steps.has_room(connection, len(sealed[0]), room, closed=state in CLOSED)
             return job_steps.move(connection, job, state, now, sealed[0 if fits else 1] if sealed else None, **changes)
@@ -132,18 +135,21 @@ class JobStore:
 
     async def change(self, job: Job, **changes: object) -> None:
         """Unless another has had the job since."""
-        await self._run(lambda c: job_steps.is_as_read(c, job) and jobs.update(c, job, **changes))
+        await self._run(lambda c: self._may_change(c, job) and jobs.update(c, job, **changes))
 
     async def due_lookups(self, queue: str, now: float, most: int) -> list[tuple[Stored, bool]]:
         """Each job with its request, and whether its reference can stand for it alone."""
 
-        def read(connection: sqlite3.Connection) -> list[tuple[Stored, bool]]:
-            shared = "WHERE reference_mark = ? AND id <> ? AND (progress <> 'unsent' OR state = 'sending') "
-            shared += "AND state NOT IN ('rejected', 'dropped') LIMIT 1"
+        def read(connection: Sql) -> list[tuple[Stored, bool]]:
+            shared = "WHERE reference_mark = ? AND id <> ? AND scope || '' = ? "
+            shared += "AND (progress <> 'unsent' OR state = 'sending') AND state NOT IN ('rejected', 'dropped') LIMIT 1"
             return [
                 (
                     Stored(job, jobs.payload(connection, job, "request")),
-                    not (job.overtaken == BY_REFERENCE or select(connection, shared, job.reference_mark, job.id)),
+                    not (
+                        job.overtaken == BY_REFERENCE
+                        or select(connection, shared, job.reference_mark, job.id, job.scope)
+                    ),
                 )
                 for job in job_upkeep.next_lookups(connection, self.scope, queue, most)
                 if (job.lookup_due or 0) <= now
@@ -155,7 +161,7 @@ class JobStore:
         return await self._run(Reading(lambda connection: job_upkeep.prospect(connection, self.scope)))
 
     async def reconsider(self, *, nudge: bool = False) -> None:
-        def change(connection: sqlite3.Connection) -> None:
+        def change(connection: Sql) -> None:
             job_upkeep.reconsider(connection, self.scope)
             if nudge:
                 job_steps.nudge(connection)
@@ -166,7 +172,10 @@ class JobStore:
         await self._database.close()
         self._liveness.release(self.owner)
 
-    async def _run(self, step: Callable[[sqlite3.Connection], Result]) -> Result:
+    def _may_change(self, connection: Sql, job: Job) -> bool:
+        return job_steps.leads(connection, self.scope, self.owner) and job_steps.is_as_read(connection, job)
+
+    async def _run(self, step: Callable[[Sql], Result]) -> Result:
         result = await self._database.submit(step)
         if isinstance(result, StoreError):
             raise StoreError(str(result), in_doubt=result.in_doubt)

@@ -1,23 +1,24 @@
 """What the commands do with the journal, beside a running proxy or without one."""
 
-import sqlite3
 from pathlib import Path
 
+from proxy.config.models import Server
 from proxy.failure import StartError
-from proxy.store.access import changing, reading
+from proxy.store.access import opened
+from proxy.store.database import Sql
 from proxy.store.entries import FORMAT, IS_OPEN, IS_UNDER_WAY, Entry, orphans, put_verdicts, select, storable
-from proxy.store.liveness import Liveness
+from proxy.store.liveness import Alive
 
 
-def list_entries(state: Path, *, closed_too: bool = False) -> list[Entry]:
-    with reading(state, FORMAT) as connection:
-        return _entries(connection, state, f"NOT {IS_UNDER_WAY}" if closed_too else IS_OPEN)
+def list_entries(server: Server, *, closed_too: bool = False) -> list[Entry]:
+    with opened(server, FORMAT) as (connection, liveness):
+        return _entries(connection, liveness, f"NOT {IS_UNDER_WAY}" if closed_too else IS_OPEN)
 
 
-def resolve(state: Path, names: list[str], verdict: str, note: str | None, now: float) -> list[Entry]:
+def resolve(server: Server, names: list[str], verdict: str, note: str | None, now: float) -> list[Entry]:
     """Closes the open entries with these IDs, correlation IDs or references: all of them, or none."""
-    with changing(state, FORMAT) as connection:
-        found = _entries(connection, state, IS_OPEN)
+    with opened(server, FORMAT, writes=True) as (connection, liveness):
+        found = _entries(connection, liveness, IS_OPEN)
         named = {entry.id: entry for name in names for entry in _named(found, storable(name))}
         closed = [entry._replace(state=verdict, note=note, closed_at=now) for entry in named.values()]
         put_verdicts(connection, closed)
@@ -43,7 +44,7 @@ def _named(found: list[Entry], name: str) -> list[Entry]:
     return named
 
 
-def _entries(connection: sqlite3.Connection, state: Path, condition: str) -> list[Entry]:
+def _entries(connection: Sql, liveness: Alive, condition: str) -> list[Entry]:
     # Orphans first: a running proxy may adopt one between the two queries, and it must not slip through.
-    found = [*orphans(connection, Liveness(state)), *select(connection, f"WHERE {condition}")]
+    found = [*orphans(connection, liveness), *select(connection, f"WHERE {condition}")]
     return sorted({entry.id: entry for entry in found}.values(), key=lambda entry: entry.time)

@@ -1,24 +1,25 @@
 """Refresh tokens that rotate. Each can be used once, so one process at a time holds it, and its successor is synced."""
 
+import asyncio
 import secrets
-import sqlite3
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple, TypeVar
 
 import orjson
 
-from proxy.store.database import Format, Store, StoreError
-from proxy.store.liveness import Liveness
+from proxy.store.database import Format, Sql, Store, StoreError
+from proxy.store.liveness import LEASE, Alive
 from proxy.store.sealing import Keys, Unreadable
 
 Result = TypeVar("Result")
 
 
-def _to_format_1(connection: sqlite3.Connection) -> None:
-    connection.execute(
-        "CREATE TABLE tokens (id TEXT PRIMARY KEY, sealed BYTEA, holder TEXT NOT NULL, in_doubt INTEGER NOT NULL)"
-    )
+TABLE = "CREATE TABLE tokens (id TEXT PRIMARY KEY, sealed BYTEA, holder TEXT NOT NULL, in_doubt INTEGER NOT NULL)"
+
+
+def _to_format_1(connection: Sql) -> None:
+    connection.execute(TABLE)
 
 
 FORMAT = Format("tokens", (_to_format_1,), durable=True, on_failure="No refresh token is used.")
@@ -38,7 +39,7 @@ class Claim(NamedTuple):
 
 
 class TokenStore:
-    def __init__(self, database: Store, liveness: Liveness, keys: Keys) -> None:
+    def __init__(self, database: Store, liveness: Alive, keys: Keys) -> None:
         self._database, self._liveness, self._keys = database, liveness, keys
         self._owner, self._numbers = secrets.token_hex(4), count()
 
@@ -46,8 +47,8 @@ class TokenStore:
         """Raises StoreError, or Unreadable. Until it is released, a claim counts as a refresh in doubt."""
         holder = f"{self._owner} {next(self._numbers)}"
 
-        def take(connection: sqlite3.Connection) -> Claim | Unreadable:
-            self._liveness.claim(self._owner)
+        def take(connection: Sql) -> Claim | Unreadable:
+            self._liveness.claim(holder.partition(" ")[0])
             row = connection.execute("SELECT sealed, holder, in_doubt FROM tokens WHERE id = ?", (name,)).fetchone()
             sealed, held_by, in_doubt = row or (None, "", 0)
             self._keys.load(may_make=sealed is None)
@@ -61,16 +62,27 @@ class TokenStore:
             connection.execute(query, (name, holder, holder))
             return Claim(chain, holder, bool(in_doubt))
 
-        claim = await self._run(take)
+        try:
+            claim = await self._run(take)
+        except StoreError as error:
+            if error.in_doubt:  # it may hold a claim that it does not know of, so it lets its name die
+                self._owner = secrets.token_hex(4)
+            raise
         if isinstance(claim, Unreadable):
             raise claim
         return claim
+
+    async def stay_alive(self, holder: str) -> None:
+        """For as long as a claim is held."""
+        while True:
+            await asyncio.sleep(LEASE / 6)
+            await self._database.submit(lambda _: self._liveness.claim(holder.partition(" ")[0]))
 
     async def release(self, name: str, holder: str, chain: Chain | None, *, in_doubt: bool) -> None:
         """A new `chain` is stored even if another has taken the claim since, for it is the only valid one."""
         sealed = chain and self._keys.seal(orjson.dumps(tuple(chain)), name)
 
-        def give_back(connection: sqlite3.Connection) -> None:
+        def give_back(connection: Sql) -> None:
             if sealed:
                 connection.execute("UPDATE tokens SET sealed = ? WHERE id = ?", (sealed, name))
             query = "UPDATE tokens SET holder = '', in_doubt = ? WHERE id = ? AND holder = ?"
@@ -82,8 +94,8 @@ class TokenStore:
         await self._database.close()
         self._liveness.release(self._owner)
 
-    async def _run(self, step: Callable[[sqlite3.Connection], Result]) -> Result:
+    async def _run(self, step: Callable[[Sql], Result]) -> Result:
         result = await self._database.submit(step)
         if isinstance(result, StoreError):
-            raise StoreError(str(result))
+            raise StoreError(str(result), in_doubt=result.in_doubt)
         return result

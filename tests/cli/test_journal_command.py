@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from proxy.config.load import ConfigError, load_server
+from proxy.config.models import Server
 from proxy.failure import StartError
 from proxy.store import reconcile
 from proxy.store.database import migrate
@@ -33,12 +34,12 @@ def journal(tmp_path):
 
 
 def states(folder):
-    return [one.state for one in reconcile.list_entries(folder, closed_too=True)]
+    return [one.state for one in reconcile.list_entries(Server(state_dir=folder), closed_too=True)]
 
 
 @pytest.mark.parametrize("name", ["a-1", "c-a-1", "A-17"])
 def test_entry_is_resolved_by_any_of_its_names(journal, tmp_path, name):
-    reconcile.resolve(tmp_path, [name], "saved", None, START)
+    reconcile.resolve(Server(state_dir=tmp_path), [name], "saved", None, START)
     assert states(tmp_path) == ["saved", "unknown"]
 
 
@@ -68,9 +69,9 @@ def test_reference_closes_every_attempt_at_one_write_but_not_different_writes(tm
     orders = entry("a-1", reference="17"), entry("a-2", reference="17")
     with journal_with(tmp_path, *orders, entry("a-3", reference="17", resource="invoices")):
         with pytest.raises(StartError, match="a-1 a-2 a-3"):
-            reconcile.resolve(tmp_path, ["17"], "saved", None, START)
-        reconcile.resolve(tmp_path, ["a-3"], "not_saved", None, START)
-        reconcile.resolve(tmp_path, ["17"], "saved", None, START)
+            reconcile.resolve(Server(state_dir=tmp_path), ["17"], "saved", None, START)
+        reconcile.resolve(Server(state_dir=tmp_path), ["a-3"], "not_saved", None, START)
+        reconcile.resolve(Server(state_dir=tmp_path), ["17"], "saved", None, START)
     assert states(tmp_path) == ["saved", "saved", "not_saved"]
 
 
@@ -100,7 +101,7 @@ def test_read_only_disk_is_listed_and_refuses_a_verdict(tmp_path, suffixes):
         subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
         assert states(disk) == ["unknown", "unknown"]
         with pytest.raises(StartError, match="read-only"):
-            reconcile.resolve(disk, ["a-1"], "saved", None, START)
+            reconcile.resolve(Server(state_dir=disk), ["a-1"], "saved", None, START)
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 

@@ -10,6 +10,8 @@ from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import later, on_stage, together
 from tests.support.simulation.wire import raw_client
 
+pytestmark = pytest.mark.usefixtures("both_engines")
+
 AT_ONCE = {"outbox": {"after": 0}}
 BY_NUMBER = {"reference": {"json": "no"}}
 

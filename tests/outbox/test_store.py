@@ -33,6 +33,13 @@ def states(proxy, *words):
     return [job["state"] for job in listed(proxy, *words)]
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def on_either(request, start):
+    """Starts a proxy with this policy, on each engine."""
+    server = {"database": request.getfixturevalue("database"), "outbox_key": "k"} if request.param != "sqlite" else {}
+    return lambda **policy: start(server=server, hosts={HOST: policy})
+
+
 @pytest.fixture
 def port():
     """Of an API that is down."""
@@ -157,15 +164,15 @@ def test_two_processes_of_one_file_deliver_each_job_once_and_in_order(start, kee
     assert [json.loads(call.body)["no"] for call in erp.calls] == list("0123456789")
 
 
-def test_stop_lets_an_attempt_finish(with_policy, api):
-    proxy, erp = with_policy(**AT_ONCE), api([sleep(0.5), 201])
+def test_stop_lets_an_attempt_finish(on_either, api):
+    proxy, erp = on_either(**AT_ONCE), api([sleep(0.5), 201])
     order(proxy, erp.port)
     wait_for(lambda: erp.calls)
     assert (proxy.stop(), states(proxy, "--all")) == (0, ["delivered"])
 
 
-def test_commands_guard_what_may_have_been_saved_or_was_overtaken(with_policy, api):
-    proxy, erp = with_policy(**AT_ONCE), api(500, 422, 201)
+def test_commands_guard_what_may_have_been_saved_or_was_overtaken(on_either, api):
+    proxy, erp = on_either(**AT_ONCE), api(500, 422, 201)
     for body in (b'{"no": "a"}', b'{"no": "b", "n": 1}', b'{"no": "b", "n": 2}'):
         post(proxy, f"{erp.url}/orders", body=body)
     wait_for(lambda: len(erp.calls) == 3 and len(listed(proxy)) == 2)
@@ -186,8 +193,8 @@ def test_commands_guard_what_may_have_been_saved_or_was_overtaken(with_policy, a
     assert (post(proxy, f"{erp.url}/orders", body=b'{"no": "a"}').status, len(erp.calls)) == (202, 4)
 
 
-def test_show_masks_and_a_reference_stays_text(with_policy, api):
-    proxy, erp = with_policy(**AT_ONCE), api(answer(422, b'{"error": "no such item"}'))
+def test_show_masks_and_a_reference_stays_text(on_either, api):
+    proxy, erp = on_either(**AT_ONCE), api(answer(422, b'{"error": "no such item"}'))
     job = order(proxy, erp.port, "\x1b[2J", {"Authorization": "Bearer hunter2"}).headers["Outrigger-Job"]
     wait_for(lambda: states(proxy) == ["rejected"])
     said = proxy.run("outbox", "show", job[:8]).stdout + proxy.run("outbox").stdout
@@ -219,9 +226,9 @@ def test_newer_format_is_left_alone(with_policy):
 
 
 def _job(n, state):
-    marks = Marks(f"k{n}", f"o{n}", f"t{n % 2}", f"r{n}", "u")
+    marks = Marks(f"k{n}", f"o{n}", f"t{n % 2}", f"r{n}", "u", "f")
     return Job(
-        f"{n:032x}", "f", "q", n, state, 0, 9e9, 1, "PUT", "h", "h", "/", "d", None, "c", "key", 1, *marks, 1, None
+        f"{n:032x}", "f", "q", n, state, 0, 9e9, 1, "PUT", "h", "h", "/", "d", None, "c", "key", 1, *marks[:-1], 1, None
     )
 
 
@@ -233,7 +240,7 @@ def test_no_step_takes_longer_as_jobs_pile_up(state):
             jobs.insert(connection, _job(n, state), b"")
         job_upkeep.survey(connection, "f", "me", alive, Dates(1))
         connection.set_progress_handler(lambda: count.append(1), 10)
-        marks = Marks("k", "o", "t0", "r", "u")
+        marks = Marks("k", "o", "t0", "r", "u", "f")
         job_upkeep.survey(connection, "f", "me", alive, Dates(1))
         job_steps.original_of(connection, marks, alive, "me")
         job_steps.overtake(connection, marks, True)

@@ -9,6 +9,8 @@ from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import on_stage, together
 
+pytestmark = pytest.mark.usefixtures("both_engines")
+
 IMPATIENT = LOOKUP | {"timeouts": {"write_wait": 1}}
 
 

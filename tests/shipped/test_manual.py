@@ -10,7 +10,7 @@ import yaml
 
 from proxy.cli import build_parser
 from proxy.config.load import compile_config
-from proxy.config.models import Policy, RouteMatch, Server
+from proxy.config.models import Client, Policy, RouteMatch, Server
 from proxy.config.schema import json_schema
 from proxy.failure import KINDS
 from tests.support.manual import PAGES, code_blocks, reference
@@ -55,9 +55,9 @@ def test_shipped_schema_is_current():
     assert json.loads((ROOT / "config/outrigger.schema.json").read_text()) == json_schema()
 
 
-@pytest.mark.parametrize("model", [Server, Policy, RouteMatch])
+@pytest.mark.parametrize("model", [Server, Policy, RouteMatch, Client])
 def test_reference_lists_every_setting_as_the_models_have_it(model):
-    assert reference(model) in (ROOT / "docs/configuration.md").read_text(), reference(model)
+    assert reference(model) in (ROOT / "docs/configuration.md").read_text() + "\n", reference(model)
 
 
 def test_every_code_event_and_metric_is_documented(start):

@@ -11,6 +11,7 @@ from random import Random
 
 import pytest
 
+from proxy.config.models import Server
 from proxy.failure import StartError
 from proxy.store import reconcile
 from tests.support.journals import journal_in
@@ -35,7 +36,7 @@ def test_no_kill_loses_a_write_from_sight(start, api):
             time.sleep(random.uniform(0.02, 0.25))
             proxy.stop(signal.SIGKILL)
             list(rounds)
-        noted = {entry.correlation_id for entry in reconcile.list_entries(proxy.state)}
+        noted = {entry.correlation_id for entry in reconcile.list_entries(Server(state_dir=proxy.state))}
         received = [seen.headers["x-correlation-id"] for seen in list(server.calls)]
         assert set(received) - answered <= noted and len(received) == len(set(received))
         proxy.start()
@@ -90,9 +91,9 @@ async def test_newer_format_is_left_alone(tmp_path):
     await store.close()
     assert store.failing and (tmp_path / "journal.db").read_bytes() == before
     with pytest.raises(StartError, match="newer"):
-        reconcile.list_entries(tmp_path)
+        reconcile.list_entries(Server(state_dir=tmp_path))
 
 
 def test_missing_journal_is_no_all_clear(tmp_path):
     with pytest.raises(StartError, match=str(tmp_path)):
-        reconcile.list_entries(tmp_path)
+        reconcile.list_entries(Server(state_dir=tmp_path))

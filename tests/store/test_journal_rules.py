@@ -3,21 +3,23 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import orjson
 import pytest
 from structlog.testing import capture_logs
 
+from proxy.config.models import Server
 from proxy.store import reconcile, retention
 from proxy.store.database import StoreError
 from proxy.store.entries import Entry, put_verdicts
 from proxy.store.journal import Journal
-from tests.support.journals import DAY, START, MemoryDatabase, MemoryLiveness, Time, entry, journal_in
+from tests.support.journals import DAY, START, MemoryLiveness, Time, empty_database, entry, journal_in
 
 
 class Rig:
     def __init__(self):
-        self.database, self.living, self.time = MemoryDatabase(), MemoryLiveness({"live"}), Time()
+        self.database, self.living, self.time = empty_database(), MemoryLiveness({"live"}), Time()
         self.restart()
 
     def restart(self):
@@ -45,10 +47,8 @@ class Rig:
 
 
 @pytest.fixture
-async def rig():
-    rig = Rig()
-    yield rig
-    rig.database.connection.close()
+async def rig(both_engines):
+    return Rig()
 
 
 @pytest.fixture(params=["stored", "unsaved"])
@@ -68,7 +68,7 @@ def given(request, rig):
     [
         ({}, {}, True),
         ({"state": "reply_missed"}, {}, True),
-        ({"state": "under_way"}, {}, False),
+        ({"state": "under_way", "reference": "7"}, {"reference": "7", "fingerprint": "f2"}, False),
         ({"state": "saved", "closed_at": START}, {}, False),
         ({}, {"fingerprint": "f2"}, False),
         ({"fingerprint": None}, {"fingerprint": None}, False),
@@ -229,11 +229,24 @@ async def test_success_does_not_settle_its_own_missed_reply(rig):
 
 
 async def test_keyed_successes_share_a_few_statements_when_nothing_is_open(rig):
-    rig.database.connection.set_trace_callback((statements := []).append)
+    statements, connection = [], rig.database.connection
+    counting = SimpleNamespace(
+        execute=lambda *statement: statements.append(statement) or connection.execute(*statement)
+    )
+    rig.journal = Journal(
+        SimpleNamespace(submit=lambda job: rig.database.submit(lambda _: job(counting))), rig.living, rig.time.clock
+    )
     for n in range(1000):
         rig.journal.settle_key(entry(f"a-{n}", idempotency_key=str(n)))
     await asyncio.sleep(0.1)
     assert 0 < len(statements) <= 2
+
+
+async def test_identical_write_under_way_counts_only_in_another_process(rig):
+    await rig.store(entry(rig.journal.new_id(), "under_way"))
+    assert await rig.duplicate() is None
+    await rig.store(entry("live-1", "under_way"))
+    assert await rig.duplicate() == "live-1"
 
 
 async def test_verdict_is_logged_once_among_processes(rig):
@@ -266,7 +279,9 @@ async def test_value_that_sqlite_cannot_bind_is_recorded_with_its_batch(tmp_path
     journal.overtake(strange, by_resource=True)
     await journal.duplicate_of(strange, 0)
     await journal.close()
-    assert [one.id for one in reconcile.list_entries(tmp_path)] == ["a-1", "a-2"] and orjson.dumps(strange.shown())
+    assert [one.id for one in reconcile.list_entries(Server(state_dir=tmp_path))] == ["a-1", "a-2"] and orjson.dumps(
+        strange.shown()
+    )
 
 
 def test_entry_shows_no_hash_but_its_bodys():

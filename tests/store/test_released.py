@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from proxy.config.models import Server
 from proxy.store import reconcile
 from proxy.store.database import Database, StoreError
 from proxy.store.entries import FORMAT
@@ -48,7 +49,7 @@ def state(tmp_path):
 
 
 def listed(state):
-    return [one.shown() for one in reconcile.list_entries(state)]
+    return [one.shown() for one in reconcile.list_entries(Server(state_dir=state))]
 
 
 def layout(state):
@@ -68,12 +69,12 @@ def test_proxy_migrates_the_journal_and_adopts_the_writes_under_way(start, state
 
 
 def test_resolve_migrates_the_journal(state):
-    reconcile.resolve(state, ["unanswered"], "saved", None, START)
+    reconcile.resolve(Server(state_dir=state), ["unanswered"], "saved", None, START)
     assert listed(state) == ENTRIES[1:]
 
 
 async def test_migrated_entry_is_the_duplicate_of_any_caller(state):
-    first, journal = reconcile.list_entries(state)[0], journal_in(state)
+    first, journal = reconcile.list_entries(Server(state_dir=state))[0], journal_in(state)
     assert await journal.duplicate_of(entry("a-1", fingerprint=first.fingerprint), 0) == first
     await journal.close()
 
@@ -102,10 +103,10 @@ async def test_migration_runs_once_when_several_start_together(state):
 
 
 def test_journal_that_an_older_process_stamped_with_its_version_still_opens(state):
-    reconcile.resolve(state, ["unanswered"], "saved", None, START)
+    reconcile.resolve(Server(state_dir=state), ["unanswered"], "saved", None, START)
     with closing(sqlite3.connect(state / "journal.db")) as older:
         older.execute("PRAGMA user_version = 1")
-    reconcile.resolve(state, ["keyed"], "saved", None, START)
+    reconcile.resolve(Server(state_dir=state), ["keyed"], "saved", None, START)
     assert listed(state) == ENTRIES[2:]
 
 

@@ -3,13 +3,22 @@
 import asyncio
 import sqlite3
 from collections import Counter
+from functools import cache
+from types import SimpleNamespace
 
 from proxy.clock import SYSTEM_CLOCK, Clock
 from proxy.store.database import Database, StoreError, migrate
 from proxy.store.entries import FORMAT, Entry, select
 from proxy.store.journal import Journal
 from proxy.store.liveness import Liveness
+from proxy.store.postgres import schema
+from proxy.store.postgres.connection import Connection
 
+engine = SimpleNamespace(url=None)  # which the fixture `both_engines` sets
+_TABLES = {
+    "journal": ("entries", "controls", "unlogged_verdicts", "last_seen", "gaps"),
+    "outbox": ("jobs", "payloads", "leaders"),
+}
 START, DAY = 1_800_000_000.0, 86_400
 
 
@@ -23,12 +32,17 @@ def entry(id, state="unknown", **fields):
 
 
 class MemoryDatabase:
-    """Runs each job at once. Set `failing` to refuse them."""
+    """Runs each job at once, in SQLite or in the PostgreSQL at `url`. Set `failing` to refuse them."""
 
-    def __init__(self, form=FORMAT):
+    def __init__(self, form=FORMAT, url=None):
         self.failing = False
-        self.connection = sqlite3.connect(":memory:", isolation_level=None)
-        migrate(self.connection, form)
+        if url is None:
+            self.connection = sqlite3.connect(":memory:", isolation_level=None)
+            migrate(self.connection, form)
+        else:
+            self.connection = Connection(url)
+            schema.prepare(self.connection, None)
+            self.connection.execute("SET search_path = outrigger")
 
     def submit(self, job):
         future = asyncio.get_running_loop().create_future()
@@ -40,6 +54,20 @@ class MemoryDatabase:
 
     def entries(self):
         return {one.id: one for one in select(self.connection, "")}
+
+
+@cache
+def _database(form, url):
+    return MemoryDatabase(form, url)
+
+
+def empty_database(form=FORMAT):
+    """One for all the tests of a process, which run one after the other: making it is a third of a short run."""
+    database = _database(form, engine.url)
+    database.failing = False
+    for table in _TABLES[form.name]:
+        database.connection.execute(f"DELETE FROM {table}")
+    return database
 
 
 class MemoryLiveness(set):

@@ -21,7 +21,7 @@ class Erp:
 
     def __init__(self, stage, lag=0, **faults):
         self._stage, self.lag, self._shown_at = stage, lag, {}
-        self.faults = {no: fault if isinstance(fault, list) else [fault] for no, fault in faults.items()}
+        self.faults = {no: list(fault) if isinstance(fault, list) else [fault] for no, fault in faults.items()}
         self.saved, self.posts, self.lookups = [], [], []
         self.instead_of_lookup = lambda no: None
         stage.answer = self.answer

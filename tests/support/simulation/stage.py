@@ -22,7 +22,7 @@ from proxy.store.journal import Journal
 from proxy.store.ledger import Reservation
 from proxy.store.outbox import JobStore
 from proxy.store.sealing import Keys
-from tests.support.journals import MemoryDatabase, MemoryLiveness
+from tests.support.journals import MemoryLiveness, empty_database
 from tests.support.simulation.network import join, simulate
 from tests.support.simulation.peers import ApiEnd, ClientEnd, Message, reply
 
@@ -124,12 +124,6 @@ class _Disk:
         return future
 
 
-@cache
-def _database(form):
-    """One for all the stages of a process, which play one after the other: making it is a third of a short run."""
-    return MemoryDatabase(form)
-
-
 class _Keys(Keys):
     def __init__(self):
         super().__init__(Path("/nonexistent"), "a secret")
@@ -151,11 +145,8 @@ class ProxiedStage(Stage):
 
     def __init__(self, seed=0, **policy):
         super().__init__(seed)
-        self.database, self.log, self._liveness, self._seed = _database(entries.FORMAT), [], MemoryLiveness(), seed
-        self.outbox_database = _database(jobs.FORMAT)
-        self.database.failing = self.outbox_database.failing = False
-        self.database.connection.executescript("DELETE FROM entries; DELETE FROM controls")
-        self.outbox_database.connection.executescript("DELETE FROM jobs; DELETE FROM payloads; DELETE FROM leaders")
+        self.database, self.log, self._liveness, self._seed = empty_database(entries.FORMAT), [], MemoryLiveness(), seed
+        self.outbox_database = empty_database(jobs.FORMAT)
         self.connect_takes, self.accepts, self.connections = 0.001, True, 0
         self._text = json.dumps({"hosts": {self.host: policy}})
         structlog.configure(processors=[self._keep_event], wrapper_class=structlog.make_filtering_bound_logger(0))
@@ -185,6 +176,10 @@ class ProxiedStage(Stage):
         self._sockets.append(join(end, self.parts.new_session(), source)[1])
         if len(self._sockets) % 1000 == 0:
             self._sockets = [socket for socket in self._sockets if not socket.is_closing()]
+
+    def name_clients(self, clients):
+        self._text = json.dumps(json.loads(self._text) | {"clients": clients})
+        self.parts.reload(_config(self._text))
 
     def jump(self, seconds):
         """Of the date alone."""
@@ -237,7 +232,7 @@ class ProxiedStage(Stage):
         await parts.open_outbox(config)
         self._is_up = True
         while True:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.5 if self.now() < 70 else 20)  # or a simulated hour would take seconds
             await parts.outbox.tend()
 
     async def _dial(self, origin, timeout):

@@ -1,0 +1,23 @@
+"""Bounds the log lines of something that any stranger can cause."""
+
+from collections.abc import Callable
+from math import inf
+
+import structlog
+
+log = structlog.get_logger()
+
+_LINES, _PERIOD = 10, 60.0
+
+
+class LogQuota:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now, self._until, self._count = now, -inf, 0
+
+    def allows(self) -> bool:
+        if self._now() >= self._until:
+            self._until, self._count = self._now() + _PERIOD, 0
+        self._count += 1
+        if self._count == _LINES + 1:
+            log.warning("unauthorized_flood", advice="For the rest of this minute they are only counted.")
+        return self._count <= _LINES

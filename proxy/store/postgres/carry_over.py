@@ -1,0 +1,126 @@
+"""Brings what the state folder holds open into the database, when a file first names one."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import structlog
+
+from proxy.config.rules import Config, scope_of
+from proxy.failure import StartError
+from proxy.policy.job_state import LEFT
+from proxy.store import entries, jobs, tokens
+from proxy.store.database import Format, Sql
+from proxy.store.folder import in_folder
+from proxy.store.liveness import Liveness
+from proxy.store.postgres.connection import Connection
+from proxy.store.sealing import Keys, Unreadable
+
+log = structlog.get_logger()
+
+_CARRIED = "Carried over to the database."
+_ON_THE_WAY = "on the way to the database from "  # no proxy sends the jobs of such a scope
+_AT_ONCE = 200
+
+
+class CarryOver:
+    def __init__(self, config: Config, keys: Keys) -> None:
+        self._folder, self._keys, self._scope = config.server.state_folder, keys, config.scope
+        self._old_scope = scope_of(config.path, replace(config.server, database=None))
+        self._liveness = Liveness(self._folder)
+        self.is_pending = True
+        self._moved: list[tuple[str, int]] = []
+        self._left: set[str] = set()
+        self._said: set[str] = set()
+
+    def run(self, connection: Connection) -> None:
+        """Each step can be repeated, so a kill loses nothing. It stays pending while the folder is in use."""
+        steps: tuple[tuple[Format, Callable[[Connection], int]], ...] = (
+            (tokens.FORMAT, self._tokens),
+            (entries.FORMAT, self._entries),
+            (jobs.FORMAT, self._jobs),
+        )
+        in_use = False
+        with suppress(OSError):
+            in_use = self._liveness.has_others("", born_after=float("inf"))
+        for form, step in steps:
+            try:
+                if (self._folder / f"{form.name}.db").exists():
+                    self._moved.append((form.name, step(connection)))
+            except StartError as error:
+                self._left.add(str(error))
+        self.is_pending = in_use
+
+    def report(self) -> None:
+        """On the event loop, which the log belongs to."""
+        while self._moved:
+            if (moved := self._moved.pop(0))[1]:
+                log.info("carried_over", store=moved[0], count=moved[1])
+        for detail in sorted(self._left - self._said):
+            advice = "See them with `outrigger outbox` and `outrigger journal`, under a file without `database`."
+            log.warning("not_carried_over", detail=detail, advice=advice)
+            self._said.add(detail)
+
+    def _tokens(self, connection: Connection) -> int:
+        with in_folder(self._folder, tokens.FORMAT, writes=True) as folder:
+            rows = folder.execute("SELECT id, sealed, holder, in_doubt FROM tokens WHERE sealed IS NOT NULL").fetchall()
+        moved = []
+        for name, sealed, holder, in_doubt in rows:
+            if not (holder and self._liveness.is_alive(holder.partition(" ")[0])):
+                with suppress(Unreadable):
+                    moved.append((name, self._keys.seal(self._keys.open(sealed, name), name), in_doubt))
+        if len(moved) < len(rows):
+            self._left.add("a refresh token in the state folder is in use, or its key is not at hand")
+        connection.begin(tokens.FORMAT.name, writes=True)
+        query = "INSERT INTO tokens VALUES (?, ?, '', ?) ON CONFLICT (id) DO NOTHING"
+        count = sum(connection.execute(query, row).rowcount for row in moved)
+        connection.execute("COMMIT")
+        return int(count)
+
+    def _entries(self, connection: Connection) -> int:
+        """They stay open in the folder too, for the other files that may share it."""
+        with in_folder(self._folder, entries.FORMAT, writes=True) as folder:
+            entries.put(folder, entries.orphans(folder, self._liveness))
+            found = entries.select(folder, f"WHERE {entries.IS_OPEN} AND note IS NULL")
+        connection.begin(entries.FORMAT.name, writes=True)
+        for marks, chunk in entries.in_chunks(found):
+            there = {one.id for one in entries.select(connection, f"WHERE id IN ({marks})", *(e.id for e in chunk))}
+            entries.put(connection, [entry for entry in chunk if entry.id not in there])
+        connection.execute("COMMIT")
+        with in_folder(self._folder, entries.FORMAT, writes=True) as folder:
+            query = "UPDATE entries SET note = ? WHERE id = ? AND note IS NULL"
+            folder.executemany(query, [(_CARRIED, entry.id) for entry in found])
+        return len(found)
+
+    def _jobs(self, connection: Connection) -> int:
+        """This file's alone, and only once no proxy delivers them from the folder."""
+        on_the_way, count = _ON_THE_WAY + self._old_scope, 0
+        with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
+            leader = folder.execute("SELECT owner FROM leaders WHERE scope = ?", (self._old_scope,)).fetchone()
+            ours = [one for one in jobs.tallies(folder) if one.scope == self._old_scope and one.state in LEFT]
+            if not (leader and self._liveness.is_alive(leader[0])) and all(one.key_id in self._keys for one in ours):
+                folder.execute("UPDATE jobs SET scope = ? WHERE scope = ?", (on_the_way, self._old_scope))
+        while True:
+            with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
+                for one in jobs.tallies(folder):
+                    if one.scope != on_the_way and one.state in LEFT:
+                        self._left.add(f"the state folder holds jobs of {one.scope}")
+                if not (found := jobs.select(folder, f"WHERE scope = ? LIMIT {_AT_ONCE}", on_the_way)):
+                    return count
+                connection.begin(jobs.FORMAT.name, writes=True)
+                for job in found:
+                    self._copy(job, folder, connection)
+                connection.execute("COMMIT")
+                jobs.delete(folder, [job.id for job in found])
+                count += sum(job.state in LEFT for job in found)
+
+    def _copy(self, job: jobs.Job, folder: Sql, connection: Connection) -> None:
+        """One that was `sending` has no lease there, so it becomes `unknown`."""
+        if jobs.select(connection, "WHERE id = ?", job.id):
+            return
+        parts = [jobs.payload(folder, job, part) for part in ("request", "reply")]
+        for n, name in enumerate((f"{job.id} request", f"{job.id} reply")):
+            with suppress(Unreadable):
+                parts[n] = parts[n] and self._keys.seal(self._keys.open(parts[n] or b"", name), name)
+        moved = job._replace(scope=self._scope, key_id=self._keys.current or "", lookup_since=None)
+        jobs.insert(connection, moved._replace(lookup_due=None if job.lookup_due is None else 0), *parts)

@@ -1,0 +1,83 @@
+"""A connection that takes the stores' SQL, which is written for SQLite and PostgreSQL alike."""
+
+import re
+import socket
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from proxy.store.database import StoreError
+from proxy.store.entries import storable
+
+SCHEMA = "outrigger"
+_DEFAULTS = {"connect_timeout": "3", "application_name": "outrigger", "client_encoding": "UTF8"}
+_FOR_GOOD = re.compile(r"authentication failed|no password supplied|pg_hba|does not exist|permission denied")
+
+# For each transaction rather than the session, so that a pooler may stand between.
+_SETTINGS = (
+    f"SET LOCAL search_path = {SCHEMA}; "
+    "SET LOCAL idle_in_transaction_session_timeout = '2s'; "  # an instance that froze must not keep the lock
+    "SET LOCAL enable_seqscan = off; "  # a backlog grows faster than the planner's statistics
+    "SET LOCAL jit = off"
+)
+_DURABLY = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+
+
+class Refused(StoreError):
+    """Waiting will not mend it."""
+
+
+def described(error: Exception) -> str:
+    return " ".join(str(error).partition("\n")[0].split())
+
+
+class Connection:
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:  # its message may show the password
+            raise Refused("its URL is not valid; %-encode any special character in the password") from None
+        try:
+            self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **_DEFAULTS | given)  # type: ignore[arg-type]
+        except psycopg.Error as error:
+            is_final = _FOR_GOOD.search(str(error)) or not isinstance(error, psycopg.OperationalError)
+            raise (Refused if is_final else StoreError)(described(error)) from None
+
+    def begin(self, store: str, *, writes: bool) -> None:
+        """The writers of one store take turns, as in SQLite. So a step sees no change between its statements."""
+        if writes:
+            lock = f"SELECT pg_advisory_xact_lock({zlib.crc32(f'{SCHEMA} {store}'.encode())})"
+            self._connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {_DURABLY}; {lock}".encode())
+        else:
+            self._connection.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}".encode())
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
+        return self._connection.execute(_translated(sql), list(map(_value, parameters)))
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        self._connection.cursor().executemany(_translated(sql), [list(map(_value, row)) for row in rows])
+
+    def interrupt(self) -> None:
+        """From another thread: ends a wait for a server that does not answer."""
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(self._connection.fileno())) as sock:
+            sock.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+@lru_cache(maxsize=1024)
+def _translated(sql: str) -> bytes:
+    return re.sub(r"INDEXED BY \w+", "", sql).replace("%", "%%").replace("?", "%s").encode()
+
+
+def _value(value: Any) -> Any:
+    """PostgreSQL's text holds no NUL, and psycopg would store an enum by its name."""
+    if isinstance(value, str):
+        return str(storable(value)).replace("\0", "\\x00")
+    return storable(int(value)) if isinstance(value, int) else value

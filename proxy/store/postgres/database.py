@@ -1,0 +1,90 @@
+"""One store's connection, behind its thread. No job waits long for a server that is slow or away."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any, TypeVar
+
+import psycopg
+
+from proxy.store.database import Format, Job, Sql, StoreError, Worker
+from proxy.store.postgres.connection import Connection, described
+from proxy.store.postgres.leases import Leases
+
+Result = TypeVar("Result")
+
+_LONGEST_WAIT = 4.0  # more than another instance can keep the lock
+_BUSY_WHILE_FAILING = 0.25
+
+
+class PostgresDatabase(Worker):
+    def __init__(
+        self,
+        connect: Callable[[], Connection],
+        form: Format,
+        errors: Counter[str],
+        report: Callable[[str | None], None],
+    ) -> None:
+        """`report` hears of each failure, and None of each success."""
+        super().__init__(form, errors)
+        self._connect, self._report = connect, report
+        self._connection: Connection | None = None
+        self._busy_since: float | None = None
+        self.leases = Leases(self._current)
+
+    def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
+        if self.failing and (since := self._busy_since) is not None and monotonic() > since + _BUSY_WHILE_FAILING:
+            refused: asyncio.Future[Result | StoreError] = self._loop.create_future()
+            refused.set_result(StoreError("the database does not answer"))
+            return refused
+        future = super().submit(job)
+        timer = self._loop.call_later(_LONGEST_WAIT, self._give_up, future)
+        future.add_done_callback(lambda _: timer.cancel())
+        return future
+
+    def _give_up(self, future: asyncio.Future[Any]) -> None:
+        self._finish([future], StoreError("the database does not answer", in_doubt=True), True)
+        if (connection := self._connection) is not None:
+            connection.interrupt()
+
+    def _run(self, jobs: list[Job], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
+        is_committing, self._busy_since = False, monotonic()
+        try:
+            connection = self._begun(writes)
+            results, is_committing = [job(connection) for job in jobs], True
+            connection.execute("COMMIT")
+        except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
+            self._drop()
+            return StoreError(described(error), in_doubt=is_committing and writes), writes
+        finally:
+            self._busy_since = None
+        return results, writes
+
+    def _begun(self, writes: bool) -> Connection:
+        if self._connection is not None:
+            with suppress(psycopg.OperationalError):  # as after a restart of the server
+                self._connection.begin(self._form.name, writes=writes)
+                return self._connection
+            self._drop()
+        self._connection = self._connect()
+        self._connection.begin(self._form.name, writes=writes)
+        return self._connection
+
+    def _current(self) -> Sql:
+        assert self._connection is not None
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._run([self.leases.give_up], writes=True)
+        self._drop()
+
+    def _drop(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+    def _say(self, failure: StoreError | None) -> None:
+        self._report(None if failure is None else str(failure))
