@@ -1,5 +1,6 @@
 """What clients need in order to trust the CA. It holds no key, so it can be shared."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -29,7 +30,16 @@ def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
         Path(name).unlink(missing_ok=True)
 
 
-def publish(path: Path, content: bytes) -> None:
+def publish(path: Path, content: bytes, mode: int = 0o644) -> None:
     """A reader finds the old file or the new one, never a part."""
-    with draft_of(path.parent, content, 0o644) as draft:
+    with draft_of(path.parent, content, mode) as draft:
         draft.replace(path)
+
+
+def kept(folder: Path, content: bytes, name: str, mode: int = 0o644) -> Path:
+    """A file that never changes, so that programs with different settings can share the folder."""
+    path = folder / hashlib.sha256(content).hexdigest()[:16] / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        publish(path, content, mode)
+    return path.absolute()

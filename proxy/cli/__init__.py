@@ -55,7 +55,9 @@ def build_parser() -> argparse.ArgumentParser:
     env = command("env", "print the proxy and CA settings for a shell", "-c outrigger.yaml")
     env.add_argument("--shell", choices=["sh", "fish", "powershell"], default="sh")
 
-    command("ca", "print the CA certificate", "> outrigger-ca.pem")
+    ca = command("ca", "print the CA certificate, or add it to a bundle", "> outrigger-ca.pem", "--add-to cacert.pem")
+    ca.add_argument("--add-to", metavar="FILE", help="add it to this PEM bundle, once, and keep a copy of the old one")
+
     command("check", "validate the file", "-c outrigger.yaml")
     command("schema", "print the file's JSON Schema, for editors", "> outrigger.schema.json")
 
