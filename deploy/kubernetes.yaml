@@ -1,5 +1,6 @@
 # Outrigger as a native sidecar (Kubernetes 1.29 and later): it is ready before the program starts, and stops
 # after it. Build the image from the Dockerfile, and put in your own two image names.
+# The pod fits the Restricted Pod Security Standard.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -25,7 +26,26 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9128"}
     spec:
       terminationGracePeriodSeconds: 60 # the program's own time to stop, and then server.drain
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       initContainers:
+        - name: outrigger-ca # the proxy makes its CA only once the file names a host, and the program needs it now
+          image: outrigger:0.1.0
+          args: [ca]
+          env:
+            - {name: OUTRIGGER_CONFIG, value: /etc/outrigger/outrigger.yaml}
+          resources:
+            requests: {cpu: 50m, memory: 96Mi}
+            limits: {memory: 384Mi}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/outrigger}
+            - {name: state, mountPath: /state}
+            - {name: ca, mountPath: /state/public}
         - name: outrigger
           image: outrigger:0.1.0
           restartPolicy: Always
@@ -46,7 +66,6 @@ spec:
             requests: {cpu: 50m, memory: 96Mi}
             limits: {memory: 384Mi}
           securityContext:
-            runAsNonRoot: true
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
@@ -62,7 +81,15 @@ spec:
             - {name: http_proxy, value: "http://127.0.0.1:3128"}
             - {name: HTTPS_PROXY, value: "http://127.0.0.1:3128"}
             - {name: https_proxy, value: "http://127.0.0.1:3128"}
-            - {name: SSL_CERT_FILE, value: /outrigger-ca/bundle.pem} # docs/https.md has other runtimes' lines
+            # The pod itself, the cluster's services and API server, and the cloud's credentials
+            - {name: NO_PROXY, value: "localhost,127.0.0.1,.svc,.cluster.local,$(KUBERNETES_SERVICE_HOST),169.254.169.254"}
+            - {name: no_proxy, value: "$(NO_PROXY)"}
+            - {name: SSL_CERT_FILE, value: /outrigger-ca/bundle.pem} # docs/clients.md has other clients' lines
+            - {name: REQUESTS_CA_BUNDLE, value: /outrigger-ca/bundle.pem}
+          securityContext:
+            runAsUser: 10002 # or the image's own user, if that is not root
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: ca, mountPath: /outrigger-ca, readOnly: true}
       volumes:

@@ -7,6 +7,7 @@ from argparse import Namespace
 from proxy.addresses import listen_address
 from proxy.app import loop
 from proxy.app.proxy import Proxy
+from proxy.app.readiness import notify
 from proxy.config.load import load
 from proxy.config.rules import Config
 from proxy.failure import StartError
@@ -33,6 +34,8 @@ async def _serve(config: Config) -> None:
         loop.on_signal("SIGINT", lambda: proxy.hurry() if stop.is_set() else stop.set())
         loop.on_signal("SIGHUP", proxy.hang_up)
         async with proxy:
+            notify("READY=1")
             await stop.wait()
+            notify("STOPPING=1")
     finally:
         writer.close()
