@@ -1,6 +1,5 @@
 """The variables through which each runtime learns of the proxy and its CA."""
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -10,91 +9,99 @@ from pathlib import Path
 
 from proxy.addresses import Address
 from proxy.ca.loader import open_authority
-from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, publish
+from proxy.ca.public import Public, kept
+from proxy.cli.java_options import JavaOptions
 from proxy.config.rules import Config
 from proxy.failure import StartError
 
-# OpenSSL (Python, Ruby, Go, httpx), requests, curl, git, the AWS SDKs, pip, httplib2
-_BUNDLES = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "AWS_CA_BUNDLE",
-    "PIP_CERT",
-    "HTTPLIB2_CA_CERTS",
-)
-_OUR_JAVA_OPTIONS = re.compile(r"\s*-Dhttps?\.proxy(?:Host|Port)=\S*")
+# Each variable, and those that its client falls back on, whose CAs would be lost by setting it.
+_BUNDLES = {
+    "SSL_CERT_FILE": (),  # OpenSSL, Go
+    "REQUESTS_CA_BUNDLE": ("CURL_CA_BUNDLE",),
+    "CURL_CA_BUNDLE": ("SSL_CERT_FILE",),
+    "GIT_SSL_CAINFO": (),
+    "AWS_CA_BUNDLE": ("REQUESTS_CA_BUNDLE",),
+    "PIP_CERT": ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    "HTTPLIB2_CA_CERTS": (),
+    "PERL_LWP_SSL_CA_FILE": ("HTTPS_CA_FILE",),
+}
+_ADDED_TO_THE_ROOTS = ("OUTRIGGER_CA_FILE", "NODE_EXTRA_CA_CERTS", "DENO_CERT")
+_WGET_CA = re.compile(rb"^[ \t]*ca[-_]?certificate[ \t]*=[ \t]*(.*?)\s*$", re.I | re.M)
 
 
-def proxy_environment(config: Config, address: Address, given: Mapping[str, str]) -> dict[str, str]:
+def proxy_environment(
+    config: Config, address: Address, given: Mapping[str, str], program: str | None = None
+) -> dict[str, str]:
     """What to add to the `given` environment. Its exceptions from proxying, and the CAs it trusts, stay."""
     address = address._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host))
     added = dict.fromkeys(("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"), f"http://{address}")
-    added["NODE_USE_ENV_PROXY"] = "1"
+    added |= {"NODE_USE_ENV_PROXY": "1", "PERL_LWP_ENV_PROXY": "1"}
     exceptions = given.get("no_proxy") or given.get("NO_PROXY") or ""
     if exceptions:
         added |= {name: given.get(name) or exceptions for name in ("NO_PROXY", "no_proxy")}
-    own_java = _OUR_JAVA_OPTIONS.sub("", given.get("JAVA_TOOL_OPTIONS", ""))
-    java = {
-        f"{s}.proxy{part}": value
-        for s in ("http", "https")
-        for part, value in zip(("Host", "Port"), address, strict=True)
-    }
-    java["http.nonProxyHosts"] = "|".join(_java_patterns(exceptions))
+    java = JavaOptions(given, program)
+    java.use_proxy(address)
     try:
-        public = open_authority(config.server).public
-        added |= _trust(public, config.server.state_folder / "environment", given)
-        java |= (
-            {
-                "javax.net.ssl.trustStore": public.truststore.absolute(),
-                "javax.net.ssl.trustStoreType": "PKCS12",
-                "javax.net.ssl.trustStorePassword": TRUSTSTORE_PASSWORD,
-            }
-            if "-Djavax.net.ssl.trustStore=" not in own_java
-            else {}
-        )
+        public, folder = open_authority(config.server).public, config.server.state_folder / "environment"
+        added |= _bundles(public, folder, given)
+        added |= _php(added["CURL_CA_BUNDLE"], folder, given) | _wget(public, folder, given)
+        added |= _python(folder, given) | _node(folder, given)
+        java.trust(public, folder)
     except (StartError, OSError) as error:
         if config.intercepts:
             raise StartError(str(error)) from None
-    options = [f'-D{name}="{value}"' if " " in str(value) else f"-D{name}={value}" for name, value in java.items()]
-    new = [option for option in options if option.partition("=")[0] + "=" not in own_java]
-    return added | {"JAVA_TOOL_OPTIONS": " ".join([own_java, *new]).strip()}
+    return added | java.variables(exceptions)
 
 
-def _java_patterns(no_proxy: str) -> list[str]:
-    names = [name.lstrip("*.") or "*" for name in re.split(r"[\s,]+", no_proxy) if name]
-    return [pattern for name in names for pattern in dict.fromkeys((name, name if name == "*" else f"*.{name}"))]
+def _bundles(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    added = {name: _joined(public.ca, given.get(name), folder) for name in _ADDED_TO_THE_ROOTS}
+    for name, fallbacks in _BUNDLES.items():
+        added[name] = _joined(public.bundle, next(filter(None, map(given.get, (name, *fallbacks))), None), folder)
+    return added
 
 
-def _trust(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str, str]:
-    def kept(content: bytes, name: str) -> Path:
-        path = folder / hashlib.sha256(content).hexdigest()[:16] / name
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            publish(path, content)
-        return path.absolute()
+def _joined(ours: Path, theirs: str | None, folder: Path) -> str:
+    content = ours.read_bytes()
+    blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", _content(theirs))
+    more = [block + b"\n" for block in blocks if block not in content]
+    return str(kept(folder, content + b"".join(more), "bundle.pem") if more else ours.absolute())
 
-    def joined(variable: str, ours: Path) -> str:
-        with suppress(KeyError, OSError):
-            theirs, content = Path(given[variable]).read_bytes(), ours.read_bytes()
-            blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", theirs)
-            if more := [block + b"\n" for block in blocks if block not in content]:
-                return str(kept(content + b"".join(more), "bundle.pem"))
-        return str(ours.absolute())
 
-    added = {name: joined(name, public.bundle) for name in _BUNDLES}
-    # PHP's curl reads no variable. An empty entry in the list stands for PHP's own folder.
-    ini = "".join(f"{name} = '{added['CURL_CA_BUNDLE']}'\n" for name in ("curl.cainfo", "openssl.cafile"))
-    folders = [
-        *given.get("PHP_INI_SCAN_DIR", "").split(os.pathsep),
-        str(kept(os.fsencode(ini), "outrigger.ini").parent),
-    ]
-    startup = kept(files("proxy.cli").joinpath("python_startup.py").read_bytes(), "sitecustomize.py")
+def _content(path: str | None) -> bytes:
+    with suppress(OSError, RuntimeError):  # the latter: a user without a home
+        return Path(path).expanduser().read_bytes() if path else b""
+    return b""
+
+
+def _php(bundle: str, folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    """PHP's curl reads no variable. An empty entry in the list stands for PHP's own folder."""
+    ini = "".join(f"{name} = '{bundle}'\n" for name in ("curl.cainfo", "openssl.cafile"))
+    ours = kept(folder, os.fsencode(ini), "outrigger.ini").parent
+    folders = [*given.get("PHP_INI_SCAN_DIR", "").split(os.pathsep), str(ours)]
+    return {"PHP_INI_SCAN_DIR": os.pathsep.join(dict.fromkeys(folders))}
+
+
+def _wget(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    """wget reads one file of the user's, so ours repeats it, and is private where that may hold a password."""
+    own = _content(given.get("WGETRC") or "~/.wgetrc")
+    named = _WGET_CA.findall(_content(given.get("SYSTEM_WGETRC") or "/etc/wgetrc") + b"\n" + own)
+    bundle = _joined(public.bundle, os.fsdecode(named[-1]) if named else None, folder)
+    settings = _WGET_CA.sub(b"", own).strip()
+    content = settings + b"\nca_certificate = " + os.fsencode(bundle) + b"\n"
+    return {"WGETRC": str(kept(folder, content, "wgetrc", 0o600 if settings else 0o644))}
+
+
+def _python(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    startup = kept(folder, files("proxy.cli").joinpath("python_startup.py").read_bytes(), "sitecustomize.py")
     own_path = given["PYTHONPATH"].split(os.pathsep) if given.get("PYTHONPATH") else []
-    return added | {
-        "PYTHONPATH": os.pathsep.join(dict.fromkeys([str(startup.parent), *own_path])),
-        "OUTRIGGER_CA_FILE": joined("OUTRIGGER_CA_FILE", public.ca),
-        "NODE_EXTRA_CA_CERTS": joined("NODE_EXTRA_CA_CERTS", public.ca),
-        "PHP_INI_SCAN_DIR": os.pathsep.join(dict.fromkeys(folders)),
-    }
+    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([str(startup.parent), *own_path]))}
+
+
+def _node(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    startup = kept(folder, files("proxy.cli").joinpath("node_startup.cjs").read_bytes(), "outrigger.cjs").as_posix()
+    # Node before 12 knows no quotes here.
+    option = "--require " + (
+        '"' + re.sub(r'["\\]', r"\\\g<0>", startup) + '"' if re.search('[ "]', startup) else startup
+    )
+    own = given.get("NODE_OPTIONS", "")
+    return {"NODE_OPTIONS": own if option in own else f"{option} {own}".strip()}

@@ -1,4 +1,4 @@
-"""Makes a Python program trust the proxy's CA, beside whatever bundle it names.
+"""Makes a Python program trust the proxy's CA, beside whatever bundle it names, and aiohttp use the proxy.
 
 `outrigger exec` and `outrigger env` put a copy on PYTHONPATH as `sitecustomize`. Any Python may run it, so it keeps
 to old syntax, with types in comments, and imports only what start-up has loaded anyway.
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _CA_FILE = os.environ.get("OUTRIGGER_CA_FILE")
 
 
-def _patch(ssl):
+def _patch_ssl(ssl):
     # type: (Any) -> None
     if hasattr(ssl, "SSLContext"):  # a program may have an ssl.py of its own
         # The public `wrap_socket` and `wrap_bio` end in these, and so do gevent's replacements for them.
@@ -45,6 +45,51 @@ def _trust_before(context_class, method, server_side_at):
         setattr(context_class, method, wrap)
 
 
+def _patch_aiohttp(module):
+    # type: (Any) -> None
+    """Not by `trust_env`, which would also send the passwords in ~/.netrc."""
+    connector_class = getattr(module, "TCPConnector", None)  # type: Any
+    if connector_class is None:
+        return
+
+    def connect(connector, req, *args, **kwargs):
+        # type: (Any, Any, *Any, **Any) -> Any
+        # A connector or a resolver of the program's own may know a way that the proxy does not.
+        resolver = type(getattr(connector, "_resolver", None))
+        if type(connector) is connector_class and resolver.__module__ == "aiohttp.resolver" and not req.proxy:
+            req.proxy = _proxy_for(req.url)
+        return super(connector_class, connector).connect(req, *args, **kwargs)
+
+    if "connect" not in vars(connector_class):  # another copy of this module may have been here
+        connector_class.connect = connect
+
+
+def _proxy_for(url):
+    # type: (Any) -> Any
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = getproxies().get("https" if url.scheme in ("https", "wss") else "http")
+    if not proxy or proxy_bypass("%s:%s" % (url.raw_host, url.port)) or _is_in_exempt_network(url.raw_host):
+        return None
+    return type(url)(proxy)
+
+
+def _is_in_exempt_network(host):
+    # type: (str) -> bool
+    from ipaddress import ip_address, ip_network
+
+    for entry in (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(","):
+        try:
+            if ip_address(host) in ip_network(entry.strip().strip("[]"), strict=False):
+                return True
+        except ValueError:
+            pass
+    return False
+
+
+_PATCHES = {"ssl": _patch_ssl, "aiohttp.connector": _patch_aiohttp}  # type: Any
+
+
 class _Loader:
     def __init__(self, loader):
         # type: (Any) -> None
@@ -58,15 +103,15 @@ class _Loader:
         # type: (Any) -> None
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _patch(module)
+        _PATCHES[module.__spec__.name](module)
 
 
 class _Finder:
-    """Waits for the program to import `ssl`, which is slow to load, and which gevent has to see first."""
+    """Waits for the program to import each module: they are slow to load, and gevent has to see `ssl` first."""
 
     def find_spec(self, name, path=None, target=None):
         # type: (str, Any, Any) -> Any
-        if name != "ssl":
+        if name not in _PATCHES:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None  # type: Any
@@ -98,5 +143,6 @@ def _run_the_programs_own():
 if __name__ == "sitecustomize":
     if _CA_FILE:
         sys.meta_path.insert(0, _Finder())
-        _patch(sys.modules.get("ssl"))  # a .pth file may have imported it
+        for _name, _patch in _PATCHES.items():
+            _patch(sys.modules.get(_name))  # a .pth file may have imported it
     _run_the_programs_own()

@@ -1,0 +1,137 @@
+"""A program for each row of the table in docs/clients.md. It fetches the URL that it is given, and prints the body.
+
+LINE marks the place for a row's line of code.
+"""
+
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROGRAMS = Path(__file__).parent / "programs"
+JARS = Path("/usr/share/java")
+
+
+@dataclass
+class Client:
+    command: list
+    file: str = ""
+    source: str = ""
+    build: list = field(default_factory=list)
+    path: str = "/"
+
+    @property
+    def needs(self):
+        return [words[0] for words in (self.build, self.command) if words and "/" not in words[0]]
+
+    def prepared(self, folder, line=""):
+        if self.file:
+            (folder / self.file).write_text(self.source.replace("LINE", line))
+        if self.build:
+            subprocess.run(self.build, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return self.command
+
+
+def python(code):
+    return Client([sys.executable, "main.py"], "main.py", f"import sys\nurl = sys.argv[1]\n{code}\n")
+
+
+def node(code):
+    source = f"module.paths.push('/usr/share/nodejs');\nconst url = process.argv[2];\n{code}"
+    return Client(["node", "main.js"], "main.js", source)
+
+
+def java(body, *jars):
+    source = f"public class Main {{ public static void main(String[] words) throws Exception {{ {body} }} }}"
+    class_path = ":".join(str(JARS / f"{jar}.jar") for jar in jars) or "."
+    return Client(["java", "-XX:TieredStopAtLevel=1", "-cp", class_path, "Main.java"], "Main.java", source)
+
+
+def apache(clients, get, *jars):
+    call = f"builder.build().execute(new {get}(words[0])).getEntity().writeTo(System.out);"
+    return java(f"var builder = {clients}.HttpClients.custom(); LINE {call} System.out.flush();", *jars)
+
+
+def php(code):
+    return Client(["php", "main.php"], "main.php", f"<?php $url = $argv[1]; {code}")
+
+
+def mono(expression):
+    source = f"class Fetch {{ static void Main(string[] words) {{ System.Console.Write({expression}); }} }}"
+    return Client(["mono", "main.exe"], "main.cs", source, ["mcs", "-r:System.Net.Http", "main.cs"])
+
+
+AIOHTTP = """import aiohttp, asyncio
+async def main():
+    async with aiohttp.ClientSession() as session, session.get(url) as reply:
+        print(await reply.text())
+asyncio.run(main())"""
+BOTO3 = """import boto3, botocore.config
+once = botocore.config.Config(retries={"total_max_attempts": 1}, s3={"addressing_style": "path"})
+s3 = boto3.client("s3", "us-east-1", endpoint_url=url, aws_access_key_id="a", aws_secret_access_key="b", config=once)
+print(s3.get_object(Bucket="bucket", Key="key")["Body"].read().decode())"""
+STRIPE = """import stripe
+client = stripe.StripeClient("sk_test_1", base_addresses={"api": url}, max_network_retries=0)
+print(client.v1.customers.retrieve("cus_1").id)"""
+HTTPLIB2 = "import httplib2; print(httplib2.Http().request(url)[1].decode())"
+NODE_GET = "require(url.split(':')[0]).get(url, %s, (reply) => reply.pipe(process.stdout));"
+FETCH = "fetch(url).then((reply) => reply.text()).then(console.log);"
+GO = """package main
+import ("io"; "net/http"; "os")
+func main() {
+    reply, err := http.Get(os.Args[1])
+    if err != nil { panic(err) }
+    io.Copy(os.Stdout, reply.Body)
+}"""
+PASCAL = "uses fphttpclient, opensslsockets; begin Write(TFPHTTPClient.SimpleGet(ParamStr(1))); end."
+
+CLIENTS = {
+    "curl": Client(["curl", "-sS"]),
+    "wget": Client(["wget", "-nv", "-O-", "--tries=1"]),
+    "git": Client(["git", "ls-remote"], path="/repository"),
+    "Python: urllib": python("import urllib.request as u; print(u.urlopen(url).read().decode())"),
+    "Python: requests": python("import requests; print(requests.get(url).text)"),
+    "Python: httpx": python("import httpx; print(httpx.get(url).text)"),
+    "Python: aiohttp": python(AIOHTTP),
+    "Python: httplib2 with PySocks": python(HTTPLIB2),
+    "Python: httplib2 alone": python(f"if 'pysocks' not in 'LINE': sys.modules['socks'] = None\n{HTTPLIB2}"),
+    "Python: boto3": python(BOTO3),
+    "Python: stripe": python(STRIPE),
+    "Python: urllib3": python("import urllib3; print(urllib3.request('GET', url, retries=False).data.decode())"),
+    "Node: fetch": node(FETCH),
+    "Node: https": node(NODE_GET % "{}"),
+    "Node: https with its own agent": node(NODE_GET % "{agent: new (require(url.split(':')[0]).Agent)()}"),
+    "Node: axios": node("require('axios').get(url).then((reply) => console.log(reply.data));"),
+    "Deno": Client(["deno", "run", "--allow-net", "main.js"], "main.js", f"const url = Deno.args[0]; {FETCH}"),
+    "Java: HttpURLConnection": Client(["java", "-XX:TieredStopAtLevel=1", str(PROGRAMS / "Fetch.java")]),
+    "Java: HttpClient": java(
+        "var request = java.net.http.HttpRequest.newBuilder(java.net.URI.create(words[0])).build();"
+        "var text = java.net.http.HttpResponse.BodyHandlers.ofString();"
+        "System.out.print(java.net.http.HttpClient.newHttpClient().send(request, text).body());"
+    ),
+    "Java: Apache HttpClient 4": apache(
+        "org.apache.http.impl.client",
+        "org.apache.http.client.methods.HttpGet",
+        *("httpclient", "httpcore", "commons-logging", "commons-codec"),
+    ),
+    "Java: Apache HttpClient 5": apache(
+        "org.apache.hc.client5.http.impl.classic",
+        "org.apache.hc.client5.http.classic.methods.HttpGet",
+        *("httpclient5", "httpcore5", "httpcore5-h2", "slf4j-api"),
+    ),
+    "PHP: curl": php("$call = curl_init($url); curl_exec($call); fwrite(STDERR, curl_error($call));"),
+    "PHP: streams": php("LINE echo file_get_contents($url);"),
+    "PHP: SoapClient": php(
+        "$options = ['location' => $url . 'soap', 'uri' => 'urn:test']; LINE"
+        "echo (new SoapClient(null, $options))->read();"
+    ),
+    "Ruby: Net::HTTP": Client(["ruby", "-rnet/http", "-e", "print Net::HTTP.get(URI(ARGV[0]))"]),
+    "Ruby: open-uri": Client(["ruby", "-ropen-uri", "-e", "print URI.open(ARGV[0]).read"]),
+    "Perl: LWP": Client(["perl", "-MLWP", "-e", "print LWP::UserAgent->new->get($ARGV[0])->content"]),
+    "Go: net/http": Client(["./main"], "main.go", GO, ["go", "build", "main.go"]),
+    "Free Pascal: fphttpclient": Client(["./main"], "main.pas", PASCAL, ["fpc", "main.pas"]),
+    "Mono: HttpWebRequest": mono(
+        "new System.IO.StreamReader(System.Net.WebRequest.Create(words[0]).GetResponse().GetResponseStream()).ReadToEnd()"
+    ),
+    "Mono: HttpClient": mono("new System.Net.Http.HttpClient().GetStringAsync(words[0]).Result"),
+}

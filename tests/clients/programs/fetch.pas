@@ -1,7 +1,0 @@
-program fetch;
-
-uses fphttpclient;
-
-begin
-  Write(TFPHTTPClient.SimpleGet(ParamStr(1)));
-end.
