@@ -10,16 +10,28 @@ import pytest
 from tests.clients.catalogue import PROGRAMS
 from tests.support.programs import Outrigger
 
-pytestmark = [pytest.mark.needs("java", "keytool"), pytest.mark.usefixtures("bare_machine")]
+pytestmark = [pytest.mark.needs("java", "javac", "keytool"), pytest.mark.usefixtures("bare_machine", "class_path")]
 
-FETCH = ["java", PROGRAMS / "Fetch.java"]
+FETCH = ["java", "Fetch"]
 NO_PASSWORD = ["-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE"]
 MANY = [f"service-{n}.corp.test" for n in range(40)]
 
 
+@pytest.fixture(scope="module")
+def classes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classes")
+    subprocess.run(["javac", "-d", folder, *PROGRAMS.glob("*.java")], check=True)
+    return folder
+
+
+@pytest.fixture
+def class_path(classes, monkeypatch):
+    monkeypatch.setenv("CLASSPATH", str(classes))
+
+
 def routes(variables, hosts):
     """Java is only asked which way it would go, and connects nowhere."""
-    done = Outrigger(env=variables).run("exec", "--", "java", PROGRAMS / "Route.java", *hosts)
+    done = Outrigger(env=variables).run("exec", "--", "java", "Route", *hosts)
     return done.stdout.split(), [line for line in done.stderr.splitlines() if line.startswith("outrigger: ")]
 
 

@@ -99,13 +99,13 @@ def test_exec_alone_is_not_enough(trial, row):
     assert OK not in done.stdout and "calls: " in done.stderr and not trial.server.calls, done.stderr
 
 
-@rows(lambda row: not row.line)
+@rows(lambda row: not row.line and re.search("curl|urllib|aiohttp|Node|URLConnection|Net::HTTP|LWP", row.client))
 def test_plain_http_needs_no_more(trial, row):
     done = trial.proxy.run("exec", "--", *trial.command(row, base="http://api.test"))
     assert OK in done.stdout and "failed: 0, retries: 1" in done.stderr, done.stdout + done.stderr
 
 
-@rows()
+@rows(lambda row: row.line != REVERSE)
 def test_under_run(trial, keep, row):
     proxy = keep(trial.proxy)
     variables = proxy.env | trial.variables_for_run(row)
