@@ -81,5 +81,5 @@ def test_fault_in_the_programs_own_sitecustomize_is_shown(tmp_path):
 def test_exec_within_exec_trusts_the_inner_ca(api, pki):
     inner = Outrigger(server=DENY, hosts={"api.test": {"upstream": api().url}})
     line = [sys.executable, "-m", "proxy", "exec", "-c", inner.file, "--", sys.executable, "-c", FETCH]
-    done = Outrigger(server=DENY).run("exec", "--", *line, "https://api.test/", pki.file)
+    done = Outrigger().run("exec", "--", *line, "https://api.test/", pki.file)
     assert done.stdout == "ok\n" and "sitecustomize" not in done.stderr, done.stderr
