@@ -3,7 +3,7 @@
 import platform
 import sys
 
-from bench import adaptive, cost, footprint, known_apis, never_worse, outbox, scale, scenarios, slow_redis
+from bench import adaptive, cost, footprint, known_apis, never_worse, outbox, scale, scenarios, slow_redis, status
 
 BENCHMARKS = {
     run.__name__: run
@@ -37,6 +37,8 @@ BENCHMARKS = {
         scale.gate,
         scale.flood,
         scale.report,
+        status.status_json,
+        status.open_page,
         adaptive.simulated,
         adaptive.bucket,
     )

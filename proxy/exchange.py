@@ -1,9 +1,18 @@
 """The record of a call. Everything that reports reads it, and decides nothing."""
 
+from typing import NamedTuple
+
 from proxy.failure import Failure
 from proxy.message import Reply, Request
 
 UNLOGGED: dict[str, object] = {}  # as its `errand`: it is counted, and gets no line
+
+
+class Retried(NamedTuple):
+    attempt: int
+    outcome: str  # a status, or an error's code
+    duration_ms: float
+    delay_ms: float  # the backoff after it
 
 
 class Exchange:
@@ -26,6 +35,7 @@ class Exchange:
         "reference",
         "judged",
         "errand",
+        "retried",
     )
 
     request: Request  # as it goes upstream
@@ -42,7 +52,8 @@ class Exchange:
     left_after: float | None  # seconds, if the client left before its answer
     reference: str | None  # a write's business key
     judged: tuple[Reply, str] | None  # the latest reply that a rule matched, and what it means
-    errand: dict[str, object] | None  # log fields that name its job, or say that it is a lookup
+    errand: dict[str, object] | None  # log fields of a job, a lookup or a duplicate
+    retried: tuple[Retried, ...] | None  # the latest attempts that a retry followed
     bytes_up: int
     bytes_down: int
     api_version: tuple[int, bool] | None  # the version, and whether it is the default for want of one

@@ -2,17 +2,14 @@ groups:
   - name: outrigger
     rules:
       - alert: OutriggerCallsFail
-        expr: |
-          sum by (job, host) (rate(outrigger_requests_total{status=~"5..|429"}[5m]))
-            / sum by (job, host) (rate(outrigger_requests_total[5m])) > 0.05
-        for: 10m
+        # By level, since a host in trouble may go from one state to another. A backlog has its own alert.
+        expr: max by (job, host) (outrigger_host_state{level="bad", state!="backlog"}) == 1
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Over 5% of the calls to {{ $labels.host }} fail, after retries."
+          summary: "Calls to {{ $labels.host }} fail. Run outrigger status for the cause."
       - alert: OutriggerThrottled
-        expr: |
-          sum by (job, host) (rate(outrigger_throttled_total[5m]))
-            / sum by (job, host) (rate(outrigger_attempts_total[5m])) > 0.1
+        expr: max by (job, host) (outrigger_host_state{state=~"throttled|paused|partly_paused"}) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -52,6 +49,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The file is rejected, and a restart would fail. Run outrigger check."
+      - alert: OutriggerNeedsAttention
+        # What the status page lists, and no other rule covers.
+        expr: |
+          outrigger_attention{kind=~"open_writes|jobs_held|outbox_full|outbox_key_missing|journal_damaged|restart_needed"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The proxy needs a person ({{ $labels.kind }}). Run outrigger status."
       - alert: OutriggerRedisDown
         expr: outrigger_redis_up == 0
         for: 2m

@@ -3,22 +3,21 @@ rule_files: [alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'outrigger_requests_total{host="bad", status="200"}', values: 0+90x30}
-      - {series: 'outrigger_requests_total{host="bad", status="502"}', values: 0+10x30}
-      - {series: 'outrigger_requests_total{host="good", status="404"}', values: 0+90x30}
-      - {series: 'outrigger_requests_total{host="good", status="502"}', values: 0+1x30}
+      - {series: 'outrigger_host_state{host="bad", state="failing", level="bad"}', values: 1x22 stale}
+      - {series: 'outrigger_host_state{host="bad", state="down", level="bad"}', values: _x23 1x7}
+      - {series: 'outrigger_host_state{host="recovered", state="down", level="bad"}', values: 1x23 stale}
+      - {series: 'outrigger_host_state{host="brief", state="down", level="bad"}', values: _x23 1x7}
+      - {series: 'outrigger_host_state{host="busy", state="queueing", level="warn"}', values: 1x30}
     alert_rule_test:
       - alertname: OutriggerCallsFail
         eval_time: 25m
         exp_alerts:
           - exp_labels: {host: bad, severity: warning}
-            exp_annotations: {summary: "Over 5% of the calls to bad fail, after retries."}
+            exp_annotations: {summary: "Calls to bad fail. Run outrigger status for the cause."}
   - interval: 1m
     input_series:
-      - {series: 'outrigger_attempts_total{host="bad"}', values: 0+100x30}
-      - {series: 'outrigger_throttled_total{host="bad"}', values: 0+20x30}
-      - {series: 'outrigger_attempts_total{host="good"}', values: 0+100x30}
-      - {series: 'outrigger_throttled_total{host="good"}', values: 0+2x30}
+      - {series: 'outrigger_host_state{host="bad", state="throttled", level="warn"}', values: 1x30}
+      - {series: 'outrigger_host_state{host="good", state="ok", level="ok"}', values: 1x30}
     alert_rule_test:
       - alertname: OutriggerThrottled
         eval_time: 25m
@@ -90,3 +89,14 @@ tests:
         exp_alerts:
           - exp_labels: {store: outbox, severity: critical}
             exp_annotations: {summary: "The outbox cannot be written. See the log."}
+  - interval: 1m
+    input_series:
+      - {series: 'outrigger_attention{kind="restart_needed"}', values: 0x10 1x20}
+      - {series: 'outrigger_attention{kind="outbox_full"}', values: 1x10 0x20}
+      - {series: 'outrigger_attention{kind="host"}', values: 1x30}
+    alert_rule_test:
+      - alertname: OutriggerNeedsAttention
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {kind: restart_needed, severity: warning}
+            exp_annotations: {summary: "The proxy needs a person (restart_needed). Run outrigger status."}

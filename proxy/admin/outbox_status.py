@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from proxy.admin.attention import Commands
 from proxy.config.rules import Config
 from proxy.observe.metrics import gauge
-from proxy.policy.job_state import LEFT
+from proxy.policy.job_state import ACTIVE, LEFT
 
 if TYPE_CHECKING:
     from proxy.outbox.dispatcher import Dispatcher
@@ -23,13 +24,23 @@ def counts_of(outbox: "Dispatcher") -> Counter[tuple[str, str]]:
     return counts
 
 
-def described(outbox: "Dispatcher", now: float) -> dict[str, Any]:
-    survey, counts = outbox.survey, counts_of(outbox)
+def backlogs(outbox: "Dispatcher") -> Counter[str]:
+    jobs: Counter[str] = Counter()
+    for (host, state), count in counts_of(outbox).items():
+        jobs[host] += count * (state in ACTIVE)
+    return jobs
+
+
+def described(outbox: "Dispatcher", config: Config, commands: Commands, now: float) -> dict[str, Any]:
+    survey, counts, held = outbox.survey, counts_of(outbox), Counter[str]()
+    for one in survey.tallies:
+        held[one.label] += one.jobs * bool(one.held)
+    size, refused = sum(one.size for one in survey.tallies if one.state in LEFT), outbox.store.refused_size
     hosts = [
         {
             "host": host,
             "counts": {state.value: counts[host, state] for state in LEFT},
-            "held": sum(one.jobs for one in survey.tallies if one.label == host and one.held),
+            "held": held[host],
             "oldest_seconds": round(max(now - survey.oldest.get(host, now), 0), 1),
         }
         for host in sorted({host for host, _ in counts})
@@ -37,9 +48,12 @@ def described(outbox: "Dispatcher", now: float) -> dict[str, Any]:
     return {
         "failing": outbox.store.failing,
         "lacks_key": outbox.store.lacks_key,
-        "bytes": sum(one.size for one in survey.tallies if one.state in LEFT),
+        "full": bool(refused and size) and size + refused > config.server.outbox_size,
+        "bytes": size,
+        "room": config.server.outbox_size,
+        "of_other_files": survey.unled.total(),
         "hosts": hosts,
-        "jobs": [job.shown() for job in survey.need_a_person],
+        "jobs": [commands.with_job(job.shown()) for job in survey.need_a_person],
     }
 
 

@@ -1,6 +1,8 @@
 """The admin port's routes."""
 
 import logging
+import re
+from collections.abc import Mapping
 from importlib.resources import files
 
 from aiohttp import web
@@ -14,6 +16,7 @@ from proxy.observe.metrics import Metrics
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/status.js": ("status.js", "text/javascript"),
+    "/dom.js": ("dom.js", "text/javascript"),
     "/status.css": ("status.css", "text/css"),
 }
 _HEADERS = {
@@ -24,7 +27,7 @@ _HEADERS = {
 
 
 def admin_server(status: Status, metrics: Metrics, certificates: Certificates) -> web.Server:
-    async def content(path: str) -> tuple[int, str, bytes]:
+    async def content(path: str, query: Mapping[str, str]) -> tuple[int, str, bytes]:
         match path:
             case "/healthz":
                 return 200, "text/plain", b"ok\n"
@@ -33,7 +36,13 @@ def admin_server(status: Status, metrics: Metrics, certificates: Certificates) -
             case "/metrics":
                 return 200, "text/plain; version=0.0.4", metrics.exposition()
             case "/status.json":
-                return 200, "application/json", json_line(status.now())
+                if (most := query.get("hosts")) is not None and not re.fullmatch("[0-9]{1,9}", most):
+                    return 400, "text/plain", b"`hosts` is how many to describe, as in /status.json?hosts=50\n"
+                return 200, "application/json", json_line(status.now(None if most is None else int(most)))
+            case "/search.json":
+                if not query.get("q", "").strip():
+                    return 400, "text/plain", b"Say what to look for, as in /search.json?q=order-4711\n"
+                return 200, "application/json", json_line(await status.search(query["q"]))
             case "/ca.pem":
                 try:
                     return 200, "application/x-pem-file", (await certificates.authority()).pem
@@ -42,12 +51,12 @@ def admin_server(status: Status, metrics: Metrics, certificates: Certificates) -
         if path in _PAGE_FILES:
             name, content_type = _PAGE_FILES[path]
             return 200, content_type, (files(__package__) / "page" / name).read_bytes()
-        return 404, "text/plain", b"Try /, /metrics, /healthz, /readyz, /status.json or /ca.pem.\n"
+        return 404, "text/plain", b"Try /, /metrics, /healthz, /readyz, /status.json, /search.json or /ca.pem.\n"
 
     async def handle(request: web.BaseRequest) -> web.Response:
         if request.method not in ("GET", "HEAD"):
             return web.Response(status=405, text="The admin port changes nothing.\n", headers={"Allow": "GET, HEAD"})
-        status_code, content_type, body = await content(request.path)
+        status_code, content_type, body = await content(request.path, request.query)
         return web.Response(
             status=status_code, body=body, headers={"Content-Type": f"{content_type}; charset=utf-8", **_HEADERS}
         )

@@ -1,37 +1,42 @@
 """What the status page shows, and the gauges that read the same state."""
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import islice, pairwise
-from math import inf
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from prometheus_client.core import Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from proxy import __version__
-from proxy.addresses import host_key, split_authority
 from proxy.admin import outbox_status
-from proxy.config.models import RateLimit
+from proxy.admin.attention import KINDS, Commands, headline, needing_attention
+from proxy.admin.hosts import SAMPLE_SECONDS, Elsewhere, Hosts, Row, has_traffic
+from proxy.admin.search import Search
+from proxy.clock import iso_time
+from proxy.config.rules import Config, path_of
 from proxy.config.treatment import hosts_by_treatment
 from proxy.limits.gate import Gate
-from proxy.limits.pace import Pace
 from proxy.message import printable
-from proxy.observe.metrics import Series, counter, gauge
+from proxy.observe.health import Level
+from proxy.observe.metrics import counter, gauge
 from proxy.observe.recorder import Recorder
 from proxy.pipeline.breakers import Breakers
 from proxy.pipeline.call import Surroundings
 from proxy.store.journal import Journal
+from proxy.store.reconcile import damaged_files
 
 if TYPE_CHECKING:
     from proxy.outbox.dispatcher import Dispatcher
 
-SAMPLE_SECONDS = 5
-_SAMPLES = 60
+__all__ = ["SAMPLE_SECONDS", "Status"]
+
 _CLIENTS_SHOWN = 50
-_CHARTED = ("calls", "failed", "retries", "throttled")
-_FAILURE_FIELDS = ("timestamp", "correlation_id", "method", "host", "path", "status", "error", "attempts")
+_FAILING_HOSTS_SHOWN, _FAILURES_OF_EACH = 8, 5
+_BAD_HOSTS_SHOWN, _HOSTS_FOUND = 10, 50
+_HOSTS_IN_A_TURN = 25  # about a millisecond, after which calls go first
 
 
 class Shared(Protocol):
@@ -51,12 +56,16 @@ class Status:
         outbox: "Callable[[], Dispatcher | None]",
     ) -> None:
         self._around, self._recorder, self._metrics = around, recorder, recorder.metrics
-        self._gate, self._journal, self._breakers, self._redis = gate, journal, breakers, redis
-        self._history: dict[str, deque[tuple[int, ...]]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
-        self._outbox = outbox
+        self._journal, self._breakers, self._redis, self._outbox = journal, breakers, redis, outbox
+        self._hosts, self._search = Hosts(around, recorder, gate), Search(recorder.failures, journal, outbox)
+        config = around.router.config
+        self._commands = Commands.under(config.path, config.server)
+        self._treatments: tuple[Config | None, dict[str, list[str]]] = None, {}
+        self._damaged: list[Path] = []
         self.listen = ""
         self.loaded_at = datetime.now(UTC)
         self.problems: list[str] = []
+        self.restart_needed: list[str] = []
         self._metrics.readings = self._readings
         self._metrics.open_circuits = self._breakers.open_circuits
 
@@ -64,76 +73,95 @@ class Status:
     def stopping(self) -> bool:
         return self._around.stop_by is not None
 
-    def sample(self) -> None:
-        for host, series in self._metrics.by_host().items():
-            totals = _totals(series)
-            self._history[host].append(tuple(totals[name] for name in _CHARTED))
+    async def sample(self) -> None:
+        self._hosts.sample_limits()
+        rows, elsewhere = self._hosts.rows(), self._elsewhere()
+        for start in range(0, len(rows), _HOSTS_IN_A_TURN):
+            self._hosts.sample(rows[start : start + _HOSTS_IN_A_TURN], elsewhere)
+            await asyncio.sleep(0)
 
-    def now(self) -> dict[str, Any]:
-        config, journal = self._around.router.config, self._journal
-        learned, open_circuits = self._learned(), self._breakers.open_circuits()
-        hosts = [
-            self._host(label, series) | learned.get(label, {}) | {"circuit_open": label in open_circuits}
-            for label, series in self._metrics.by_host().items()
-        ]
+    def look_for_damage(self) -> None:
+        folder = self._around.router.config.server.state_folder.absolute()
+        self._damaged = damaged_files(folder)
+
+    def now(self, most_hosts: int | None = None) -> dict[str, Any]:
+        """The hosts beyond `most_hosts` count as they were at the last sample."""
+        rows, elsewhere, clock = self._shown_rows(), self._elsewhere(), self._around.clock
+        described = {row: self._hosts.described(row, elsewhere) for row in rows[:most_hosts]}
+        shown = sorted(described, key=lambda row: row.rank)
+        levels = Counter(row.health.level.value for row in rows if row.health)
+        bad = [row for row in sorted(rows, key=lambda row: row.rank)[:_BAD_HOSTS_SHOWN] if _is_bad(row)]
+        status = self._beside_hosts()
+        attention = needing_attention(status, [self._hosts.summary(row) for row in bad], self._commands)
+        count = len(attention) + levels[Level.BAD] - len(bad)
+        failures = self._recorder.failures.latest(_FAILING_HOSTS_SHOWN, _FAILURES_OF_EACH)
         return {
             "version": __version__,
+            "time": iso_time(clock.epoch()),
+            "summary": headline(count, levels),
+            "attention_count": count,
+            "attention": attention,
             "listen": self.listen,
             "stopping": self.stopping,
-            "config": {
-                "file": config.path and config.path.name,
-                "loaded_at": self.loaded_at,
-                "problems": self.problems,
-            },
-            **hosts_by_treatment(config),
-            "redis_up": self._redis and self._redis.up,
+            **status,
+            **{name: hosts[:most_hosts] for name, hosts in self._treated().items()},
             "sample_seconds": SAMPLE_SECONDS,
-            "hosts": sorted(filter(_has_traffic, hosts), key=lambda host: (-host["calls"], host["host"])),
-            "failures": [
-                {name: event[name] for name in _FAILURE_FIELDS} for event in reversed(self._recorder.recent_failures)
-            ],
+            "host_levels": levels,
+            "host_count": len(rows),
+            "hosts": [described[row] for row in shown if has_traffic(row)],
+            "uncalled_hosts": [described[row] for row in shown if not has_traffic(row)],
+            "failures": [one.shown() for one in failures],
             "client_timeouts": [
                 {"client": key.address, "user_agent": printable(key.user_agent), "host": key.host, "seconds": seconds}
-                for key, seconds in islice(
-                    self._around.client_timeouts.learned(self._around.clock.now()), _CLIENTS_SHOWN
-                )
+                for key, seconds in islice(self._around.client_timeouts.learned(clock.now()), _CLIENTS_SHOWN)
             ],
+        }
+
+    async def search(self, text: str) -> dict[str, Any]:
+        found, elsewhere = await self._search.find(text), self._elsewhere()
+        found["writes"]["found"] = list(map(self._commands.with_entry, found["writes"]["found"]))
+        found["jobs"]["found"] = list(map(self._commands.with_job, found["jobs"]["found"]))
+        rows = [row for row in self._shown_rows() if text.strip().lower() in row.label]
+        hosts = [self._hosts.described(row, elsewhere) for row in rows[:_HOSTS_FOUND]]
+        return found | {"hosts": {"found": hosts, "complete": len(rows) <= _HOSTS_FOUND}}
+
+    def _shown_rows(self) -> list[Row]:
+        return [row for row in self._hosts.rows() if self._hosts.is_in_file(row) or has_traffic(row) or _is_bad(row)]
+
+    def _treated(self) -> dict[str, list[str]]:
+        if self._treatments[0] is not (config := self._around.router.config):
+            self._treatments = config, hosts_by_treatment(config)
+        return self._treatments[1]
+
+    def _elsewhere(self) -> Elsewhere:
+        outbox = self._outbox()
+        jobs, oldest = (outbox_status.backlogs(outbox), outbox.survey.oldest) if outbox else ({}, {})
+        return Elsewhere(self._breakers.open_circuits(), jobs, oldest)
+
+    def _beside_hosts(self) -> dict[str, Any]:
+        config, journal, commands = self._around.router.config, self._journal, self._commands
+        outbox, now = self._outbox(), self._around.clock.epoch()
+        return {
+            "config": {
+                "file": config.path and printable(config.path.name),
+                "path": path_of(config.path) or None,
+                "loaded_at": self.loaded_at,
+                "problems": self.problems,
+                "restart_needed": self.restart_needed,
+            },
+            "redis_up": self._redis and self._redis.up,
             "journal": {
                 "counts": journal.counts,
                 "failing": journal.failing,
-                "entries": [entry.shown() for entry in journal.latest],
+                "damaged": [printable(str(file)) for file in self._damaged if file.exists()],
+                "entries": [commands.with_entry(entry.shown()) for entry in journal.latest],
+                "under_way": [commands.with_entry(entry.shown()) for entry in journal.slow],
             },
-            "outbox": (outbox := self._outbox()) and outbox_status.described(outbox, self._around.clock.epoch()),
+            "outbox": outbox and outbox_status.described(outbox, config, commands, now),
         }
 
-    def _host(self, label: str, series: list[Series]) -> dict[str, Any]:
-        config, totals = self._around.router.config, _totals(series)
-        name, port = host_key(label)
-        host = config.hosts.get((name, port), config.unlisted)
-        samples = [(0,) * len(_CHARTED), *self._history.get(label, ()), tuple(totals[name] for name in _CHARTED)]
-        samples = samples[1:] if len(samples) > _SAMPLES + 1 else samples
-        charts = {name: [b[n] - a[n] for a, b in pairwise(samples)] for n, name in enumerate(_CHARTED)}
-        return {"host": label, **totals, "limit": _described(host.rule.host_limit), "history": charts}
-
-    def _learned(self) -> dict[str, dict[str, Any]]:
-        """For each host's label, the tightest that any of its credentials has learned."""
-        now, config = self._around.clock.now(), self._around.router.config
-        found: dict[str, dict[str, Any]] = {}
-        for key, throttle in self._gate.throttles.items():
-            if (learned := throttle.learned) is not None:
-                name, port = split_authority(key.partition(" ")[0])
-                row = found.setdefault(self._metrics.host_label(config.host(name, port or 0).key, name), {})
-                scopes = learned.credential, *learned.endpoints.values()
-                paused_for = max((scope.pause.wait(now) for scope in scopes if scope.pause), default=0)
-                row["paused_for"] = max(row.get("paused_for", 0), round(paused_for, 1))
-                running = [one for one in learned.counts.latest if one.reset_at > now]
-                if paces := [scope.pace for scope in scopes if scope.pace and scope.pace.allowed(now) < inf]:
-                    row["learned"] = _described_pace(paces[0], now)
-                elif tightest := min(running, key=lambda one: one.calls, default=None):
-                    row.setdefault("learned", f"{tightest.calls} left for {tightest.reset_at - now:.0f} s")
-        return found
-
     def _readings(self) -> Iterator[Metric]:
+        yield from self._verdicts()
         yield gauge("journal_entries", "Writes that are open in the journal.", "state", self._journal.counts)
         yield gauge("config_rejected", "1 while the file on disk is rejected.", "", {"": bool(self.problems)})
         yield counter(
@@ -147,36 +175,20 @@ class Status:
         if self._redis is not None:
             yield gauge("redis_up", "1 while Redis answers.", "", {"": self._redis.up})
 
-
-def _totals(routes: list[Series]) -> dict[str, int]:
-    totals = Counter(dict.fromkeys((*_CHARTED, "queued", "in_flight", "tunnels", "rejected_ca"), 0))
-    for series in routes:
-        totals.update(
-            calls=sum(series.requests.values()),
-            failed=series.failed_by_rule
-            + sum(count for (_, status), count in series.requests.items() if status >= 400),
-            retries=series.retries.total(),
-            throttled=series.throttled,
-            queued=series.queued,
-            in_flight=series.in_flight,
-            tunnels=series.tunnels,
-            rejected_ca=series.errors["client_rejected_ca"],
+    def _verdicts(self) -> Iterator[Metric]:
+        states = GaugeMetricFamily(
+            "outrigger_host_state", "1 for each host's state.", labels=["host", "state", "level"]
         )
-    return dict(totals)
+        rows, elsewhere = self._shown_rows(), self._elsewhere()
+        for row in rows:
+            self._hosts.judge(row, elsewhere)
+            assert row.health is not None
+            states.add_metric([row.label, row.health.state, row.health.level], 1)
+        yield states
+        kinds = Counter(item["kind"] for item in needing_attention(self._beside_hosts(), (), self._commands))
+        kinds["host"] = sum(map(_is_bad, rows))
+        yield gauge("attention", "Things that need a person.", "kind", {kind: kinds[kind] for kind in KINDS})
 
 
-def _has_traffic(host: dict[str, Any]) -> bool:
-    return any(host[name] for name in ("calls", "retries", "queued", "in_flight", "tunnels", "rejected_ca"))
-
-
-def _described(limit: RateLimit) -> str | None:
-    parts = [*map(str, limit.rate), *([f"{limit.concurrency} at once"] if limit.concurrency else [])]
-    per = " and ".join(selector.argument for selector in limit.per)
-    return ", ".join(parts) + (f" per {per}" if per else "") if parts else None
-
-
-def _described_pace(pace: Pace, now: float) -> str:
-    allowed = pace.allowed(now)
-    if pace.caps_concurrency:
-        return f"{allowed:.0f} at once"
-    return f"{allowed:.0f}/s" if allowed >= 2 else f"{allowed * 60:.0f}/min"
+def _is_bad(row: Row) -> bool:
+    return row.health is not None and row.health.level is Level.BAD

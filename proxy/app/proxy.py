@@ -89,6 +89,7 @@ class Proxy:
             await postgres.start()
         await self.reloader.prepare(config)
         await parts.journal.tend()
+        self.status.look_for_damage()
         if parts.redis is not None:
             await parts.redis.start()
         self.address = await self._listen_for_clients("server.listen", config.server.listen, None)
@@ -143,7 +144,8 @@ class Proxy:
             await self.parts.outbox.tend()
 
     async def _sweep(self) -> None:
-        self.status.sample()
+        await self.status.sample()
+        await asyncio.to_thread(self.status.look_for_damage)
         self.parts.sweep()
         self.parts.snapshots.sweep()
         await self.parts.rates.look_around()

@@ -83,5 +83,7 @@ class Reloader:
         parts.metrics.reloads["ok"] += 1
         self.announce(config)
         written, before = config.written_server, first.written_server
-        if changed := [f"server.{name}" for name in _NEED_A_RESTART if getattr(written, name) != getattr(before, name)]:
+        changed = [f"server.{name}" for name in _NEED_A_RESTART if getattr(written, name) != getattr(before, name)]
+        self._status.restart_needed = changed
+        if changed:
             log.warning("restart_needed", settings=changed, advice="These settings apply after a restart.")

@@ -74,6 +74,11 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--reply", metavar="FILE", help="try a reply, as `curl -i` saves it, against the rules")
     explain.add_argument("--json", action="store_true", help="print JSON")
 
+    status = command("status", "say what is wrong, why, and what to do", "-c outrigger.yaml", "--check")
+    status.add_argument("--admin", metavar="ADDRESS", help="ask the proxy here, and not at server.admin")
+    status.add_argument("--check", action="store_true", help="exit with 1 while anything needs attention")
+    status.add_argument("--json", action="store_true", help="print JSON")
+
     journal = command(
         "journal",
         "list the writes that are open, or close some",

@@ -6,6 +6,7 @@ import sys
 import textwrap
 import zlib
 from argparse import Namespace
+from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,24 @@ _HEADING = (
     "TIME P50",
     "TIME P95",
 )
+_GAINS = {
+    "rescued": "calls that succeeded only by a retry",
+    "waited_out": "calls that succeeded after a wait for a limit, a pause or a lookup",
+    "duplicates": "duplicates that were answered and not sent",
+    "accepted": "writes accepted as jobs",
+    "delivered": "jobs delivered",
+    "settled": "open writes settled by a lookup or a resend",
+    "resolved": "open writes that a person closed",
+}
+_COSTS = {
+    "held_ms": "time for which calls were held",
+    "left_while_held": "clients that left a call that was held",
+    "turned_away": "calls answered unsent, as a limit or a pause left no room",
+    "retries": "retries",
+    "tries": "tries of jobs",
+    "lookups": "lookups",
+}
+_HOSTS_NAMED = 3
 
 
 def main(arguments: Namespace) -> int:
@@ -41,7 +60,7 @@ def main(arguments: Namespace) -> int:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         for name in arguments.logs or ["-"]:
             _read(name, tally, progress)
-    hosts = {name: host for name, host in sorted(tally.hosts.items(), key=lambda item: -item[1].calls) if host.calls}
+    hosts = {name: host for name, host in sorted(tally.hosts.items(), key=lambda item: -item[1].calls) if host.is_used}
     if not hosts:
         raise StartError(
             f"no call is in these {tally.lines} lines ({tally.skipped} skipped); "
@@ -49,6 +68,8 @@ def main(arguments: Namespace) -> int:
         )
     print(f"{tally.lines} lines read; {tally.skipped} skipped, as they are not Outrigger's.\n")
     print_table(_HEADING, (_row(name, host) for name, host in hosts.items()))
+    _print_account("What the proxy did", _GAINS, hosts)
+    _print_account("What it cost", _COSTS, hosts)
     troubled = {name: found for name, host in hosts.items() if (found := findings_of(host))}
     for name, findings in troubled.items():
         print(f"\n{plain(name)}")
@@ -59,12 +80,27 @@ def main(arguments: Namespace) -> int:
                 )
             )
     if troubled:
-        print("\nMerge this into your file:\n\n" + advised_yaml(troubled), end="")
+        if advice := advised_yaml(troubled):
+            print(f"\nMerge this into your file:\n\n{advice}", end="")
     elif any(host.succeeded < 0.95 * host.calls for host in hosts.values()):
         print("\nSome calls fail, but in no pattern that a setting would cure.")
     else:
         print("\nAll is well: no setting needs a change.")
     return 0
+
+
+def _print_account(title: str, lines: dict[str, str], hosts: dict[str, HostTally]) -> None:
+    print(f"\n{title}")
+    found = {
+        text: +Counter({name: getattr(host, field) for name, host in hosts.items()}) for field, text in lines.items()
+    }
+    for text, counts in found.items():
+        if counts:
+            said = spoken if text == _COSTS["held_ms"] else str
+            most = ", ".join(f"{name} {said(count)}" for name, count in counts.most_common(_HOSTS_NAMED))
+            print(plain(f"- {text}: {said(counts.total())}" + (f" ({most})" if len(hosts) > 1 else "")))
+    if not any(found.values()):
+        print("- nothing")
 
 
 def _read(name: str, tally: Tally, progress: Progress) -> None:
@@ -89,7 +125,7 @@ def _row(name: str, host: HostTally) -> tuple[object, ...]:
     return (
         name,
         host.calls,
-        f"{host.succeeded * 1000 // host.calls / 10:g}%",
+        f"{host.succeeded * 1000 // host.calls / 10:g}%" if host.calls else None,
         host.retries,
         host.waves.throttled,
         host.timeouts.total(),

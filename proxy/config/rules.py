@@ -24,9 +24,12 @@ def file_version(path: Path | None) -> object:
 
 
 def scope_of(path: Path | None, server: Server) -> str:
-    """What a file's jobs belong to. Links are not followed, as a Kubernetes ConfigMap swaps them at each change."""
-    if server.database:
-        return "the database"
+    """What a file's jobs belong to."""
+    return "the database" if server.database else path_of(path)
+
+
+def path_of(path: Path | None) -> str:
+    """Links are not followed, as a Kubernetes ConfigMap swaps them at each change."""
     return printable(os.path.abspath(path)) if path else ""  # noqa: PTH100
 
 

@@ -132,7 +132,10 @@ class _Tunnel:
             return
         if not await _peek(self._arrivals, lambda: (client.tls and client.tls.established) or None, _HANDSHAKE_SECONDS):
             self._report_rejection()
-        elif hello.protocols:
+            return
+        if self._series.ca_rejections:
+            self._series.ca_rejections.pop(self._arrivals.peer.address, None)
+        if hello.protocols:
             self._go_inside("https")
         else:
             await self.look_inside(decrypted=True)
@@ -215,6 +218,7 @@ class _Tunnel:
             event, advice = "client_tls_failed", "The client's TLS is too old. Set `server.legacy_tls: true`."
         else:
             event = "client_rejected_ca"
+            self._series.reject_ca(self._arrivals.peer.address, self._client.clock.now())
             advice = (
                 "Have the client trust the proxy's CA, which `outrigger ca` prints. If it has a bundle of its own, run "
                 "`outrigger ca --add-to FILE` on that. If it pins certificates, set `https: tunnel` for this host."

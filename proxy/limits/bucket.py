@@ -61,6 +61,9 @@ class Bucket(Limiter):
         else:
             self._in_hand = max(self._in_hand * _EASES_BY, _IN_HAND)
 
+    def reading(self, now: float) -> Report | None:
+        return Report(max(self._level_at(now), 0), self._refill, self._size) if self._size else None
+
     def is_idle(self, now: float) -> bool:
         return not self._under_way and now > self._at + _IDLE_AFTER
 

@@ -35,7 +35,7 @@ class Gate:
         self._hopeless = HopelessCalls()
         self.throttles = Throttles()
         self.limits: dict[LimitKey, Limit] = {}
-        self._buckets: dict[str, Bucket] = {}
+        self.buckets: dict[str, Bucket] = {}
         self.on_pause: Callable[[str, Subject, float], None] = lambda key, subject, seconds: None
 
     def enter(self, waiter: Waiter, now: float, at_front: bool = False) -> Permit:
@@ -74,7 +74,7 @@ class Gate:
         if throttle.learned is None and not (verdict.throttled or (hints.remaining and permit.keys.adaptive)):
             permit.answered = True
             return
-        learned = throttle.taught()
+        learned = self.throttles.teach(key) if verdict.throttled or throttle.learned is None else throttle.learned
         changes = learned.learn(permit, verdict, policy, now, self._random)
         permit.answered = True
         if self._hopeless.suspected and not verdict.throttled:
@@ -118,7 +118,7 @@ class Gate:
         """For a pause that another instance was asked for, or has lifted."""
         throttle, change, now = self.throttles[key], PauseChange(subject, seconds), self._now()
         throttle.used_at = now
-        pause = throttle.taught().apply(change, now)
+        pause = self.throttles.teach(key).apply(change, now)
         self._after(throttle, [change], now)
         self._queues.advance([pause])
 
@@ -172,9 +172,7 @@ class Gate:
         self.throttles.sweep(now)
         in_use = {limit for one in self.throttles.values() for permit in one.waiting for limit in permit.limits}
         self.limits = {key: one for key, one in self.limits.items() if one in in_use or not one.is_idle(now)}
-        self._buckets = {
-            key: one for key, one in self._buckets.items() if one in self._queues.at or not one.is_idle(now)
-        }
+        self.buckets = {key: one for key, one in self.buckets.items() if one in self._queues.at or not one.is_idle(now)}
 
     def _pause_all(self, key: str, permit: Permit, hint: float | None, policy: Policy) -> None:
         """Without a hint the length is a guess, which refuses no call and is this instance's own."""
@@ -184,7 +182,7 @@ class Gate:
         else:
             guess = PauseChange(WHOLE, backoff.ceiling(policy.retry.backoff, permit.waiter.refusals))
             self.throttles[key].used_at = now = self._now()
-            self.throttles[key].taught().apply(guess, now, asked=False)
+            self.throttles.teach(key).apply(guess, now, asked=False)
 
     def _end_probed_pause(self, permit: Permit, key: str) -> None:
         if self.throttles[key].taught().credential.pause in permit.probing:
@@ -194,7 +192,7 @@ class Gate:
     def _find_limits(self, permit: Permit) -> None:
         permit.limits = [self._limit(key, settings) for key, settings in permit.keys.limits]
         key = permit.keys.bucket and permit.keys.bucket[0]
-        permit.bucket = (self._buckets.get(key) or self._buckets.setdefault(key, Bucket(self._now()))) if key else None
+        permit.bucket = (self.buckets.get(key) or self.buckets.setdefault(key, Bucket(self._now()))) if key else None
 
     def _limiters(self, permit: Permit, now: float) -> Sequence[Limiter]:
         """From the narrowest to the widest. Asked anew each time, as the API teaches while calls wait."""

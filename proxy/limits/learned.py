@@ -57,7 +57,8 @@ class LearnedLimits:
 
     def endpoint(self, name: str) -> Endpoint:
         endpoint = self._endpoint(digest(name))
-        endpoint.family = endpoint.family or family_of(name)
+        if not endpoint.family:
+            endpoint.name, endpoint.family = name, family_of(name)
         return endpoint
 
     def endpoint_of(self, permit: Permit) -> Endpoint:

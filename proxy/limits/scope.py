@@ -92,6 +92,7 @@ class Scope(Traffic):
 class Endpoint(Scope):
     __slots__ = (
         "key",
+        "name",
         "family",
         "refused_at",
         "accepted",
@@ -104,7 +105,7 @@ class Endpoint(Scope):
 
     def __init__(self, key: str, unseen: Unanswered) -> None:
         super().__init__()
-        self.key, self.family = key, ""
+        self.key, self.name, self.family = key, "", ""
         self.refused_at = -inf
         self.accepted = 0
         self.hopeless = False  # it refuses every call, however long that waits

@@ -2,9 +2,11 @@
 
 from proxy.limits.learned import LearnedLimits
 from proxy.limits.permit import Permit
+from proxy.recent import Recent
 
 _IDLE_AFTER, _IDLE_AFTER_LEARNING = 5.0, 180.0
 _MOST_ENTRIES = 20_000  # credentials, endpoints and paused calls, of all hosts
+_HOSTS_SHOWN, _SHOWN_OF_EACH = 1024, 20
 
 
 class Throttle:
@@ -35,6 +37,15 @@ class Throttle:
 
 
 class Throttles(dict[str, Throttle]):
+    def __init__(self) -> None:
+        self.lately_taught: Recent[str, Recent[str, None]] = Recent(_HOSTS_SHOWN)  # each host's keys, for the page
+
+    def teach(self, key: str) -> LearnedLimits:
+        """For a throttle that is about to learn its first lesson, or of a refusal."""
+        host = key.partition(" ")[0]
+        self.lately_taught.put(host, self.lately_taught.get(host) or Recent(_SHOWN_OF_EACH)).put(key, None)
+        return self[key].taught()
+
     def __missing__(self, key: str) -> Throttle:
         throttle = self[key] = Throttle()
         return throttle

@@ -35,18 +35,28 @@ def advised_yaml(findings: dict[str, list[Finding]]) -> str:
         policy = hosts[name] = {}
         for key, value in (setting for finding in found for setting in finding.settings.items()):
             policy[key] = policy.get(key, {}) | value if isinstance(value, dict) else value
-    hosts.pop(OTHER_HOSTS, None)
-    return yaml.safe_dump({"hosts": hosts}, sort_keys=False)
+    hosts = {name: policy for name, policy in hosts.items() if policy and name != OTHER_HOSTS}
+    return yaml.safe_dump({"hosts": hosts}, sort_keys=False) if hosts else ""
 
 
 def _duration(milliseconds: float) -> str:
     return format_duration(max(float(f"{milliseconds:.2g}"), 1) / 1000)
 
 
+def _time_of_the_clients(host: HostTally) -> float:
+    """A little less than they wait, if enough of them were seen to leave."""
+    if host.gave_up.count < max(_FEW, host.calls / 200):
+        return math.inf
+    return host.gave_up.quantile(0.5) * _BEFORE_THE_CLIENT
+
+
 def _timeouts(host: HostTally) -> list[Finding]:
     findings = []
     for (name, milliseconds), count in sorted(host.timeouts.items()):
         if count >= max(_FEW, host.calls / 200):
+            longer = min(milliseconds * _MORE_TIME, _time_of_the_clients(host))
+            if longer <= milliseconds:  # nobody would wait for the reply
+                continue
             evidence = (
                 f"{count} attempts, in {host.calls} calls, were cut off at timeouts.{name} ({spoken(milliseconds)}). "
                 "Give the API more time, as long as the client waits for it."
@@ -55,14 +65,15 @@ def _timeouts(host: HostTally) -> list[Finding]:
                 evidence += (
                     f" If a route sets this itself, change it there: {', '.join(sorted(host.timed_out_routes))}."
                 )
-            findings.append(
-                Finding("Timeouts cluster", evidence, {"timeouts": {name: _duration(milliseconds * _MORE_TIME)}})
-            )
+            findings.append(Finding("Timeouts cluster", evidence, {"timeouts": {name: _duration(longer)}}))
     return findings
 
 
 def _waves(host: HostTally) -> Finding | None:
-    waves = host.waves
+    # A rate for the host would slow the routes that the API never refused, and have one 429 pause them all.
+    refused = [route for route, waves in host.routes.items() if waves.throttled]
+    route = refused[0] if len(refused) == 1 and len(host.routes) > 1 else ""
+    waves = host.routes[route] if route else host.waves
     if waves.within < 2 * _FEW or waves.within < waves.throttled / 2:  # else they are strays
         return None
     evidence = f"{waves.throttled} attempts were throttled, {waves.within} of them in {waves.count} waves. "
@@ -76,19 +87,23 @@ def _waves(host: HostTally) -> Finding | None:
         evidence += (
             f"The API took {waves.before_first} calls before that. Its period does not show, so a minute is a guess."
         )
-    return Finding(
-        "429s come in waves", f"{evidence} Prefer the rate in its docs, if it names one.", {"rate_limit": rate}
-    )
+    evidence += " Prefer the rate in its docs, if it names one."
+    if route:
+        evidence += f" Only the route {route} was throttled, so give that route `rate_limit: {rate}`, and not the host."
+        return Finding("429s come in waves", evidence, {})
+    evidence += " If the limit is one endpoint's, give it to a route; if each key has its own, add `per`."
+    return Finding("429s come in waves", evidence, {"rate_limit": rate})
 
 
 def _impatient_clients(host: HostTally) -> Finding | None:
-    if host.gave_up.count < max(_FEW, host.calls / 200):
+    if (total := _time_of_the_clients(host)) == math.inf:
         return None
     usual = host.gave_up.quantile(0.5)
-    settings: dict[str, Any] = {"timeouts": {"total": _duration(usual * _BEFORE_THE_CLIENT)}}
+    settings: dict[str, Any] = {"timeouts": {"total": _duration(total)}}
     evidence = (
         f"{host.gave_up.count} of {host.calls} clients left before their answer, typically after {spoken(usual)}. "
-        "With a shorter total they get an answer that says what happened."
+        "The proxy learns that for its own waits, but only a shorter total ends an attempt that is under way, "
+        "so that they get an answer that says what happened."
     )
     if host.abandoned_writes:
         evidence += f" {host.abandoned_writes} of these calls were writes, which such clients tend to send again."

@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 90.0, 300.0)
 METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT"})
 OTHER = "other"
-_MOST_UNLISTED = 100
+_MOST_UNLISTED, _MOST_CLIENTS = 100, 5
 
 
 class Series:
@@ -30,6 +30,12 @@ class Series:
         self.queued = self.in_flight = self.tunnels = 0
         self.retries: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
+        self.ca_rejections: dict[str, tuple[float, float]] = {}  # by client: its first and its latest
+
+    def reject_ca(self, client: str, now: float) -> None:
+        self.ca_rejections[client] = self.ca_rejections.pop(client, (now,))[0], now
+        if len(self.ca_rejections) > _MOST_CLIENTS:
+            del self.ca_rejections[next(iter(self.ca_rejections))]
 
 
 @dataclass(slots=True)
@@ -44,6 +50,7 @@ class Usage:
 class Metrics:
     def __init__(self) -> None:
         self.series: dict[tuple[str, str], Series] = {}
+        self.hosts: dict[str, list[Series]] = {}  # a host in the file may have none yet
         self.reloads: Counter[str] = Counter(ok=0, rejected=0)
         self.store_errors: Counter[str] = Counter(journal=0, outbox=0, quotas=0, snapshots=0, tokens=0)
         self.lookups: Counter[tuple[str, str]] = Counter()  # by host and result
@@ -63,13 +70,11 @@ class Metrics:
     def series_of(self, host: str, route: str = "") -> Series:
         if (host, route) not in self.series:
             self.series[host, route] = Series(host, route)
+            self.hosts.setdefault(host, []).append(self.series[host, route])
         return self.series[host, route]
 
     def by_host(self) -> dict[str, list[Series]]:
-        hosts = defaultdict(list)
-        for series in self.series.values():
-            hosts[series.host].append(series)
-        return hosts
+        return {host: routes for host, routes in self.hosts.items() if routes}
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

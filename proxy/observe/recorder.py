@@ -2,17 +2,17 @@
 
 import logging
 from bisect import bisect_left
-from collections import deque
 from datetime import UTC, datetime
 from functools import lru_cache
 
 import structlog
 from multidict import istr
 
-from proxy.exchange import UNLOGGED, Exchange
+from proxy.exchange import UNLOGGED, Exchange, Retried
 from proxy.failure import Failure
 from proxy.message import Reply, from_wire, printable
 from proxy.observe import mask
+from proxy.observe.failures import Failures
 from proxy.observe.log import Event, LogWriter
 from proxy.observe.metrics import BUCKETS, METHODS, Metrics, Series
 from proxy.policy.hints import headers_seen
@@ -20,6 +20,7 @@ from proxy.policy.verdict import Verdict
 
 log = structlog.get_logger()
 
+_RETRIES_KEPT = 9
 _CONTENT_TYPE = istr("Content-Type")
 _REQUEST_IDS = tuple(map(istr, ("X-Request-Id", "Request-Id", "X-Amzn-RequestId", "X-GitHub-Request-Id")))
 
@@ -36,7 +37,7 @@ def _shown(path: str) -> str:
 class Recorder:
     def __init__(self, writer: LogWriter, metrics: Metrics) -> None:
         self.writer, self.metrics = writer, metrics
-        self.recent_failures: deque[Event] = deque(maxlen=20)
+        self.failures = Failures(metrics)
 
     def started(self, exchange: Exchange) -> None:
         log.debug(
@@ -57,14 +58,18 @@ class Recorder:
         seconds: float,
         delay: float,
     ) -> None:
+        reason = outcome.code if isinstance(outcome, Failure) else str(outcome.status)
+        series.retries[reason] += 1
+        retried = Retried(exchange.attempts, reason, round(seconds * 1000, 1), round(delay * 1000, 1))
+        exchange.retried = (*(exchange.retried or ()), retried)[-_RETRIES_KEPT:]
         if isinstance(outcome, Failure):
-            series.retries[outcome.code] += 1
             fields = _failure_fields(outcome)
         else:
-            series.retries[str(outcome.status)] += 1
             fields = {"status": outcome.status, "headers": headers_seen(outcome.headers)}
         if series.host.startswith("*."):
             fields["host_key"] = series.host
+        if series.route:
+            fields["route"] = series.route
         if verdict.means is not None:
             fields["means"] = verdict.means
         if verdict.hints.delay is not None:
@@ -74,8 +79,8 @@ class Recorder:
             correlation_id=exchange.correlation_id,
             host=exchange.host,
             attempt=exchange.attempts,
-            duration_ms=round(seconds * 1000, 1),
-            delay_ms=round(delay * 1000, 1),
+            duration_ms=retried.duration_ms,
+            delay_ms=retried.delay_ms,
             throttled=verdict.throttled,
             **fields,
         )
@@ -129,6 +134,8 @@ class Recorder:
             )
         if exchange.errand is not None:
             event.update(exchange.errand)
+            if status < 400 and failure is None and not ("delivery" in event or "lookup" in event):
+                self.failures.of(series.host).local += 1
         if exchange.left_after is not None:
             event["client_left_ms"] = round(exchange.left_after * 1000, 1)
         if exchange.api_version is not None:
@@ -143,10 +150,18 @@ class Recorder:
             event.update(_failure_fields(failure), level="warning")
         if error := event["error"]:
             series.errors[str(error)] += 1
-        if error or status >= 500 or status == 429:
-            self.recent_failures.append(event)
+        if error or status >= 400:
+            self._failed(exchange, series, event, now)
         if self.writer.level <= (logging.WARNING if error else logging.INFO) and exchange.errand is not UNLOGGED:
             self.writer.emit(event)
+
+    def _failed(self, exchange: Exchange, series: Series, event: Event, now: float) -> None:
+        if "lookup" in event and event["status"] == 404:  # an answer like any other
+            return
+        if "poll" in event and event["error"] is None:  # the API's old reply to a job
+            self.failures.of(series.host).local += 1
+        else:
+            self.failures.add(exchange, series.host, event, now)
 
 
 def _failure_fields(failure: Failure) -> Event:

@@ -9,12 +9,14 @@ from typing import Any
 import orjson
 
 from proxy.addresses import host_key
+from proxy.recent import Recent
 
 _MOST_HOSTS, _MOST_WORDS = 2000, 100
 OTHER_HOSTS = "(other hosts)"
 _STEP = math.log(1.02)
 _WAVE = 3  # throttled attempts in a row
 _LONGEST_CYCLE = 150.0  # between waves further apart, the clients were probably idle
+_WRITES = ("POST", "PATCH", "PUT", "DELETE")
 _TIMEOUTS = ("connect", "attempt", "idle", "total")
 
 
@@ -74,7 +76,19 @@ class HostTally:
     succeeded: int = 0
     retries: int = 0
     rescued: int = 0  # succeeded after more than one attempt
+    waited_out: int = 0  # succeeded at the first attempt, after a wait
+    duplicates: int = 0  # answered, and not sent
+    accepted: int = 0  # as jobs
+    delivered: int = 0
+    settled: int = 0  # open writes that the proxy closed
+    resolved: int = 0  # and those that a person did
+    tries: int = 0  # of jobs
+    lookups: int = 0
+    held_ms: float = 0
+    left_while_held: int = 0
+    turned_away: int = 0  # by a limit or a pause
     abandoned_writes: int = 0
+    routes: dict[str, Waves] = field(default_factory=dict)
     durations: Spread = field(default_factory=Spread)
     waits: Spread = field(default_factory=Spread)
     gave_up: Spread = field(default_factory=Spread)
@@ -83,33 +97,70 @@ class HostTally:
     first_faults: Counter[str] = field(default_factory=Counter)  # by status or code, throttling aside
     timed_out_routes: set[str] = field(default_factory=set)
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self.calls or self.tries or self.lookups or self.settled or self.resolved)
+
     def add_call(self, event: dict[str, Any]) -> None:
         status, error, duration = int(event["status"]), event.get("error"), float(event["duration_ms"])
+        is_own = event.get("delivery") or event.get("lookup")
+        is_duplicate = bool(event.get("duplicate") or event.get("resend"))
+        if error == "throttled" or (status == 429 and not (error or event.get("means") or event.get("poll"))):
+            self._refuse(event)
+        elif not error and event.get("means") != "final" and (is_own or not _is_local(event)):
+            self.waves.accept()
+            if (waves := self._waves_of_route(event)) is not None:
+                waves.accept()
+        if self._add_timeout(event) and event.get("route") and len(self.timed_out_routes) < 5:
+            self.timed_out_routes.add(str(event["route"]))
+        if is_own:
+            self.tries, self.lookups = self.tries + ("delivery" in event), self.lookups + ("lookup" in event)
+            return
         self.calls += 1
         self.durations.add(duration)
         if (waited := event.get("wait_ms") or 0) >= 1:
             self.waits.add(waited)
+            self.held_ms += waited
+        self.duplicates += is_duplicate
+        self.accepted += "job" in event and not is_duplicate
+        self.turned_away += error in ("rate_limited", "paused")
         if status < 400 and not error:
             self.succeeded += 1
-            self.rescued += event.get("attempts", 1) > 1
-        if error == "throttled" or (status == 429 and not (error or event.get("means"))):
-            self.waves.refuse(event["timestamp"])
-        elif not error and event.get("means") != "final":
-            self.waves.accept()
+            if not _is_local(event):
+                self.rescued += (retried := event.get("attempts", 1) > 1)
+                self.waited_out += waited >= 1 and not retried
         if (left := event.get("client_left_ms", duration if error == "cancelled" else None)) is not None:
             self.gave_up.add(left)
-            self.abandoned_writes += event.get("method") in ("POST", "PATCH")
-        if self._add_timeout(event) and event.get("route") and len(self.timed_out_routes) < 5:
-            self.timed_out_routes.add(str(event["route"]))
+            self.left_while_held += waited >= 1
+            self.abandoned_writes += event.get("method") in _WRITES
+
+    def add_closed_write(self, event: dict[str, Any]) -> None:
+        """By a lookup, a resend or a person."""
+        if event["event"] == "outbox_job":
+            self.delivered += event["state"] == "delivered"
+        elif event.get("by") == "person":
+            self.resolved += 1
+        else:
+            self.settled += 1
 
     def add_retry(self, event: dict[str, Any]) -> None:
         reason = str(event.get("error") or event["status"])
         self.retries += 1
         if event.get("throttled") or (reason == "429" and not event.get("means")):
-            self.waves.refuse(event["timestamp"])
+            self._refuse(event)
         elif event["attempt"] == 1 and (reason in self.first_faults or len(self.first_faults) < _MOST_WORDS):
             self.first_faults[reason] += 1
         self._add_timeout(event)
+
+    def _refuse(self, event: dict[str, Any]) -> None:
+        self.waves.refuse(event["timestamp"])
+        if (waves := self._waves_of_route(event)) is not None:
+            waves.refuse(event["timestamp"])
+
+    def _waves_of_route(self, event: dict[str, Any]) -> Waves | None:
+        if (route := str(event.get("route") or "")) not in self.routes and len(self.routes) >= _MOST_WORDS:
+            return None
+        return self.routes.get(route) or self.routes.setdefault(route, Waves())
 
     def _add_timeout(self, event: dict[str, Any]) -> bool:
         if event.get("timeout") not in _TIMEOUTS:
@@ -120,10 +171,16 @@ class HostTally:
         return True
 
 
+def _is_local(event: dict[str, Any]) -> bool:
+    """Whether its answer came from the proxy's own stores."""
+    return "job" in event or "duplicate" in event or "poll" in event
+
+
 class Tally:
     def __init__(self) -> None:
         self.lines = self.skipped = 0
         self.hosts: dict[str, HostTally] = {}
+        self._keys: Recent[str, str] = Recent(_MOST_HOSTS)
 
     def add(self, line: bytes) -> None:
         self.lines += 1
@@ -135,12 +192,16 @@ class Tally:
                 self._host(event).add_call(event)
             elif event["event"] == "retry":
                 self._host(event).add_retry(event)
+            elif event["event"] in ("outbox_job", "journal_entry_resolved"):
+                self._host(event).add_closed_write(event)
         except (ValueError, KeyError, TypeError, AttributeError):
             self.skipped += 1
 
     def _host(self, event: dict[str, Any]) -> HostTally:
         # By its key in the file: advice for one host behind a wildcard would cut it off from that policy.
-        name = event.get("host_key") or event["host"]
+        name = event.get("host_key") or self._keys.get(event["host"]) or event["host"]
+        if name != event["host"]:  # the events of the journal and the outbox name no key
+            self._keys.put(event["host"], name)
         if name not in self.hosts:
             host_key(name)
             name = name if len(self.hosts) < _MOST_HOSTS else OTHER_HOSTS

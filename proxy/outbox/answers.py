@@ -47,6 +47,7 @@ async def to_status_request(call: Call, store: JobStore) -> Reply | Failure | No
     if not found:
         return None
     call.path, call.request.target = f"{before}{_JOBS}{rest[: SHORT_ID + 1]}", _JOBS  # for the log and snapshots
+    call.errand = {"poll": True}
     if call.request.method not in ("GET", "HEAD") or not (wanted := _ID.fullmatch(rest)):
         return Failure("job_not_found")
     try:

@@ -108,7 +108,7 @@ class Deliveries:
         )
         if destination.reads_bodies and kept.request.length:
             await self._pipeline.route_by_body(call)
-        call.make_errand(policies.of_job(call.route), job.correlation_id, job=job.id[:SHORT_ID])
+        call.make_errand(policies.of_job(call.route), job.correlation_id, job=job.id[:SHORT_ID], delivery=True)
         call.idempotency, call.reference = idempotency_of(call.policy, call.request), job.reference
         call.client_name = kept.client_name
         self._pipeline.prepare(call)

@@ -62,7 +62,7 @@ class Dispatcher:
 
     def take_over(self, job: Job, call: Call, who: str, retries: Retries, attempts: Awaitable[Reply | Failure]) -> None:
         """For a job that was stored while its attempt was under way."""
-        call.make_errand(call.policy, job.correlation_id, job=job.id[:SHORT_ID])
+        call.make_errand(call.policy, job.correlation_id, job=job.id[:SHORT_ID], delivery=True)
         self._queue(job.queue).follow(job._replace(attempts=0), call, who, retries, attempts)
         self.take(job, call.policy.retry.backoff, None)
 

@@ -91,10 +91,8 @@ class Call(Exchange):
         self.withdrawn = False  # an attempt under way goes on, and no other begins
         self.waiting_since: float | None = None
         self.waited = 0.0
-        self.reply = self.failure = self.api_version = self.left_after = self.reference = self.judged = self.errand = (
-            None
-        )
-        self.client_name = None
+        self.reply = self.failure = self.api_version = self.left_after = self.reference = self.judged = None
+        self.errand = self.retried = self.client_name = None
         self.on_left: Callable[[], None] | None = None
         self._keys: tuple[ResolvedRoute, LimitKeys] | None = None  # where they take work to find
         self._estimate: float | None = None

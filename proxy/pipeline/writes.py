@@ -98,6 +98,8 @@ class Write:
         outcome = None
         if self._window or tracked.delayed or self._duplicates.may_be_one(tracked):
             outcome = await self._check_for_original()
+            if outcome is not None:
+                call.errand = {"duplicate": "replayed" if isinstance(outcome, Reply) else "refused"}
         if settings.generate and outcome is None:
             self._give_key(new_uuid())
         return outcome

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import structlog
 
@@ -17,10 +17,13 @@ from proxy.store.liveness import Alive
 
 __all__ = ["Batch", "Journal"]
 
+Result = TypeVar("Result")
+
 log = structlog.get_logger()
 
 _FORGET_WITHIN = 0.02
 _SETTLE_WITHIN = 0.05
+_SLOW_AFTER = 1.0
 
 
 class _Tended(NamedTuple):
@@ -29,6 +32,7 @@ class _Tended(NamedTuple):
     dropped: list[Entry]
     counts: dict[str, int]
     latest: list[Entry]
+    slow: list[Entry]
 
 
 class Journal:
@@ -36,6 +40,7 @@ class Journal:
         self.counts = dict.fromkeys(OPEN, 0)
         self.opened = 0  # by this process
         self.latest: list[Entry] = []
+        self.slow: list[Entry] = []  # the writes that have been under way for longest
         self._database, self._liveness, self._clock = database, liveness, clock
         self._owner, self._numbers = secrets.token_hex(4), count(1)
         self._loop = asyncio.get_running_loop()
@@ -147,6 +152,11 @@ class Journal:
             default=None,
         )
 
+    async def read(self, query: Callable[[Sql], Result]) -> Result:
+        if isinstance(found := await self._database.submit(Reading(query)), StoreError):
+            raise StoreError(str(found))
+        return found
+
     async def tend(self) -> None:
         """Adopts what dead processes left, bounds size and age, and picks up what the commands changed."""
         self._flush_with_successes()
@@ -155,10 +165,11 @@ class Journal:
         tended = await self._database.submit(lambda connection: self._tend(connection, now, expected))
         if not isinstance(tended, StoreError):
             self.counts, self.latest, self._clock_offset = tended.counts, tended.latest, now - monotonic
+            self.slow = tended.slow
             for entry in tended.adopted:
                 log.warning("journal_entry", **entry.shown())
             for entry in tended.resolved:
-                log.info("journal_entry_resolved", **entry.shown())
+                log.info("journal_entry_resolved", **entry.shown(), by="person")
             for entry in tended.dropped:
                 log.warning("journal_entry_expired", **entry.shown())
 
@@ -232,7 +243,8 @@ class Journal:
         latest = [
             one for state in OPEN for one in select(connection, "WHERE state = ? ORDER BY time DESC LIMIT 20", state)
         ]
-        return _Tended(adopted, resolved, dropped, counts, sorted(latest, key=lambda entry: -entry.time))
+        slow = select(connection, "WHERE state = ? AND time < ? ORDER BY time LIMIT 20", UNDER_WAY, now - _SLOW_AFTER)
+        return _Tended(adopted, resolved, dropped, counts, sorted(latest, key=lambda entry: -entry.time), slow)
 
 
 def _resembling(write: Entry, batches: list[Batch]) -> list[Entry]:

@@ -25,6 +25,7 @@ class JobStore:
     def __init__(self, database: Store, liveness: Alive, keys: Keys, scope: str) -> None:
         self.keys, self.scope, self.owner = keys, scope, secrets.token_hex(4)
         self.lacks_key = False  # of some job that is left. Nothing is then added or sent, which keeps their order.
+        self.refused_size = 0  # of the latest job, if there was no room for it
         self._database, self._liveness = database, liveness
 
     @property
@@ -68,7 +69,9 @@ class JobStore:
             jobs.insert(connection, job, sealed)
             return Stored(job, None)
 
-        if (stored := await self._run(insert)) is None:
+        stored = await self._run(insert)
+        self.refused_size = job.size if stored is None else 0
+        if stored is None:
             raise Full("it is full")
         return stored
 
@@ -159,6 +162,9 @@ class JobStore:
 
     async def prospect(self) -> Prospect:
         return await self._run(Reading(lambda connection: job_upkeep.prospect(connection, self.scope)))
+
+    async def read(self, query: Callable[[Sql], Result]) -> Result:
+        return await self._run(Reading(query))
 
     async def reconsider(self, *, nudge: bool = False) -> None:
         def change(connection: Sql) -> None:

@@ -1,15 +1,22 @@
 """Each finding is produced with the real proxy, and its advice is put to the test."""
 
 import gzip
+import json
+import re
+import threading
 import time
 from contextlib import suppress
 from itertools import count
 
 import yaml
 
+from proxy.config.load import compile_config
+from proxy.config.values import duration
+from proxy.observe.findings import advised_yaml, findings_of
+from proxy.observe.tally import Tally
 from tests.support.limits import Bucket
-from tests.support.peers import Client, at_once, get, post, sleep
-from tests.support.programs import HOST, Outrigger
+from tests.support.peers import Client, answer, at_once, get, message, post, reset, sleep
+from tests.support.programs import HOST, Outrigger, wait_for
 
 
 def follow_advice(proxy, calls, title):
@@ -69,3 +76,71 @@ def test_all_is_well_from_gzip_and_standard_input_among_other_lines(start, api):
     said = proxy.run("report", packed, "-", input=lines).stdout
     assert "6 skipped" in said and f"{HOST}  2      100%" in said and "All is well" in said
     assert proxy.run("report", "-", input="hello\n").returncode == 2
+
+
+def test_it_tells_what_the_proxy_did_and_what_that_cost(start, api):
+    found, is_queued = answer(200, b'{"no": "7"}'), threading.Event()
+    lookup = {"reference": {"query": "no"}, "lookup": {"url": "/{reference}", "found": {"json": "no"}}}
+    hosts = {
+        "flaky.test": {"upstream": api(503, 200).url},
+        "slow.test": {"upstream": api(lambda _: is_queued.wait(9) and 200).url, "rate_limit": {"concurrency": 1}},
+        "full.test": {"upstream": api().url, "rate_limit": "1/min"},
+        "twice.test": {"upstream": api(reset).url, "idempotency": {"dedupe": "1min"}},
+        "lookup.test": {"upstream": api(reset, 404, found).url, **lookup},
+        "*.jobs.test": {"upstream": api(429, 429, 201).url, "outbox": {"after": 0}},
+    }
+    proxy = start(hosts=hosts)
+    with Client(proxy.port) as first, Client(proxy.port) as second:
+        for client in (first, second):
+            client.send(message("GET", "http://slow.test/"))
+        wait_for(lambda: proxy.metric("queued"))
+        is_queued.set()
+        assert (first.reply().status, second.reply().status) == (200, 200)
+    for name in ("flaky", "full"):
+        get(proxy, f"http://{name}.test/")
+    with Client(proxy.port) as client:
+        client.send(message("GET", "http://full.test/"))
+        wait_for(lambda: proxy.metric("queued"))
+    for name in ("twice", "twice", "lookup", "a.jobs"):
+        post(proxy, f"http://{name}.test/?no=7")
+    proxy.run("journal", "resolve", proxy.logged("journal_entry")[0]["id"], "--saved")
+    proxy.logged("outbox_job")
+    proxy.logged("journal_entry_resolved", 2)
+    said = proxy.run("report", proxy.output).stdout
+    for line in (
+        "only by a retry: 1 (flaky.test 1)",
+        "after a wait for a limit, a pause or a lookup: 2",
+        "answered and not sent: 1 (twice.test 1)",
+        "accepted as jobs: 1 (*.jobs.test 1)",
+        "jobs delivered: 1 (*.jobs.test 1)",
+        "by a lookup or a resend: 1 (lookup.test 1)",
+        "a person closed: 1 (twice.test 1)",
+        "left a call that was held: 1 (full.test 1)",
+        "tries of jobs: 3",
+        "lookups: 2",
+    ):
+        assert line in said
+    assert re.search(r"calls were held: \d", said) and len(re.findall(r"(?:jobs|lookup).test +1 +100%", said)) == 2
+
+
+def tally_of(events):
+    tally = Tally()
+    for n, event in enumerate(events):
+        usual = {"timestamp": f"2026-01-01T00:00:{n // 10:02}Z", "level": "info", "event": "call", "host": "a.test"}
+        tally.add(json.dumps(usual | {"status": 200, "duration_ms": 5} | event).encode())
+    return tally.hosts["a.test"]
+
+
+def test_a_rate_is_advised_only_for_the_route_that_was_throttled():
+    search = [{"route": "/search", "status": status} for status in (200,) * 5 + (429,) * 5]
+    (finding,) = findings_of(tally_of((search + [{}] * 10) * 5))
+    assert "give that route `rate_limit: 1/" in finding.evidence and advised_yaml({"a.test": [finding]}) == ""
+
+
+def test_no_timeout_is_advised_that_the_clients_would_not_wait_for():
+    cut_off = {"status": 504, "error": "upstream_timeout", "timeout": "attempt", "timeout_ms": 5000}
+    left = {"status": 499, "error": "cancelled", "client_left_ms": 10_000}
+    advice = advised_yaml({"a.test": findings_of(tally_of([cut_off, left] * 5))})
+    timeouts = yaml.safe_load(advice)["hosts"]["a.test"]["timeouts"]
+    assert timeouts["attempt"] == timeouts["total"] and 7 < duration(timeouts["total"]) < 9
+    assert not compile_config(advice.encode()).blank

@@ -1,166 +1,260 @@
-"use strict";
-// Everything from the proxy becomes a text node. Nothing here parses markup.
+// Displays /status.json and /search.json. It judges nothing itself.
+
+import { el, keyed, shape, show, table, withAttributes } from "./dom.js";
 
 const REFRESH_MS = 2000;
 const BARS = 60;
+const MORE_HOSTS = 50;
+const WRITES_SHOWN = 20;
+const SIGNS = { bad: "✕", warn: "▲", ok: "✓", idle: "○" };
 
-function el(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children);
-  return node;
-}
+let hostsWanted = MORE_HOSTS;
+let answeredAt = null;
+let searched = "";
 
+const byId = (id) => document.getElementById(id);
 const code = (text) => el("code", "", text);
-const faint = (text) => el("span", "faint", text);
-const time = (iso) => new Date(iso).toLocaleTimeString();
-const count = (value, className) => el("span", value ? className : "faint", value.toLocaleString());
-const call = (entry) => code(`${entry.method} ${entry.host}${entry.path}`);
+const line = (...children) => el("div", "", ...children);
+const note = (...children) => el("div", "faint", ...children);
+const number = (value) => value.toLocaleString();
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+const words = (state) => state.replaceAll("_", " ").replace(/^ca /, "CA ");
+const prose = (text) => text.split("`").map((part, n) => (n % 2 ? code(part) : part));
+const signed = (level, text) =>
+  el("strong", level, withAttributes(el("span", "sign", SIGNS[level]), { "aria-hidden": true }), text);
+const button = (text, action, value) => withAttributes(el("button", "link", text), { "data-action": action, value });
+const section = (title, ...children) => [el("h2", "", title), el("div", "card", ...children)];
+const nothing = (title, text) => [el("h2", "", `${title}: `, el("span", "faint", text))];
 
-function table(rows, columns) {
-  const cell = (row, [label, show]) => {
-    const node = el("td", "", show(row));
-    node.dataset.label = label;
-    return node;
-  };
-  const named = Object.entries(columns);
-  return el("table", "",
-    el("thead", "", el("tr", "", ...named.map(([label]) => el("th", "", label)))),
-    el("tbody", "", ...rows.map((row) => el("tr", "", ...named.map((column) => cell(row, column))))));
+function time(when) {
+  const moment = new Date(when);
+  return moment.toDateString() === new Date().toDateString() ? moment.toLocaleTimeString() : moment.toLocaleString();
 }
 
-function chart(values, className, seconds) {
-  const shape = (tag, attributes) => {
-    const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-    return node;
-  };
-  const recent = values.slice(-BARS);
-  const top = Math.max(...recent, 1);
-  const svg = shape("svg", { viewBox: `0 0 ${BARS} 1`, preserveAspectRatio: "none", class: className, role: "img" });
-  const title = shape("title", {});
-  title.textContent = `At most ${Math.max(...recent)} in ${seconds} s`;
-  svg.append(title, ...recent.map((value, n) =>
-    shape("rect", { x: BARS - recent.length + n, y: 1 - value / top, width: 0.8, height: value / top })));
+function duration(ms) {
+  const [size, unit] = [[36e5, "h"], [6e4, "min"], [1e3, "s"]].find(([size]) => ms >= 2 * size) ?? [1, "ms"];
+  return `${Math.round(ms / size)} ${unit}`;
+}
+
+const commands = (item) => item.commands.map((offer) => el("div", "command", el("span", "faint", `${offer.purpose}: `),
+  withAttributes(code(offer.command), { tabindex: 0 })));
+
+function call(one) {
+  return [code(`${one.method} ${one.host}${one.path}`),
+    one.reference && note("Reference ", code(one.reference)), one.job && note("Job ", code(one.job))];
+}
+
+function chart({ calls, failed }) {
+  const top = Math.max(...calls, 1);
+  const label = `${number(sum(calls))} calls in 5 minutes, of which ${number(sum(failed))} failed`;
+  const svg = shape("svg", { viewBox: `0 -2 ${BARS} 3`, preserveAspectRatio: "none", role: "img", "aria-label": label });
+  const bars = (values, height) => values.map((value, n) =>
+    (value ? `M${BARS - values.length + n} 0h.8v${height(value, n).toFixed(2)}h-.8z` : "")).join("");
+  // Failures hang below the line, by their share, so that a few show beside many good calls and without colour.
+  svg.append(
+    shape("path", { class: "accent", d: bars(calls.map((all, n) => all - failed[n]), (good) => -Math.max((2 * good) / top, 0.15)) }),
+    shape("path", { class: "bad", d: bars(failed, (bad, n) => Math.max(bad / calls[n], 0.2)) }),
+    shape("path", { class: "faint", d: `M0 0h${BARS}v.05H0z` }));
   return svg;
 }
 
-function success(host) {
-  if (!host.calls) return faint("–");
-  const percent = Math.floor((1000 * (host.calls - host.failed)) / host.calls) / 10;
-  return el("span", percent >= 99 ? "good" : percent >= 90 ? "warn" : "bad", `${percent}%`);
-}
-
-function state(host) {
-  const notes = [
-    host.circuit_open && ["bad", "breaker open"],
-    host.paused_for > 0 && ["warn", `paused for ${Math.ceil(host.paused_for)} s`],
-    host.rejected_ca && ["bad", "a client rejects the CA"],
-    host.tunnels && ["warn", `${host.calls ? "also" : "only"} tunnelled (${host.tunnels})`],
-  ].filter(Boolean);
-  return el("div", "", ...(notes.length ? notes : [["good", "flowing"]]).map(([level, text]) => el("div", level, text)));
-}
-
-function hosts(status) {
-  if (!status.hosts.length) {
-    return [
-      el("p", "", "No traffic yet. Point a program at the proxy, and it shows up here:"),
-      el("pre", "", `http_proxy=http://${status.listen} curl http://api.example.com/`),
-      el("p", "", "For HTTPS, name the host in the file and run ", code('eval "$(outrigger env -c FILE)"'), " first."),
-    ];
-  }
-  const seconds = status.sample_seconds;
-  const span = `${(BARS * seconds) / 60} min`;
-  return [table(status.hosts, {
-    Host: (host) => el("strong", "", host.host),
-    Calls: (host) => count(host.calls),
-    Success: success,
-    Retries: (host) => count(host.retries),
-    "429s": (host) => count(host.throttled, "warn"),
-    Queue: (host) => count(host.queued, "warn"),
-    Limit: (host) => host.limit ?? faint("none"),
-    Learned: (host) => host.learned ?? faint("–"),
-    State: state,
-    [`Calls, ${span}`]: (host) => chart(host.history.calls, "accent", seconds),
-    [`Retries, ${span}`]: (host) => chart(host.history.retries, "warn", seconds),
-  })];
-}
-
-function journal({ journal: { entries, counts } }) {
-  if (!entries.length) return [faint("None: every write has had its answer.")];
+function lastMinute({ host, last_minute: recent, queued, in_flight: underWay, failed }) {
+  const more = Object.entries({ retries: recent.retries, throttled: recent.throttled, queued, "under way": underWay });
   return [
-    table(entries, {
-      Call: call,
-      Time: (entry) => new Date(entry.time).toLocaleString(),
-      State: (entry) => el("span", entry.state === "unknown" ? "bad" : "warn", `${entry.state} ${entry.status ?? ""}`),
-      "Correlation ID": (entry) => code(entry.correlation_id),
-      Entry: (entry) => code(entry.id),
-    }),
-    el("p", "faint", `${counts.unknown + counts.reply_missed} open. Check each with the API, then run `,
-      code("outrigger journal resolve ENTRY"), "."),
+    line(recent.calls ? `${number(recent.calls)} ${recent.calls === 1 ? "call" : "calls"}` : el("span", "faint", "no call"),
+      recent.failed > 0 && [", ", el("strong", "bad", `${number(recent.failed)} failed`)]),
+    note(more.filter(([, count]) => count).map(([name, count]) => `${number(count)} ${name}`).join(", ")),
+    failed > 0 && withAttributes(button("Its failures", "search", host), { "aria-label": `Its failures: ${host}` }),
   ];
 }
 
+function limits(host) {
+  const lookups = Object.entries(host.lookups).map(([result, count]) => `${number(count)} ${result}`).join(", ");
+  const lines = [
+    ...host.limits.map((one) => line(one.route && [code(one.route), " "], one.limit, one.used && note(one.used))),
+    ...host.lessons.map((one) => line(`${one.kind === "pause" ? "" : "Learned for "}${one.scope}: ${one.text}`)),
+    ...(lookups ? [line(`Lookups: ${lookups}`)] : []),
+  ];
+  return lines.length ? lines : el("span", "faint", "none");
+}
+
+const hostTable = (hosts) => table("hosts", hosts, (host) => host.host, {
+  Host: (host) => [el("strong", "", host.host), host.profile && note(`profile ${host.profile}`)],
+  State: (host) => [line(signed(host.level, words(host.state)),
+    ["bad", "warn"].includes(host.level) && el("span", "faint", ` since ${time(host.since)}`)), note(host.cause)],
+  "Last minute": lastMinute,
+  "5 min, failures below": (host) => chart(host.history),
+  Limits: limits,
+});
+
+const writeTable = (name, writes) => table(`writes ${name}`, writes, (one) => one.id, {
+  Call: call,
+  State: (one) => [
+    line(one.commands.length ? signed("bad", words(one.state)) : el("strong", "", words(one.state)),
+      (one.status ?? one.error) && ` ${one.status ?? one.error}`),
+    note(time(one.time)), one.held && note(`held: ${one.held}`)],
+  "Correlation ID": (one) => [code(one.correlation_id), note(`${name === "jobs" ? "Job" : "Entry"} `, code(one.id))],
+  "What to do": (one) => (one.commands.length ? el("details", "", el("summary", "", "Commands"), commands(one))
+    : el("span", "faint", "nothing to do")),
+});
+
+function attempts(failure) {
+  const waited = `waited ${duration(failure.wait_ms)} of ${duration(failure.duration_ms)}`;
+  if (!failure.attempts) return note(failure.wait_ms ? `not sent; ${waited}` : "not sent");
+  return el("details", "", el("summary", "", `${failure.attempts} ${failure.attempts === 1 ? "attempt" : "attempts"}`),
+    failure.history.map((one) => line(`${one.attempt}. ${one.outcome}`,
+      one.delay_ms !== null && ` after ${duration(one.duration_ms)}, then waited ${duration(one.delay_ms)}`)),
+    note(`In all, ${waited}`), failure.upstream_request_id && note("The API's ID: ", code(failure.upstream_request_id)));
+}
+
+const failureTable = (failures) => table("failures", failures, (one) => `${one.number} ${one.timestamp}`, {
+  Call: call,
+  Cause: (one) => [el("strong", "", `${one.status} ${one.error ?? ""}`), note(one.cause)],
+  "Correlation ID": (one) => [code(one.correlation_id), note(time(one.timestamp))],
+  Attempts: attempts,
+});
+
+function summary(status) {
+  const level = status.attention_count ? "bad" : ["warn", "ok"].find((one) => status.host_levels[one]) ?? "idle";
+  document.title = `${status.summary} · Outrigger`;
+  return [signed(level, status.summary + (status.stopping ? ". The proxy is stopping." : ""))];
+}
+
+function attention(status) {
+  const more = status.attention_count - status.attention.length;
+  const item = (one) => keyed(`${one.kind} ${one.host ?? one.title.replace(/^[\d,]+/, "")} ${one.commands[0]?.command}`, el("li", "",
+    line(signed("bad", one.title), one.since && el("span", "faint", ` since ${time(one.since)}`)),
+    el("div", "cause", one.cause, " ", el("em", "", prose(one.advice))), commands(one)));
+  if (!status.attention.length) return [];
+  return [el("h2", "", "Needs attention"),
+    el("ul", "card", status.attention.map(item), more > 0 && el("li", "", `${number(more)} more hosts are in trouble.`))];
+}
+
+function hosts(status) {
+  const shown = [...status.hosts, ...status.uncalled_hosts];
+  const more = status.host_count - shown.length;
+  const invitation = !status.hosts.length && keyed("invitation", line(
+    el("p", "", "No traffic yet. Point a program at the proxy, and it shows up here:"),
+    el("pre", "", `http_proxy=http://${status.listen} curl http://api.example.com/`),
+    el("p", "", "For HTTPS, name the host in the file and run ", code('eval "$(outrigger env -c FILE)"'), " first.")));
+  return section("Hosts", invitation, shown.length > 0 && hostTable(shown), more > 0 &&
+    el("p", "", `${number(more)} more, none worse than these. Search finds any. `, button("Show more", "more", "")));
+}
+
+function journal({ journal: { entries, counts, under_way: slow, damaged, failing } }) {
+  const [shown, total] = [entries.slice(0, WRITES_SHOWN), sum(Object.values(counts))];
+  const doubt = failing ? "The journal cannot be written, so there may be others."
+    : damaged.length > 0 && "A damaged journal was set aside, so there may be others.";
+  if (!(doubt || shown.length || slow.length)) return nothing("Open writes", "none");
+  return section("Open writes",
+    doubt && keyed("doubt", el("p", "", signed("warn", doubt))),
+    total > shown.length && keyed("cut", el("p", "", `The latest ${shown.length} of ${number(total)} are shown. Search finds the others.`)),
+    slow.length > 0 && keyed("slow", el("p", "", "Those under way were sent, and still wait for their reply.")),
+    shown.length + slow.length > 0 && writeTable("entries", [...slow, ...shown]));
+}
+
+function outbox({ outbox: box }) {
+  if (!box?.hosts.length) return box ? nothing("Outbox", "no job is left") : [];
+  const size = (bytes) => (bytes < 2 ** 20 ? `${Math.ceil(bytes / 1024)} KiB` : `${number(Math.round(bytes / 2 ** 20))} MiB`);
+  const stuck = sum(box.hosts.map(({ counts, held }) => counts.rejected + counts.unknown + counts.expired + held));
+  return section("Outbox",
+    el("p", "", `${size(box.bytes)} of ${size(box.room)} in use.`),
+    table("backlog", box.hosts, (one) => one.host, {
+      Host: (one) => el("strong", "", one.host),
+      Backlog: (one) => number(one.counts.waiting + one.counts.sending),
+      Oldest: (one) => (one.counts.waiting + one.counts.sending ? duration(one.oldest_seconds * 1000) : "–"),
+      "Need a person": ({ counts: { rejected, unknown, expired }, held }) => Object.entries({ rejected, unknown, expired, held })
+        .filter(([, count]) => count).map(([state, count]) => `${number(count)} ${state}`).join(", ") || "none",
+    }),
+    box.jobs.length > 0 && el("h3", "", "Jobs that need a person",
+      stuck > box.jobs.length && `: the first ${box.jobs.length} of ${number(stuck)}`),
+    box.jobs.length > 0 && writeTable("jobs", box.jobs));
+}
+
 function failures(status) {
-  if (!status.failures.length) return [faint("None.")];
-  return [table(status.failures, {
-    Call: call,
-    Time: (failure) => time(failure.timestamp),
-    Outcome: (failure) => el("span", "bad", `${failure.status} ${failure.error ?? "from the API"}`),
-    Attempts: (failure) => count(failure.attempts),
-    "Correlation ID": (failure) => code(failure.correlation_id),
-  })];
+  if (!status.failures.length) return nothing("Recent failures", "none");
+  return section("Recent failures", el("p", "faint", "The latest of each host. Search finds more."), failureTable(status.failures));
 }
 
 function timeouts({ client_timeouts: learned }) {
-  if (!learned.length) return [faint("None: no client has been seen to time out in the last ten minutes.")];
-  return [table(learned, {
+  if (!learned.length) return [];
+  return section("Client timeouts", table("clients", learned, (one) => `${one.client} ${one.user_agent} ${one.host}`, {
     Client: (one) => code(`${one.client} ${one.user_agent}`),
     Host: (one) => one.host,
     "Gives up after": (one) => `${one.seconds} s`,
-  })];
+  }));
 }
 
 function https(status) {
-  const line = (label, names) => el("p", "", el("strong", "", label), names.join(", ") || "no host");
-  return [line("Intercepted, so the policy applies: ", status.intercepted),
-    line("Only tunnelled, with no retries or limits: ", status.tunnelled),
-    ...(status.refused.length ? [line("Refused, as unlisted is deny: ", status.refused)] : [])];
+  const names = (label, all) => el("p", "", el("strong", "", label), all.join(", ") || "no host", all.length >= hostsWanted && ", …");
+  return section("HTTPS", names("Intercepted, so the policy applies: ", status.intercepted),
+    names("Only tunnelled, with no retries or limits: ", status.tunnelled),
+    status.refused.length > 0 && names("Refused, as unlisted is deny: ", status.refused));
 }
 
-const alertBox = (text, ...more) => el("div", "alert", el("strong", "", text), ...more);
-
-function alerts(status) {
-  return [
-    status.config.problems.length && alertBox("The file was rejected. The previous settings stay in force.",
-      el("pre", "", status.config.problems.join("\n"))),
-    status.stopping && alertBox("The proxy is stopping."),
-    status.redis_up === false && alertBox("Redis is down. Each instance keeps to its share of the limits."),
-    status.journal.failing && alertBox("The journal cannot be written. The log says why."),
-  ].filter(Boolean);
-}
-
-function summary({ version, listen, config }) {
-  const file = config.file ? `${config.file} loaded at ${time(config.loaded_at)}` : "no file, so the defaults apply";
+function about({ version, listen, config }) {
+  const partly = config.restart_needed.length ? `, except ${config.restart_needed.join(", ")}` : "";
+  const file = config.file ? `${config.file} loaded at ${time(config.loaded_at)}${partly}` : "no file, so the defaults apply";
   return [`${version} · proxy on ${listen} · ${file}`];
 }
 
-// A part that has not changed is left alone, so that an ID stays selected while it is copied.
-function show(id, children) {
-  const old = document.getElementById(id);
-  const fresh = old.cloneNode(false);
-  fresh.append(...children);
-  if (!fresh.isEqualNode(old)) old.replaceChildren(...fresh.childNodes);
+async function ask(path, seconds) {
+  const reply = await fetch(path, { signal: AbortSignal.timeout(seconds * 1000) });
+  if (!reply.ok) throw new Error(reply.statusText);
+  return reply.json();
+}
+
+function results(found) {
+  const parts = [
+    ["Open writes", found.writes, (rows) => writeTable("entries", rows)],
+    ["Jobs", found.jobs, (rows) => writeTable("jobs", rows)],
+    ["Hosts", found.hosts, hostTable],
+    ["Failures", found.failures, failureTable],
+  ].filter(([, part]) => part.found.length || !part.complete);
+  if (!parts.length) return [note("Nothing among the kept failures, open writes, jobs and hosts. The log has every call.")];
+  return parts.flatMap(([title, part, asTable]) => [
+    el("h3", "", `${title}: ${part.found.length}${part.complete ? "" : ", and there may be more"}`),
+    part.found.length > 0 && asTable(part.found)]);
+}
+
+async function search(text) {
+  searched = byId("query").value = text.trim();
+  const [asked, title] = [searched, `Search at ${time(Date.now())} for ${searched}`];
+  const answer = asked && await ask(`search.json?q=${encodeURIComponent(asked.toWellFormed())}`, 30)
+    .then(results, () => [note("The proxy did not answer.")]);
+  if (asked === searched) byId("results").replaceChildren(...(asked ? section(title, answer) : []));
 }
 
 async function refresh() {
-  try {
-    const status = await (await fetch("status.json", { signal: AbortSignal.timeout(5000) })).json();
-    for (const part of [summary, alerts, hosts, journal, failures, timeouts, https]) show(part.name, part(status));
-  } catch {
-    show("alerts", [alertBox("The proxy does not answer. What is shown is from before.")]);
+  const status = await ask(`status.json?hosts=${hostsWanted}`, 4).catch(() => null);
+  document.body.classList.toggle("stale", !status);
+  if (status) {
+    answeredAt = Date.now();
+    const parts = { summary, attention, hosts, journal, outbox, failures, timeouts, https, about };
+    for (const [id, part] of Object.entries(parts)) show(byId(id), part(status));
+  } else {
+    document.title = "The proxy does not answer · Outrigger";
+    show(byId("summary"), [signed("bad", `The proxy does not answer.${answeredAt ? ` This is how it was at ${time(answeredAt)}.` : ""}`)]);
   }
-  setTimeout(refresh, REFRESH_MS);
 }
 
-refresh();
+document.querySelector("form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  search(byId("query").value);
+});
+byId("query").addEventListener("input", ({ target }) => target.value || search(""));
+document.addEventListener("click", ({ target }) => {
+  if (target.dataset.action === "search") {
+    search(target.value);
+    byId("query").focus();
+  } else if (target.dataset.action === "more") {
+    hostsWanted += MORE_HOSTS;
+    refresh();
+  }
+});
+// A command is selected as it gets the focus, so that it can be copied by keyboard.
+document.addEventListener("focusin", ({ target }) => target.matches(".command code") && getSelection().selectAllChildren(target));
+
+(function again() {
+  refresh().finally(() => setTimeout(again, REFRESH_MS));
+})();

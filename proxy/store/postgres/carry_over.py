@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import structlog
 
-from proxy.config.rules import Config, scope_of
+from proxy.config.rules import Config, path_of
 from proxy.failure import StartError
 from proxy.policy.job_state import LEFT
 from proxy.store import entries, jobs, tokens
@@ -26,7 +25,7 @@ _AT_ONCE = 200
 class CarryOver:
     def __init__(self, config: Config, keys: Keys) -> None:
         self._folder, self._keys, self._scope = config.server.state_folder, keys, config.scope
-        self._old_scope = scope_of(config.path, replace(config.server, database=None))
+        self._old_scope = path_of(config.path)
         self._liveness = Liveness(self._folder)
         self.is_pending = True
         self._moved: list[tuple[str, int]] = []

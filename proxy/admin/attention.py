@@ -1,0 +1,158 @@
+"""The one list of what needs a person, with the commands that mend each. It is a pure function of the status."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from proxy.addresses import as_ip
+from proxy.config.models import Server
+from proxy.observe.health import counted
+from proxy.store.entries import OPEN
+
+KINDS = (
+    "host",
+    "open_writes",
+    "jobs",
+    "jobs_held",
+    "outbox_full",
+    "outbox_key_missing",
+    "store_failing",
+    "journal_damaged",
+    "config_rejected",
+    "restart_needed",
+    "redis_down",
+)
+_LIMITED = ("quota_spent", "over_limit", "hanging")
+_CHOICES = {
+    "rejected": {"See why": "show {}", "Send it again": "retry {}", "Give it up": "drop {}"},
+    "unknown": {"If the API has it": "drop {} --saved", "If it does not": "retry {} --not-saved"},
+    "expired": {"Send it again": "retry {}", "Give it up": "drop {}"},
+    "waiting": {"Send it where the file now leads": "retry {}", "Give it up": "drop {}"},
+}
+_ADVICE = {
+    "rejected": "The API refused them. Mend the cause, then send them again or drop them.",
+    "unknown": "They may have been saved. Check each with the API, unless its lookup settles it.",
+    "expired": "They were not delivered in time. Send them again, or drop them.",
+}
+
+
+class Commands(NamedTuple):
+    """Writes commands that work as printed, in any folder."""
+
+    before: str
+    after: str
+
+    @classmethod
+    def under(cls, file: Path | None, server: Server) -> "Commands":
+        folder = None if server.state_dir else os.environ.get("OUTRIGGER_STATE_DIR")
+        before = f"OUTRIGGER_STATE_DIR={shlex.quote(str(Path(folder).absolute()))} " if folder else ""
+        return cls(before, f" -c {shlex.quote(os.path.abspath(file))}" if file else "")  # noqa: PTH100
+
+    def offer(self, purpose: str, *words: str) -> dict[str, str]:
+        return {"purpose": purpose, "command": f"{self.before}outrigger {shlex.join(words)}{self.after}"}
+
+    def with_entry(self, entry: dict[str, Any]) -> dict[str, Any]:
+        choices = {"If the API has it": "--saved", "If it does not": "--not-saved"} if entry["state"] in OPEN else {}
+        offers = [self.offer(purpose, "journal", "resolve", entry["id"], word) for purpose, word in choices.items()]
+        return entry | {"commands": offers}
+
+    def with_job(self, job: dict[str, Any]) -> dict[str, Any]:
+        choices = _CHOICES.get(job["state"], {}) if job["state"] != "waiting" or job["held"] else {}
+        offers = []
+        for purpose, line in choices.items():
+            if job["overtaken"] and line.startswith("retry"):
+                purpose, line = f"{purpose} (this may undo a newer write)", f"{line} --force"
+            offers.append(self.offer(purpose, "outbox", *line.format(job["id"]).split()))
+        return job | {"commands": offers}
+
+
+def needing_attention(
+    status: dict[str, Any], bad_hosts: Sequence[dict[str, Any]], run: Commands
+) -> list[dict[str, Any]]:
+    """What can lose a write comes first."""
+    return [
+        *_of_outbox(status["outbox"], run),
+        *_of_journal(status["journal"], run),
+        *_of_process(status, run),
+        *(_of_host(host, run) for host in bad_hosts),
+    ]
+
+
+def headline(attention: int, levels: Counter[str]) -> str:
+    if attention:
+        return f"{counted(attention, 'thing')} {'needs' if attention == 1 else 'need'} attention"
+    if levels["warn"]:
+        return f"Nothing needs attention; {counted(levels['warn'], 'host')} to watch"
+    return "All is well" if levels["ok"] else "Nothing needs attention; no calls lately"
+
+
+def _item(kind: str, title: str, cause: str, *commands: dict[str, str], **more: object) -> dict[str, Any]:
+    return {"kind": kind, "title": title, "cause": cause, "advice": "", "since": None, "commands": commands} | more
+
+
+def _of_host(host: dict[str, Any], run: Commands) -> dict[str, Any]:
+    commands, name, state = [], host["host"], host["state"]
+    if state == "ca_rejected":
+        commands.append(run.offer("Print the CA", "ca"))
+    elif state == "backlog":
+        commands.append(run.offer("List the jobs", "outbox"))
+    elif state in _LIMITED:
+        authority = f"[{name}]" if ":" in name and as_ip(name) else name.replace("*", "any")
+        commands.append(run.offer("See its settings", "explain", f"https://{authority}/"))
+    title = f"{name}: {state.replace('_', ' ').replace('ca r', 'CA r')}"
+    return _item("host", title, host["cause"], *commands, advice=host["advice"], since=host["since"], host=name)
+
+
+def _of_journal(journal: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
+    if journal["failing"]:
+        cause = "A write that is cut off now leaves no entry. Check that state_dir is writable and has room."
+        yield _item("store_failing", "The journal cannot be written", cause)
+    for file in journal["damaged"]:
+        checked = file.replace(".damaged-", ".checked-")
+        yield _item(
+            "journal_damaged",
+            "A damaged journal was set aside",
+            "Its open writes are not listed. Check the writes from before that time with their APIs.",
+            {"purpose": "Once that is done", "command": shlex.join(["mv", file, checked])},
+        )
+    if counts := +Counter(journal["counts"]):
+        states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        cause = f"{states}. No client saw the outcome. Check each with the API, then close it."
+        yield _item("open_writes", counted(counts.total(), "open write"), cause, run.offer("List them", "journal"))
+
+
+def _of_outbox(outbox: dict[str, Any] | None, run: Commands) -> Iterator[dict[str, Any]]:
+    if outbox is None:
+        return
+    listing = run.offer("List the jobs", "outbox")
+    if outbox["failing"]:
+        cause = "No job is accepted or sent. Check that state_dir is writable and has room."
+        yield _item("store_failing", "The outbox cannot be written", cause)
+    if outbox["lacks_key"]:
+        cause = "No job is accepted or sent. Restore server.outbox_key or the key in state_dir, or drop the jobs."
+        yield _item("outbox_key_missing", "The outbox's key is missing", cause, listing)
+    if outbox["full"]:
+        cause = "No more writes are accepted as jobs. Raise server.outbox_size, or drop jobs."
+        yield _item("outbox_full", "The outbox is full", cause, listing)
+    for state, advice in _ADVICE.items():
+        if count := sum(host["counts"][state] for host in outbox["hosts"]):
+            offers = [run.offer("List them", "outbox", "--state", state)]
+            yield _item("jobs", counted(count, f"{state} job"), advice, *offers)
+    if held := sum(host["held"] for host in outbox["hosts"]) + outbox["of_other_files"]:
+        cause = "The file as it is cannot send them, or they belong to another. Mend it, or send them where it leads."
+        yield _item("jobs_held", counted(held, "held job"), cause, listing)
+
+
+def _of_process(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
+    config = status["config"]
+    if config["problems"]:
+        cause, advice = "\n".join(config["problems"]), "The previous settings stay in force."
+        yield _item("config_rejected", "The file was rejected", cause, run.offer("Check it", "check"), advice=advice)
+    if config["restart_needed"]:
+        cause = f"The change to {', '.join(config['restart_needed'])} is not applied. Restart the proxy."
+        yield _item("restart_needed", "A change needs a restart", cause)
+    if status["redis_up"] is False:
+        yield _item("redis_down", "Redis is down", "Each instance keeps to its share of the limits until it is back.")

@@ -1,0 +1,226 @@
+"""Gathers each host's facts and has them judged. Recent figures are differences between samples of the counters."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from math import inf
+from operator import sub
+from typing import Any, NamedTuple
+
+from proxy.addresses import Url, split_authority
+from proxy.admin.limits_status import Configured, Lesson, LimitsView, configured_limits, described_limit
+from proxy.clock import iso_time
+from proxy.config.rules import Config, Host
+from proxy.config.selection import api_of
+from proxy.limits.gate import Gate
+from proxy.observe.failures import HostFailures
+from proxy.observe.health import RECENT, Facts, Health, Kind, Level, health_of
+from proxy.observe.metrics import OTHER, Series
+from proxy.observe.recorder import Recorder
+from proxy.pipeline.call import Surroundings
+from proxy.recent import Recent
+
+SAMPLE_SECONDS = 5
+_SAMPLES, _MINUTE = int(RECENT) // SAMPLE_SECONDS, 60 // SAMPLE_SECONDS
+_ENOUGH_FOR_A_SHARE = 20
+_REJECTION_COUNTS_FOR = 600.0
+_LESSONS_SHOWN, _MOST_NAMES = 6, 4096
+_RANKS = {level: rank for rank, level in enumerate(Level)}
+
+
+class Counts(NamedTuple):
+    calls: int = 0
+    failed: int = 0
+    retries: int = 0
+    throttled: int = 0
+    attempts: int = 0
+    tunnels: int = 0
+    by_kind: tuple[int, ...] = (0,) * len(Kind)
+
+
+_NOTHING = Counts()
+_CHARTED = Counts._fields[:4]
+
+
+class Elsewhere(NamedTuple):
+    """The facts that other parts keep, by host."""
+
+    open_circuits: set[str]
+    jobs: Mapping[str, int]
+    oldest_jobs: Mapping[str, float]  # as dates
+
+
+class Row:
+    __slots__ = ("label", "series", "failures", "host", "limits", "samples", "counts", "succeeded", "health", "rank")
+
+    host: Host
+    limits: list[Configured]
+
+    def __init__(self, label: str, series: list[Series], failures: HostFailures) -> None:
+        self.label, self.series, self.failures = label, series, failures
+        self.samples, self.counts = deque([_NOTHING], _SAMPLES), _NOTHING
+        self.succeeded = 0, -inf  # how many calls, and when that was seen to change
+        self.health: Health | None = None
+        self.rank = -1, 0, label  # until it is judged, so that a new host is among the first
+
+    def ago(self, samples: int) -> Counts:
+        return self.samples[-min(samples, len(self.samples))]
+
+
+class Hosts:
+    def __init__(self, around: Surroundings, recorder: Recorder, gate: Gate) -> None:
+        self._around, self._metrics, self._failures = around, recorder.metrics, recorder.failures
+        self._limits, self._labels = LimitsView(gate, self._label_of), Recent[str, str](_MOST_NAMES)
+        self._rows: dict[str, Row] = {}
+        self._config: Config | None = None
+        self._in_file: dict[str, Host] = {}
+        self._known = 0  # hosts of the metrics
+        self._offset = 0.0
+
+    def rows(self) -> list[Row]:
+        """Trouble first, as each was last judged."""
+        config, seen = self._around.router.config, self._metrics.hosts
+        if config is not self._config or len(seen) != self._known:
+            self._take_in(config)
+        self._limits.refresh()
+        return sorted(self._rows.values(), key=lambda row: row.rank)
+
+    def sample_limits(self) -> None:
+        self._limits.sample()
+
+    def sample(self, rows: Iterable[Row], elsewhere: Elsewhere) -> None:
+        for row in rows:
+            self.judge(row, elsewhere)
+            row.samples.append(row.counts)
+
+    def judge(self, row: Row, elsewhere: Elsewhere) -> list[Lesson]:
+        """Brings the row up to date. Returns what the API has taught."""
+        now, series, failures, label = self._around.clock.now(), row.series, row.failures, row.label
+        if (counts := _counts(row)) != row.counts:  # else the samples share one tuple
+            row.counts = counts
+            if (succeeded := failures.succeeded()) != row.succeeded[0]:
+                row.succeeded = succeeded, now
+        # The last minute shows a change soonest, but a share needs enough calls.
+        then = row.ago(_MINUTE if counts.calls - row.ago(_MINUTE).calls >= _ENOUGH_FOR_A_SHARE else _SAMPLES)
+        recent = (
+            {kind: a - b for kind, a, b in zip(Kind, counts.by_kind, then.by_kind, strict=True)}
+            if counts.failed
+            else {}
+        )
+        lessons, oldest_job = self._limits.lessons(label, now), elsewhere.oldest_jobs.get(label)
+        facts = Facts(
+            now,
+            calls=counts.calls - then.calls,
+            attempts=counts.attempts - then.attempts,
+            throttled=counts.throttled - then.throttled,
+            tunnels=counts.tunnels - then.tunnels,
+            failing=failures.failing(recent),
+            was_called=counts != _NOTHING,
+            succeeded_at=row.succeeded[1],
+            usual_seconds=sum([one.duration_sum - one.wait_sum for one in series]) / max(counts.calls, 1),
+            unanswered_since=self._limits.unanswered_since(label),
+            in_flight=sum([one.in_flight for one in series]),
+            queued=sum([one.queued for one in series]),
+            circuit_open=label in elsewhere.open_circuits,
+            pauses=[lesson.hold for lesson in lessons if lesson.hold],
+            spent_quotas=self._limits.spent_quotas(row.limits, now),
+            ca_rejections={
+                client: first
+                for one in series
+                for client, (first, last) in one.ca_rejections.items()
+                if now < last + _REJECTION_COUNTS_FOR
+            },
+            jobs=elsewhere.jobs.get(label, 0),
+            oldest_job=oldest_job and oldest_job - self._date_offset(),
+        )
+        row.health = health_of(facts, row.health)
+        row.rank = _RANKS[row.health.level], row.ago(_SAMPLES).calls - counts.calls, label
+        return lessons
+
+    def summary(self, row: Row) -> dict[str, Any]:
+        assert row.health is not None and row.health.since is not None
+        return {"host": row.label, **row.health._asdict(), "since": iso_time(row.health.since + self._date_offset())}
+
+    def described(self, row: Row, elsewhere: Elsewhere) -> dict[str, Any]:
+        lessons, now, counts = self.judge(row, elsewhere), self._around.clock.now(), row.counts
+        columns, then, lookups = zip(*row.samples, counts, strict=True), row.ago(_MINUTE), self._metrics.lookups
+        learned = [one.text for kind in ("pace", "count") for one in lessons if one.kind == kind]
+        return {
+            **self.summary(row),
+            **_totals(row.series),
+            "last_minute": {name: getattr(counts, name) - getattr(then, name) for name in _CHARTED},
+            "history": {name: list(map(sub, one[1:], one)) for name, one in zip(_CHARTED, columns, strict=False)},
+            "profile": api_of(row.host.rule.policy, Url("https", row.label.partition(":")[0], 443))[0],
+            "limit": described_limit(row.host.rule.host_limit),
+            "limits": self._limits.described(row.label, row.limits, now),
+            "learned": learned[0] if learned else None,
+            "lessons": [{"kind": one.kind, "scope": one.scope, "text": one.text} for one in lessons[:_LESSONS_SHOWN]],
+            "paused_for": round(max((one.hold.until - now for one in lessons if one.hold), default=0), 1),
+            "circuit_open": row.label in elsewhere.open_circuits,
+            "lookups": {one: n for one in ("found", "missing", "unknown") if (n := lookups.get((row.label, one)))},
+        }
+
+    def is_in_file(self, row: Row) -> bool:
+        return row.label in self._in_file
+
+    def _take_in(self, config: Config) -> None:
+        stale = list(self._rows.values()) if config is not self._config else []
+        if config is not self._config:
+            self._config, self._in_file = config, {host.key: host for host in config.hosts.values() if host.key}
+            self._labels.clear()
+        for label in self._in_file:
+            self._metrics.hosts.setdefault(label, [])
+        for label, series in self._metrics.hosts.items():
+            if label not in self._rows:
+                stale.append(self._rows.setdefault(label, Row(label, series, self._failures.of(label))))
+        for row in stale:
+            row.host = self._in_file.get(row.label, config.unlisted)
+            row.limits = configured_limits(row.label, row.host)
+        self._known = len(self._metrics.hosts)
+
+    def _label_of(self, host: str) -> str:
+        if host not in self._labels:
+            try:
+                name, port = split_authority(host)
+            except ValueError:  # a pause from Redis may name anything
+                return OTHER
+            self._labels.put(host, self._metrics.host_label(self._around.router.config.host(name, port or 0).key, name))
+        return self._labels[host]
+
+    def _date_offset(self) -> float:
+        """The date less the monotonic time. It is kept steady, so that a `since` does not flicker."""
+        if abs((offset := self._around.clock.epoch() - self._around.clock.now()) - self._offset) > 0.5:
+            self._offset = offset
+        return self._offset
+
+
+def has_traffic(row: Row) -> bool:
+    return any(
+        one.requests or one.attempts or one.queued or one.in_flight or one.tunnels or one.errors for one in row.series
+    )
+
+
+def _counts(row: Row) -> Counts:
+    retries = throttled = attempts = tunnels = 0
+    for one in row.series:
+        retries, throttled = retries + one.retries.total(), throttled + one.throttled
+        attempts, tunnels = attempts + one.attempts, tunnels + one.tunnels
+    by_kind = tuple(row.failures.counts.values())
+    return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind)
+
+
+def _totals(routes: list[Series]) -> dict[str, int]:
+    """Since the start, as the metrics count them."""
+    totals = Counter(dict.fromkeys((*_CHARTED, "queued", "in_flight", "tunnels", "rejected_ca"), 0))
+    for series in routes:
+        totals.update(
+            calls=sum(series.requests.values()),
+            failed=series.failed_by_rule
+            + sum(count for (_, status), count in series.requests.items() if status >= 400),
+            retries=series.retries.total(),
+            throttled=series.throttled,
+            queued=series.queued,
+            in_flight=series.in_flight,
+            tunnels=series.tunnels,
+            rejected_ca=series.errors["client_rejected_ca"],
+        )
+    return dict(totals)

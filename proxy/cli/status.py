@@ -1,0 +1,214 @@
+"""outrigger status"""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from heapq import nsmallest
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+
+from proxy.addresses import Address, split_authority
+from proxy.admin.attention import Commands, needing_attention
+from proxy.cli.table import print_table
+from proxy.clock import SYSTEM_CLOCK
+from proxy.config.load import load_server, server_setting
+from proxy.config.models import Server
+from proxy.config.rules import scope_of
+from proxy.failure import StartError
+from proxy.observe.console import plain
+from proxy.policy.job_state import ACTIVE, LEFT
+from proxy.store import job_commands, jobs, reconcile
+from proxy.store.access import opened, place_of
+
+Status = dict[str, Any]
+
+_ANSWERS_WITHIN = 5
+_HOSTS_SHOWN, _LISTED, _FAILURES_SHOWN = 50, 20, 10
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class NoAnswer(Exception):
+    pass
+
+
+def main(arguments: Namespace) -> int:
+    try:
+        status = _ask(arguments) | {"running": True}
+    except NoAnswer as error:
+        status = _from_the_stores(arguments.config, str(error))
+    if arguments.json:
+        print(json.dumps(status, indent=2))
+    else:
+        _print(status)
+    return int(arguments.check and bool(status["attention"]))
+
+
+def _address(arguments: Namespace) -> Address:
+    if not arguments.admin:
+        return server_setting(arguments.config, "admin").admin
+    with suppress(ValueError):
+        host, port = split_authority(arguments.admin)
+        if port is not None:
+            return Address(host, port)
+    raise StartError("--admin: write a host and a port, as in 127.0.0.1:9128")
+
+
+def _ask(arguments: Namespace) -> Status:
+    host, port = _address(arguments)
+    address = Address(_LOOPBACK_FOR.get(host, host), port)
+    try:
+        with closing(HTTPConnection(*address, timeout=_ANSWERS_WITHIN)) as connection:
+            connection.request("GET", "/status.json" if arguments.json else f"/status.json?hosts={_HOSTS_SHOWN}")
+            status: Status = json.load(connection.getresponse())
+        file, _ = status["config"]["path"], status["attention"]
+    except OSError as error:
+        raise NoAnswer(f"Nothing answers at {address}: {error.strerror or error}.") from None
+    except (HTTPException, ValueError, KeyError, TypeError):
+        raise NoAnswer(f"What answers at {address} is not the admin port of this version of Outrigger.") from None
+    if arguments.config and not arguments.admin and not (file and Path(file).resolve() == arguments.config.resolve()):
+        raise NoAnswer(f"The proxy at {address} runs with {file or 'no file'}. To ask it all the same, add --admin.")
+    return status
+
+
+def _from_the_stores(file: Path | None, why: str) -> Status:
+    server = load_server(file)
+    state, commands = server.state_folder.absolute(), Commands.under(file, server)
+    entries = reconcile.list_entries(server) if server.database or (state / "journal.db").exists() else []
+    may_have_jobs = server.database or (state / "outbox.db").exists()
+    status: Status = {
+        "running": False,
+        "summary": "No proxy is running",
+        "state_dir": place_of(server),
+        "config": {"problems": [], "restart_needed": []},
+        "redis_up": None,
+        "journal": {
+            "counts": Counter(entry.state for entry in entries),
+            "failing": False,
+            "damaged": list(map(str, reconcile.damaged_files(state))),
+            "entries": [commands.with_entry(entry.shown()) for entry in entries[::-1][:_LISTED]],
+            "under_way": [],
+        },
+        "outbox": _stored_jobs(server, scope_of(file, server), commands) if may_have_jobs else None,
+    }
+    offers = [commands.offer("Start it", "run")]
+    if status["outbox"] and any(host["counts"][state] for host in status["outbox"]["hosts"] for state in ACTIVE):
+        offers.append(commands.offer("Or only deliver the jobs", "outbox", "drain"))
+    absent = {"kind": "not_running", "title": "No proxy answers", "cause": why, "advice": "", "since": None}
+    attention = [absent | {"commands": offers}, *needing_attention(status, (), commands)]
+    return status | {"attention": attention, "attention_count": len(attention)}
+
+
+def _stored_jobs(server: Server, scope: str, commands: Commands) -> Status:
+    with opened(server, jobs.FORMAT) as (connection, liveness):
+        found = list(job_commands.listed(connection, liveness, SYSTEM_CLOCK.epoch(), closed_too=False))
+    counts, held = Counter((job.label, job.state) for job in found), Counter(job.label for job in found if job.held)
+    return {
+        "failing": False,
+        "lacks_key": False,
+        "full": False,
+        "of_other_files": sum(job.state in ACTIVE and job.scope != scope and not job.held for job in found),
+        "hosts": [
+            {"host": host, "counts": {one.value: counts[host, one] for one in LEFT}, "held": held[host]}
+            for host in sorted({host for host, _ in counts})
+        ],
+        "jobs": [commands.with_job(job.shown()) for job in nsmallest(_LISTED, found, lambda j: j.state in ACTIVE)],
+    }
+
+
+def _print(status: Status) -> None:
+    print(plain(status["summary"]) + (". The proxy is stopping." if status.get("stopping") else "."))
+    for item in status["attention"]:
+        print(f"\n! {plain(item['title'])}" + (f", since {_time(item['since'])}" if item["since"] else ""))
+        causes = item["cause"].split("\n") if item["kind"] == "config_rejected" else [item["cause"]]
+        for line in filter(None, (*causes, item["advice"])):
+            print(f"  {plain(line)}")
+        _print_commands(item)
+    if more := status["attention_count"] - len(status["attention"]):
+        print(f"\n! {more} more hosts are in trouble.")
+    if status["running"]:
+        _print_hosts(status)
+    _print_writes(status)
+    if failures := status.get("failures", [])[:_FAILURES_SHOWN]:
+        print("\nRecent failures")
+        print_table(
+            ("TIME", "CALL", "STATUS", "ATTEMPTS", "CORRELATION ID", "CAUSE"),
+            (
+                (_time(f["timestamp"]), _call(f), f["status"], f["attempts"], f["correlation_id"], f["cause"])
+                for f in failures
+            ),
+        )
+
+
+def _print_commands(item: Status) -> None:
+    for offer in item["commands"]:
+        print(plain(f"  {offer['purpose']}: {offer['command']}"))
+
+
+def _print_hosts(status: Status) -> None:
+    hosts = status["hosts"] + status["uncalled_hosts"]
+    if not hosts:
+        print(f"\nNo traffic yet. Point a program at http://{plain(status['listen'])}.")
+        return
+    print()
+    print_table(("HOST", "STATE", "SINCE", "CALLS/MIN", "FAILED", "QUEUE", "CAUSE"), map(_host_row, hosts))
+    if more := status["host_count"] - len(hosts):
+        print(f"and {more} more hosts, none worse than these; --json has them all")
+    for line in _notes(status):
+        print(plain(line))
+
+
+def _host_row(host: Status) -> tuple[object, ...]:
+    recent, since = host["last_minute"], _time(host["since"])
+    return host["host"], host["state"], since, recent["calls"], recent["failed"], host["queued"], host["cause"]
+
+
+def _notes(status: Status) -> Iterator[str]:
+    for host in status["hosts"]:
+        notes = [f"profile {host['profile']}"] if host["profile"] else []
+        notes += [
+            " ".join(filter(None, (one["route"], one["limit"], one["used"] and f"({one['used']})")))
+            for one in host["limits"]
+        ]
+        notes += [f"{one['scope']}: {one['text']}" for one in host["lessons"]]
+        notes += [f"lookups {result}: {count}" for result, count in host["lookups"].items()]
+        if notes:
+            yield f"  {host['host']}: {'; '.join(notes)}"
+    for one in status["client_timeouts"]:
+        yield f"  {one['host']}: {one['client']} {one['user_agent']} gives up after {one['seconds']:g} s"
+
+
+def _print_writes(status: Status) -> None:
+    journal, outbox = status["journal"], status["outbox"] or {"hosts": [], "jobs": []}
+    entries, total = journal["entries"][:_LISTED], sum(journal["counts"].values())
+    _print_list(f"Open writes ({len(entries)} of {total})", entries)
+    _print_list("Writes that still wait for their reply", journal["under_way"])
+    for host in outbox["hosts"]:
+        counts = ", ".join(f"{count} {state}" for state, count in host["counts"].items() if count)
+        print(f"\nOutbox of {plain(host['host'])}: {plain(counts)}")
+    _print_list(
+        f"Jobs ({len(outbox['jobs'])} of {sum(sum(h['counts'].values()) for h in outbox['hosts'])})", outbox["jobs"]
+    )
+    if not (status["running"] or total or outbox["hosts"]):
+        print(f"\nNo write is open, and no job is left, in {plain(status['state_dir'])}.")
+
+
+def _print_list(title: str, writes: list[Status]) -> None:
+    if writes:
+        print(f"\n{title}")
+    for one in writes:
+        words = one["id"], one["state"], one["status"], _time(one["time"]), _call(one), one["reference"]
+        print(plain("  ".join(str(word) for word in (*words, one["correlation_id"]) if word)))
+        _print_commands(one)
+
+
+def _call(one: Status) -> str:
+    return f"{one['method']} {one['host']}{one['path']}"
+
+
+def _time(iso: str) -> str:
+    moment = datetime.fromisoformat(iso).astimezone()
+    return f"{moment:%H:%M:%S}" if moment.date() == datetime.now().date() else f"{moment:%Y-%m-%d %H:%M}"

@@ -1,0 +1,276 @@
+"""A host's state, as one pure function of its recent facts. The page, the command and the alerts only display it."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from math import ceil, inf
+from typing import NamedTuple
+
+RECENT = 300.0  # older calls say nothing of a host's state
+OLD_BACKLOG = 900.0
+_FEW = 3
+_FAILING_SHARE, _THROTTLED_SHARE, _REFUSED_SHARE = 0.05, 0.1, 0.5
+_RECOVERED_AFTER = 4  # times the usual number of calls between two failures
+_SILENCE, _SLOWER_THAN_USUAL = 10.0, 3
+_LONG_WAIT = 60.0
+
+
+class Kind(StrEnum):
+    """Why a call failed."""
+
+    FAULT = "fault"  # the API gave no reply, or a 5xx
+    THROTTLED = "throttled"
+    DENIED = "denied"  # 401, 403 or 407
+    REFUSED = "refused"  # any other 4xx
+    HELD = "held"  # a limit or a pause left no room in time
+    BLOCKED = "blocked"  # the proxy would not, or could not, send it
+    LEFT = "left"  # its client did not wait for the end
+
+
+class Level(StrEnum):
+    """From the worst. Only `bad` needs attention: at `warn` the proxy is doing its job."""
+
+    BAD = "bad"
+    WARN = "warn"
+    OK = "ok"
+    IDLE = "idle"
+
+
+class Failing(NamedTuple):
+    """The failures of one kind."""
+
+    calls: int  # among the recent ones
+    in_a_row: int  # up to the latest
+    calls_since: int  # that the API has answered in another way
+    since: float  # the first of this episode
+    in_a_row_since: float
+    cause: str  # of the latest
+    silent: bool = False  # the API had the call, and did not answer
+    until: float = -inf  # its Retry-After
+
+
+class Hold(NamedTuple):
+    """A pause, or a spent quota."""
+
+    scope: str
+    whole: bool  # it holds every call to the host
+    until: float
+    since: float | None = None
+
+
+class Facts(NamedTuple):
+    now: float
+    calls: int = 0  # these four are recent
+    attempts: int = 0
+    throttled: int = 0
+    tunnels: int = 0
+    failing: Mapping[Kind, Failing] = {}
+    was_called: bool = False
+    succeeded_at: float = -inf
+    usual_seconds: float = 0
+    unanswered_since: float = inf  # the oldest attempt that has no reply yet
+    in_flight: int = 0
+    queued: int = 0
+    circuit_open: bool = False
+    pauses: Sequence[Hold] = ()
+    spent_quotas: Sequence[Hold] = ()
+    ca_rejections: Mapping[str, float] = {}  # since when, by client
+    jobs: int = 0  # waiting or sending
+    oldest_job: float | None = None
+
+
+class Health(NamedTuple):
+    state: str
+    level: Level
+    cause: str
+    advice: str = ""
+    since: float | None = None
+
+
+def health_of(facts: Facts, before: Health | None = None) -> Health:
+    """The first rule that finds it bad wins, or else the first that applies.
+
+    A state with no known start dates from when it was first seen.
+    """
+    found = [health for rule in _RULES if (health := rule(facts))]
+    health = next((one for one in found if one.level is Level.BAD), found[0])
+    if health.since is not None:
+        return health
+    return health._replace(since=before.since if before and before.state == health.state else facts.now)
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{ceil(max(seconds, 0))} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _is_unbroken(failing: Failing) -> bool:
+    return failing.calls > 0 and failing.in_a_row >= _FEW and not failing.calls_since
+
+
+def _frequent(facts: Facts, kind: Kind, share: float) -> Failing | None:
+    """These failures, if they are too many for strays, and the calls since have not shown them to be over."""
+    if (failing := facts.failing.get(kind)) is None or not failing.calls:
+        return None
+    if _is_unbroken(failing) or (not failing.calls_since and failing.calls == facts.calls):
+        return failing
+    is_over = failing.calls_since >= _RECOVERED_AFTER * facts.calls / failing.calls
+    return failing if failing.calls >= _FEW and failing.calls > share * facts.calls and not is_over else None
+
+
+def _how_many(facts: Facts, failing: Failing) -> str:
+    if _is_unbroken(failing):
+        return f"The last {failing.in_a_row:,} calls failed. {failing.cause}"
+    return f"{failing.calls:,} of the last {counted(facts.calls, 'call')} failed. {failing.cause}"
+
+
+_GIVE_TIME = "Check the API. If it is merely slow, raise this host's timeouts."
+_CHECK_THE_API = "Check the API, and the way to it."
+
+
+def _down(facts: Facts) -> Health | None:
+    failing = facts.failing.get(Kind.FAULT)
+    if failing is None or failing.calls_since or not (_is_unbroken(failing) or facts.circuit_open):
+        return None
+    cause = f"The breaker is open. {failing.cause}" if facts.circuit_open else _how_many(facts, failing)
+    state, advice = ("hanging", _GIVE_TIME) if failing.silent else ("down", _CHECK_THE_API)
+    return Health(state, Level.BAD, cause, advice, failing.in_a_row_since)
+
+
+def _hanging(facts: Facts) -> Health | None:
+    silence = facts.now - max(facts.unanswered_since, facts.succeeded_at)
+    if silence < max(_SILENCE, _SLOWER_THAN_USUAL * facts.usual_seconds):
+        return None
+    cause = f"A call has had no reply for {span(facts.now - facts.unanswered_since)}, and no other succeeds."
+    return Health("hanging", Level.BAD, cause, _GIVE_TIME, facts.unanswered_since)
+
+
+def _ca_rejected(facts: Facts) -> Health | None:
+    if not facts.ca_rejections:
+        return None
+    cause = f"TLS to the proxy fails for {', '.join(facts.ca_rejections)}, which does not trust its CA."
+    advice = "Have that client trust the CA, or set `https: tunnel` for this host."
+    return Health("ca_rejected", Level.BAD, cause, advice, min(facts.ca_rejections.values()))
+
+
+def _unauthorized(facts: Facts) -> Health | None:
+    if (failing := _frequent(facts, Kind.DENIED, _REFUSED_SHARE)) is None:
+        return None
+    advice = "Check the credential that these calls carry, and its rights."
+    return Health("unauthorized", Level.BAD, _how_many(facts, failing), advice, failing.since)
+
+
+def _failing(facts: Facts) -> Health | None:
+    if (failing := _frequent(facts, Kind.FAULT, _FAILING_SHARE)) is not None:
+        advice = _GIVE_TIME if failing.silent else _CHECK_THE_API
+        return Health("failing", Level.BAD, _how_many(facts, failing), advice, failing.since)
+    if facts.circuit_open:
+        return Health("failing", Level.BAD, "A breaker is open, so some calls are not sent.", _CHECK_THE_API)
+    return None
+
+
+def _turned_away(facts: Facts) -> Failing | None:
+    return _frequent(facts, Kind.HELD, _FAILING_SHARE) or _frequent(facts, Kind.THROTTLED, _FAILING_SHARE)
+
+
+def _paused(facts: Facts) -> Health | None:
+    if not facts.pauses:
+        return None
+    pause = max(facts.pauses, key=lambda one: (one.whole, one.until))
+    left, others = pause.until - facts.now, len(facts.pauses) - 1
+    cause = f"The API's refusals pause {pause.scope} for another {span(left)}."
+    cause += f" So it is with {counted(others, 'other')}." if others and not pause.whole else ""
+    harms = _frequent(facts, Kind.HELD, _FAILING_SHARE) or (pause.whole and left > _LONG_WAIT)
+    advice = "Wait, or send fewer calls. If the pause is a mistake, SIGHUP ends it."
+    state = "paused" if pause.whole else "partly_paused"
+    return Health(state, Level.BAD if harms else Level.WARN, cause, advice, pause.since)
+
+
+def _quota_spent(facts: Facts) -> Health | None:
+    quota, held = max(facts.spent_quotas, key=lambda one: one.whole, default=None), facts.failing.get(Kind.HELD)
+    # Only a refusal tells of what another process, or this one before a restart, has spent.
+    if quota is None and held and not (held.calls_since or facts.pauses) and held.until > facts.now + _LONG_WAIT:
+        quota = Hold("A quota", False, held.until, held.in_a_row_since)
+    if quota is None:
+        return None
+    cause = f"{quota.scope} is spent, and has room again in {span(quota.until - facts.now)}."
+    level = Level.BAD if quota.whole or (held and held.calls) else Level.WARN
+    return Health("quota_spent", level, cause, "Wait, or raise `rate_limit` if the API allows more.", quota.since)
+
+
+def _over_limit(facts: Facts) -> Health | None:
+    if (failing := _turned_away(facts)) is None or (facts.pauses and failing is not facts.failing.get(Kind.HELD)):
+        return None
+    advice = "Send fewer calls, or give them longer with `timeouts.wait`. Check `rate_limit` against the API's own."
+    return Health("over_limit", Level.BAD, _how_many(facts, failing), advice, failing.since)
+
+
+def _backlog(facts: Facts) -> Health | None:
+    age = 0 if facts.oldest_job is None else facts.now - facts.oldest_job
+    if not facts.jobs:
+        return None
+    cause = f"The outbox holds {counted(facts.jobs, 'job')}, the oldest for {span(age)}."
+    if age > OLD_BACKLOG:
+        return Health("backlog", Level.BAD, cause, "Check the API, or raise `outbox.parallel`.", facts.oldest_job)
+    return Health("backlog", Level.WARN, cause, "The proxy is delivering them.", facts.oldest_job)
+
+
+def _throttled(facts: Facts) -> Health | None:
+    if facts.throttled < _FEW or facts.throttled <= _THROTTLED_SHARE * facts.attempts:
+        return None
+    cause = f"The API throttled {facts.throttled:,} of the last {facts.attempts:,} attempts."
+    return Health("throttled", Level.WARN, cause, "Name the API's limit in `rate_limit`.")
+
+
+def _queueing(facts: Facts) -> Health | None:
+    if not facts.queued:
+        return None
+    cause = f"A limit holds {counted(facts.queued, 'call')} in the queue."
+    return Health("queueing", Level.WARN, cause, "If the API allows more, raise `rate_limit`.")
+
+
+def _refused(facts: Facts) -> Health | None:
+    if (failing := _frequent(facts, Kind.BLOCKED, _REFUSED_SHARE)) is not None:
+        return Health("blocked", Level.WARN, _how_many(facts, failing), "See the failures' causes.", failing.since)
+    if (failing := _frequent(facts, Kind.REFUSED, _REFUSED_SHARE)) is not None:
+        return Health("refused", Level.WARN, _how_many(facts, failing), "Check what the client sends.", failing.since)
+    return None
+
+
+def _untroubled(facts: Facts) -> Health:
+    if facts.calls:
+        failed = sum(one.calls for one in facts.failing.values())
+        some = f"{failed:,} of the last {counted(facts.calls, 'call')} failed, too few or too long ago for trouble."
+        return Health("ok", Level.OK, some if failed else "Calls succeed.")
+    if facts.in_flight:
+        return Health("waiting", Level.IDLE, f"No call has ended lately. Under way: {facts.in_flight:,}.")
+    if facts.tunnels:
+        return Health("tunnelled", Level.IDLE, "Its calls are only tunnelled, so they get no retries or limits.")
+    if not facts.was_called:
+        return Health("idle", Level.IDLE, "No call yet.")
+    last = next((one for one in facts.failing.values() if not one.calls_since), None)
+    return Health(
+        "idle", Level.IDLE, f"No call in {span(RECENT)}." + (f" The last failed. {last.cause}" if last else "")
+    )
+
+
+_RULES = (
+    _down,
+    _hanging,
+    _ca_rejected,
+    _unauthorized,
+    _failing,
+    _paused,
+    _quota_spent,
+    _over_limit,
+    _backlog,
+    _throttled,
+    _queueing,
+    _refused,
+    _untroubled,
+)

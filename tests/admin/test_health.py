@@ -1,0 +1,224 @@
+"""A host's state over time, what is kept for it, and the search, on the virtual clock."""
+
+import asyncio
+import re
+
+import pytest
+import yaml
+
+from proxy.admin.attention import KINDS
+from proxy.admin.status import SAMPLE_SECONDS, Status
+from proxy.observe import failures
+from proxy.observe.health import Facts, Failing, Hold, Kind, health_of
+from proxy.store import search
+from tests.support.programs import ROOT
+from tests.support.simulation.peers import reply
+from tests.support.simulation.stage import on_stage
+
+ONCE = {"retry": False}
+
+
+def watch(stage):
+    parts = stage.parts
+    status = Status(parts.around, parts.recorder, parts.gate, parts.journal, parts.breakers, None, lambda: parts.outbox)
+
+    async def sample():
+        while True:
+            await asyncio.sleep(SAMPLE_SECONDS)
+            await status.sample()
+
+    stage._tasks.add(asyncio.create_task(sample()))
+    return status
+
+
+def host(status):
+    return status.now()["hosts"][0]
+
+
+def state(status):
+    return host(status)["state"], host(status)["level"]
+
+
+async def calls(stage, count, gap=0.0):
+    for _ in range(count):
+        await stage.get()
+        await asyncio.sleep(gap)
+
+
+def failed(kind, calls, in_a_row=1, calls_since=0, **more):
+    return {kind: Failing(calls, in_a_row, calls_since, 10, 20, "Why.", **more)}
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({}, "idle idle"),
+        ({"tunnels": 1}, "tunnelled idle"),
+        ({"calls": 1, "failing": failed(Kind.FAULT, 1)}, "failing bad"),
+        ({"calls": 9, "failing": failed(Kind.FAULT, 2, 2)}, "ok ok"),
+        ({"calls": 999, "failing": failed(Kind.FAULT, 3, 3)}, "down bad"),
+        ({"calls": 999, "failing": failed(Kind.FAULT, 3, 3, 1)}, "ok ok"),
+        ({"calls": 100, "failing": failed(Kind.FAULT, 5)}, "ok ok"),
+        ({"calls": 100, "failing": failed(Kind.FAULT, 10, 1, 39)}, "failing bad"),
+        ({"calls": 100, "failing": failed(Kind.FAULT, 10, 1, 40)}, "ok ok"),
+        ({"circuit_open": True, "failing": failed(Kind.FAULT, 0)}, "down bad"),
+        ({"calls": 9, "circuit_open": True, "failing": failed(Kind.FAULT, 1, 1, 8)}, "failing bad"),
+        ({"calls": 100, "failing": failed(Kind.REFUSED, 40)}, "ok ok"),
+        ({"calls": 100, "failing": failed(Kind.REFUSED, 60)}, "refused warn"),
+        ({"calls": 100, "failing": failed(Kind.BLOCKED, 60)}, "blocked warn"),
+        ({"calls": 100, "failing": failed(Kind.THROTTLED, 10)}, "over_limit bad"),
+        ({"calls": 9, "failing": failed(Kind.HELD, 1, until=5000)}, "quota_spent bad"),
+        ({"calls": 9, "attempts": 20, "throttled": 3}, "throttled warn"),
+        ({"pauses": [Hold("all calls", True, 1030)]}, "paused warn"),
+        ({"pauses": [Hold("all calls", True, 1090)]}, "paused bad"),
+        ({"pauses": [Hold("GET /a", False, 5000)]}, "partly_paused warn"),
+        ({"calls": 9, "pauses": [Hold("GET /a", False, 5000)], "failing": failed(Kind.HELD, 3)}, "partly_paused bad"),
+        ({"pauses": [Hold("GET /a", False, 5000)], "jobs": 1, "oldest_job": 99}, "backlog bad"),
+        ({"jobs": 1, "oldest_job": 101}, "backlog warn"),
+        ({"unanswered_since": 980, "usual_seconds": 8, "in_flight": 1}, "waiting idle"),
+    ],
+)
+def test_state_of_these_facts(facts, expected):
+    assert " ".join(health_of(Facts(1000, **facts))[:2]) == expected
+
+
+@on_stage(**ONCE)
+async def test_an_outage_keeps_its_start_and_its_figures_age_out(stage):
+    status = watch(stage)
+    await calls(stage, 30, 1)
+    stage.script(503)
+    await calls(stage, 3, 1)
+    since = host(status)["since"]
+    await calls(stage, 100, 1)
+    assert (host(status)["since"], state(status)) == (since, ("down", "bad"))
+    assert 50 < host(status)["last_minute"]["calls"] == host(status)["last_minute"]["failed"] <= 60
+    await asyncio.sleep(310)
+    assert state(status) == ("idle", "idle") and "The last failed. The API answered 503" in host(status)["cause"]
+    assert sum(host(status)["history"]["calls"]) == 0 and len(host(status)["history"]["calls"]) == 60
+
+
+@on_stage(timeouts={"attempt": "10min", "total": "10min"})
+async def test_silence_is_hanging_unless_other_calls_succeed(stage):
+    status = watch(stage)
+    stage.script((100, 200), 200)
+    slow = asyncio.create_task(stage.get())
+    await asyncio.sleep(1)
+    await calls(stage, 20, 1)
+    assert state(status) == ("ok", "ok")
+    await asyncio.sleep(20)
+    assert state(status) == ("hanging", "bad") and re.match(r"A call has had no reply for 4\d s", host(status)["cause"])
+    await slow
+    assert state(status) == ("ok", "ok")
+
+
+@on_stage(outbox={"after": 0})
+async def test_accepted_jobs_and_their_polls_do_not_hide_an_outage(stage):
+    status, stage.accepts = watch(stage), False
+    for n in range(20):
+        accepted = await stage.post(body=b"%d" % n)
+        await asyncio.sleep(1)
+    assert (await stage.get(accepted.headers["location"])).status == 202
+    assert state(status) == ("down", "bad") and status.now()["outbox"]["hosts"][0]["oldest_seconds"] > 19
+
+
+@on_stage(reference={"query": "no"}, lookup={"url": "/orders/{reference}", "found": {"json": "no"}})
+async def test_lookups_are_counted_and_their_404_is_no_failure(stage):
+    status = watch(stage)
+    stage.script(504, 404, 404, reply(200, body=b'{"no": "7"}'))
+    assert (await stage.post("/orders?no=7")).status == 200
+    assert host(status)["lookups"] == {"found": 1, "unknown": 2} and status.now()["failures"] == []
+
+
+@on_stage(rate_limit={"rate": "1000 tokens/min", "per": "X-Key"}, cost=100)
+async def test_a_limit_for_each_key_shows_the_busiest_and_a_count_its_endpoint(stage):
+    status = watch(stage)
+    stage.script(reply(200, headers={"X-RateLimit-Remaining": "7", "X-RateLimit-Reset": "100"}))
+    for key in "abb":
+        await stage.get("/users/ann@example.com", headers={"X-Key": key})
+    await asyncio.sleep(6)
+    assert host(status)["limits"][0]["used"] == "200 of 1,000 tokens by the busiest"
+    assert host(status)["lessons"][0]["scope"] == "GET /users/* for one credential"
+    assert re.fullmatch(r"7 left for 9\d s", host(status)["learned"])
+
+
+@on_stage(
+    cost=5,
+    rate_limit={
+        "allowance": {"remaining": {"header": "Left"}, "refill": {"header": "Refill"}, "size": {"header": "Size"}}
+    },
+)
+async def test_the_apis_bucket_is_shown_as_it_refills(stage):
+    status = watch(stage)
+    stage.script(reply(200, headers={"Left": "400", "Refill": "10", "Size": "1000"}))
+    await stage.get()
+    await asyncio.sleep(6)
+    assert host(status)["limits"] == [{"route": None, "limit": "the API's bucket, 10/s", "used": "460 of 1,000 left"}]
+
+
+@on_stage()
+async def test_a_learned_pace_and_a_learned_timeout_are_shown(stage):
+    status, windows = watch(stage), []
+
+    def limited(request):
+        windows.append(int(stage.now()))
+        return 200 if windows.count(windows[-1]) <= 10 else 429
+
+    stage.script(limited)
+    await asyncio.gather(*(calls(stage, 20) for _ in range(4)))
+    assert [(one["scope"], one["text"][-2:]) for one in host(status)["lessons"] if one["kind"] == "pace"] == [
+        ("GET /", "/s")
+    ]
+    stage.script((60, 200))
+    await stage.get(timeout=7)
+    await asyncio.sleep(1)
+    assert status.now()["client_timeouts"][0]["seconds"] == 7
+
+
+@on_stage(**ONCE)
+async def test_what_is_kept_has_a_bound_and_404s_push_out_nothing_worse(stage):
+    status, kept = watch(stage), stage.parts.recorder.failures
+    stage.script(500, 404)
+    await stage.get("/the-one")
+    await calls(stage, 520)
+    assert len(list(kept)) == 513 and (await status.search("the-one"))["failures"]["found"][0]["status"] == 500
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(failures, "MOST_KEPT", 64)
+        for n in range(40):
+            stage.host = f"other{n % 10}.test"
+            await stage.get("/" + "x/" * 9000)
+    assert len(list(kept)) <= 64 and max(len(repr(one)) for one in kept) < 1500
+
+
+@on_stage(outbox={"after": 0}, reference={"query": "no"})
+async def test_search_pages_through_the_jobs_and_tells_nothing_of_an_ids_rest(stage):
+    async def references(text):
+        found = (await status.search(text))["jobs"]
+        return sorted(job["reference"] for job in found["found"]), found["complete"]
+
+    status, stage.accepts = watch(stage), False
+    for n in range(10):
+        await stage.post(f"/orders?no=SO_{n}")
+    job = stage.jobs()[3].id
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "_PAGE", 2)
+        assert await references("so_") == ([f"SO_{n}" for n in range(10)], True)
+        assert [await references(text) for text in (job, job[:8] + "0" * 24)] == [(["SO_3"], True)] * 2
+        assert [await references(text) for text in (job[:12], "S__", "%")] == [([], True)] * 3
+        patch.setattr(search, "_MOST_PAGES", 1)
+        assert await references("so_0") == ([], False)
+
+
+def test_an_alert_covers_each_thing_that_needs_attention():
+    rules = {
+        rule["alert"]: rule["expr"]
+        for rule in yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+    }
+    own = {
+        "host": "CallsFail",
+        "jobs": "JobsNeedAPerson",
+        "store_failing": "StoreFails",
+        "config_rejected": "FileRejected",
+        "redis_down": "RedisDown",
+    }
+    general = re.search('kind=~"(.*)"', rules["OutriggerNeedsAttention"])[1].split("|")
+    assert sorted(KINDS) == sorted([*general, *(kind for kind, name in own.items() if f"Outrigger{name}" in rules)])
