@@ -60,7 +60,7 @@ async def _run(config: Config, job: _Job, descriptor: int, settings: Log) -> int
         proxy = Proxy(config, writer)
         proxy.reloader.follows_log_settings = False
         async with proxy:
-            added = await asyncio.to_thread(proxy_environment, config, proxy.address, os.environ, program[0])
+            added = await asyncio.to_thread(proxy_environment, config, proxy.address, os.environ, job.program[0])
             stopped, watcher = asyncio.Event(), Watcher([proxy.address, proxy.admin_address, *proxy.reverse_addresses])
             watching = asyncio.create_task(watcher.watch())
             status = await run_program(
