@@ -41,13 +41,16 @@ class Stores:
         from proxy.store.outbox import JobStore
         from proxy.store.sealing import Keys
 
-        return JobStore(*self._open(FORMAT), Keys(self._server.state_folder, self._server.outbox_key), self._scope)
+        keys, existed = Keys(self._server.state_folder, self._server.outbox_key), self.may_hold_jobs
+        return JobStore(*self._open(FORMAT), keys, self._scope, existed=existed)
 
     def tokens(self) -> "TokenStore":
         from proxy.store.sealing import Keys
         from proxy.store.tokens import FORMAT, TokenStore
 
-        return TokenStore(*self._open(FORMAT), Keys(self._server.state_folder, self._server.outbox_key))
+        folder = self._server.state_folder
+        spare = Database(folder, FORMAT, self._errors) if self.postgres else None
+        return TokenStore(*self._open(FORMAT), Keys(folder, self._server.outbox_key), spare)
 
     def _open(self, form: Format) -> tuple[Store, Alive]:
         if self.postgres is not None:

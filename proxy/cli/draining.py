@@ -11,7 +11,8 @@ from proxy.addresses import ANY_PORT
 from proxy.admin.outbox_status import counts_of
 from proxy.app import loop
 from proxy.app.proxy import Proxy
-from proxy.config.load import chained, load
+from proxy.cli.chaining import chained
+from proxy.config.load import load
 from proxy.config.models import Log
 from proxy.config.values import format_duration
 from proxy.observe.log import LogWriter

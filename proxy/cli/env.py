@@ -20,6 +20,8 @@ _LINES: dict[str, Callable[[str, str], str]] = {
 
 def main(arguments: Namespace) -> int:
     config = load(arguments.config)
+    if any(client.settings.password for client in config.clients.values()):
+        print("outrigger: a client with a password needs it in these URLs: http://NAME:PASSWORD@…", file=sys.stderr)
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="surrogateescape")  # a shell needs each path's own bytes
     for name, value in proxy_environment(config, config.server.listen, os.environ).items():
         print(_LINES[arguments.shell](name, value))

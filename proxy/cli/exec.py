@@ -17,11 +17,12 @@ from proxy.app import loop
 from proxy.app.bypass import Watcher
 from proxy.app.program import run_program
 from proxy.app.proxy import Proxy
+from proxy.cli.chaining import chained
 from proxy.cli.draining import deliver_the_rest
 from proxy.cli.environment import proxy_environment
 from proxy.cli.options import seconds_of
 from proxy.cli.summary import summary
-from proxy.config.load import chained, load
+from proxy.config.load import load
 from proxy.config.models import Log
 from proxy.config.rules import Config
 from proxy.failure import StartError

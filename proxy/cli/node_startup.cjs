@@ -23,7 +23,7 @@ function isInNetwork(host, network, bits) {
 }
 
 function isExempt(host, port) {
-  return variable("no_proxy").split(/[\s,]+/).some((entry) => {
+  return variable("no_proxy").split(/[\s,;]+/).some((entry) => {
     const network = /^(.*)\/(\d+)$/.exec(entry);
     if (network) return isInNetwork(host, bare(network[1]), Number(network[2]));
     const withPort = /^(\[.*\]|[^:]*):(\d+)$/.exec(entry);
@@ -35,9 +35,10 @@ function isExempt(host, port) {
 
 // The way to this host and port, or null for the direct one.
 function routeTo(scheme, host, port) {
-  const proxy = /^http:\/\/([^@/]+):(\d+)\/?$/.exec(variable(`${scheme}_proxy`));
+  const proxy = /^http:\/\/(?:([^/]*)@)?([^@/]+):(\d+)\/?$/.exec(variable(`${scheme}_proxy`));
   if (!proxy) return null;
-  const route = { host: bare(host), port: Number(port), via: { host: bare(proxy[1]), port: Number(proxy[2]) } };
+  const route = { host: bare(host), port: Number(port), via: { host: bare(proxy[2]), port: Number(proxy[3]) } };
+  route.login = proxy[1] && `Basic ${Buffer.from(require("querystring").unescape(proxy[1])).toString("base64")}`;
   const isTheProxy = route.host === route.via.host && route.port === route.via.port; // as when axios calls it
   return isTheProxy || isExempt(route.host, route.port) ? null : route;
 }
@@ -45,7 +46,8 @@ function routeTo(scheme, host, port) {
 function tunnel(route, done) {
   const path = `${route.host.includes(":") ? `[${route.host}]` : route.host}:${route.port}`;
   const createConnection = () => require("net").connect(route.via).setNoDelay(true);
-  const request = require("http").request({ method: "CONNECT", path, headers: { host: path }, createConnection });
+  const headers = route.login ? { host: path, "proxy-authorization": route.login } : { host: path };
+  const request = require("http").request({ method: "CONNECT", path, headers, createConnection });
   request.once("error", done).once("connect", (reply, socket) => {
     if (reply.statusCode === 200) return done(null, socket);
     socket.destroy();

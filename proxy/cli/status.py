@@ -4,15 +4,14 @@ import json
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime
 from heapq import nsmallest
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Any
 
 from proxy.addresses import Address, split_authority
 from proxy.admin.attention import Commands, needing_attention
+from proxy.cli.admin_client import NoAnswer, Status, status_at
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server, server_setting
@@ -24,15 +23,7 @@ from proxy.policy.job_state import ACTIVE, LEFT
 from proxy.store import job_commands, jobs, reconcile
 from proxy.store.access import opened, place_of
 
-Status = dict[str, Any]
-
-_ANSWERS_WITHIN = 5
 _HOSTS_SHOWN, _LISTED, _FAILURES_SHOWN = 50, 20, 10
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
-class NoAnswer(Exception):
-    pass
 
 
 def main(arguments: Namespace) -> int:
@@ -58,20 +49,8 @@ def _address(arguments: Namespace) -> Address:
 
 
 def _ask(arguments: Namespace) -> Status:
-    host, port = _address(arguments)
-    address = Address(_LOOPBACK_FOR.get(host, host), port)
-    try:
-        with closing(HTTPConnection(*address, timeout=_ANSWERS_WITHIN)) as connection:
-            connection.request("GET", "/status.json" if arguments.json else f"/status.json?hosts={_HOSTS_SHOWN}")
-            status: Status = json.load(connection.getresponse())
-        file, _ = status["config"]["path"], status["attention"]
-    except OSError as error:
-        raise NoAnswer(f"Nothing answers at {address}: {error.strerror or error}.") from None
-    except (HTTPException, ValueError, KeyError, TypeError):
-        raise NoAnswer(f"What answers at {address} is not the admin port of this version of Outrigger.") from None
-    if arguments.config and not arguments.admin and not (file and Path(file).resolve() == arguments.config.resolve()):
-        raise NoAnswer(f"The proxy at {address} runs with {file or 'no file'}. To ask it all the same, add --admin.")
-    return status
+    hosts, file = None if arguments.json else _HOSTS_SHOWN, None if arguments.admin else arguments.config
+    return status_at(_address(arguments), hosts=hosts, of_file=file)
 
 
 def _from_the_stores(file: Path | None, why: str) -> Status:

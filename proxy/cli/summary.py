@@ -5,6 +5,7 @@ from collections import Counter
 from proxy.app.bypass import Bypass
 from proxy.app.proxy import Proxy
 from proxy.cli.draining import jobs_left
+from proxy.config.inherited import covers
 from proxy.observe.console import plain
 
 _SHOWN = 5
@@ -24,6 +25,9 @@ def summary(proxy: Proxy, bypasses: list[Bypass]) -> list[str]:
     errors = sum((series.errors for series in proxy.parts.metrics.series.values()), Counter[str]())
     if unsent := errors["rate_limited"] + errors["paused"]:
         lines.append(f"answered with 429 unsent, as a limit or a pause left no room in time: {unsent}")
+    if refused := errors["unauthorized"]:
+        cure = "for a program that cannot send one, such as Java, give its client `addresses: [127.0.0.1]`"
+        lines.append(f"refused, without this run's password: {refused}; {cure}")
     if rejected:
         lines.append(f"refused the proxy's certificate: {rejected}; `outrigger ca --add-to FILE` mends a bundle")
     if tunnelled := [host["host"] for host in status["hosts"] if host["tunnels"]]:
@@ -49,6 +53,9 @@ def _on_hosts_that_were_missed(proxy: Proxy, bypasses: list[Bypass]) -> list[str
     seen = called | {one.host for one in bypasses}
     if never := [host.key for host in config.hosts.values() if host.key and host.key not in seen]:
         lines.append(f"listed, and never called through the proxy: {', '.join(never)}")
-    if not (called or bypasses):
+    exceptions = config.inherited.exceptions
+    if exempt := [key for key in never if any(covers(entry, key) for entry in exceptions)]:
+        lines.append(f"NO_PROXY lets the program go around the proxy for: {', '.join(exempt)}")
+    elif not (called or bypasses):
         lines.append(f"no call reached the proxy. If the program made any, it ignores HTTP_PROXY: {_OTHER_WAYS}")
     return lines

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from proxy.addresses import Url, as_ip, proxy_url, split_authority
+from proxy.addresses import Url, as_ip, proxy_url, split_authority, url
 from proxy.failure import StartError
 
 
@@ -32,9 +32,17 @@ def inherited_from(environment: Mapping[str, str]) -> Inherited:
         try:
             proxies |= {scheme: proxy_url(value)} if value else {}
         except ValueError as error:  # going around it would send calls where its owner does not want them
+            why = "SOCKS is not supported, so name an HTTP proxy" if value.lower().startswith("socks") else error
             cure = "Or set `upstream_proxy` under `defaults`: to another proxy, or to false for none"
-            raise StartError(f"cannot chain to the proxy in ${name}: {error}. {cure}") from None
+            raise StartError(f"cannot chain to the proxy in ${name}: {why}. {cure}") from None
     return Inherited(proxies, tuple(filter(None, re.split(r"[\s,;]+", first("no_proxy")[1]))))
+
+
+def covers(entry: str, host: str) -> bool:
+    """Whether an entry of NO_PROXY exempts any call to a host of the file."""
+    with suppress(ValueError):
+        return any(_exempts(entry, url(f"{scheme}://{host.removeprefix('*.')}")) for scheme in ("http", "https"))
+    return False
 
 
 def _exempts(entry: str, url: Url) -> bool:

@@ -1,7 +1,6 @@
 """Compiles the file, whole or not at all."""
 
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from proxy.config.clients import clients_of
 from proxy.config.conditions import key_of
 from proxy.config.document import MAX_BYTES, Fault, Items, Place, Table, read_document
 from proxy.config.inherit import inherit
-from proxy.config.inherited import inherited_from
 from proxy.config.models import Policy, RateLimit, RouteMatch, Server
 from proxy.config.routes import Pattern, Routes
 from proxy.config.rules import Config, Host, Rule, file_version
@@ -40,12 +38,6 @@ def load(path: Path | None, **server_overrides: Any) -> Config:
         return compile_config(b"", **server_overrides)
     version = file_version(path)
     return replace(compile_config(_read(path), path, **server_overrides), version=version)
-
-
-def chained(config: Config, environment: Mapping[str, str]) -> Config:
-    """With the proxy that the environment names, unless `defaults` has a word on that."""
-    is_decided = "upstream_proxy" in config.unlisted.rule.source
-    return config if is_decided else replace(config, inherited=inherited_from(environment))
 
 
 def server_setting(path: Path | None, name: str) -> Server:

@@ -153,6 +153,8 @@ def _kind_of(exchange: Exchange, event: Event) -> Kind:
         return Kind.LEFT
     if error in ("rate_limited", "paused"):
         return Kind.HELD
+    if error == "unauthorized":
+        return Kind.DENIED
     if error == "outcome_unknown" and not exchange.attempts:  # a duplicate
         return Kind.BLOCKED
     if error in _NO_REPLY or error in ("temporary", "cancelled"):

@@ -171,6 +171,11 @@ class Deliveries:
     def state_after(self, job: Job, call: Call, retries: Retries, outcome: Reply | Failure) -> JobState:
         if isinstance(outcome, Failure) and outcome.code == "outcome_unknown" and not retries.in_doubt:
             retries.state, retries.latest = State.IN_DOUBT, None  # the proxy itself failed within the attempt
+        if isinstance(outcome, Reply) and outcome.headers.get("Outrigger-Job") == job.id:
+            advice = "It went to an Outrigger on the same store. Unset the proxy variables, or mend `upstream_proxy`."
+            log.error("outbox_job_came_back", job=job.id[:SHORT_ID], advice=advice)
+            retries.state, retries.latest = State.IN_DOUBT, None  # that one may have tried it before it was stored
+            return JobState.UNKNOWN
         # The file's own token is every job's. If no new one could be had, that is an outage and no verdict.
         is_unauthorized = retries.latest is not None and retries.latest[1].unauthorized
         if is_unauthorized and call.policy.oauth2 and call.attempts == 1 and retries.forgive(call.now()):

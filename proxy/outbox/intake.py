@@ -109,7 +109,8 @@ class Intake:
                 outlook = await self._store.outlook(queue, marks, call.idempotency.replaces)
         except (StoreError, TimeoutError) as error:
             states = ANSWER_RESENDS if marks.key or marks.order else (*ACTIVE, JobState.UNKNOWN)
-            return _refusal(error) if waits and self._dispatcher.has_jobs(queue, states) else None
+            may_undo = bool(marks.key or marks.order or call.idempotency.replaces) and self._dispatcher.is_uninformed
+            return _refusal(error) if waits and (may_undo or self._dispatcher.has_jobs(queue, states)) else None
         if outlook.original is not None:
             return self._join(call, outlook.original, candidate)
         if outlook.is_behind and waits:

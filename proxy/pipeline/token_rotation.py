@@ -9,13 +9,17 @@ from proxy.pipeline.token_endpoint import LONGEST_FETCH, Answer, Token, TokenEnd
 from proxy.policy.credentials import digest
 from proxy.store.database import StoreError
 from proxy.store.sealing import Unreadable
-from proxy.store.tokens import Chain, Claim, TokenStore
+from proxy.store.tokens import Chain, Claim, Moved, TokenStore, chain_name
 
 _POLL, _STORE_AGAIN_IN = 0.05, 1.0
 _LEFT_TO_SHARE = 0.25  # of its life, which is more than is left when a token is renewed
 _NO_KEY = (
     "The stored refresh token cannot be decrypted. Restore server.outbox_key or outbox.key in the state folder, "
     "or put a new token in oauth2.refresh_token."
+)
+_MOVED = (
+    "The refresh token has moved from the state folder to server.database, or has yet to. Use the file that names "
+    "that database, with the folder's key at hand, or put a new token in oauth2.refresh_token."
 )
 
 
@@ -27,7 +31,7 @@ class Rotation:
         """A token other than the `used` one: what another process fetched, or a new one."""
         settings = route.policy.oauth2
         assert settings is not None and settings.refresh_token is not None
-        name = digest(f"{settings.token_url} {settings.client_id} {settings.refresh_token}")
+        name = chain_name(settings)
         scope, deadline = digest(repr((settings.scope, settings.params))), self._clock.now() + 2 * LONGEST_FETCH
 
         def shared(chain: Chain) -> Token | None:
@@ -43,6 +47,8 @@ class Rotation:
                 return Failure("token_failed", message, detail=str(error), transient=True)
             except Unreadable:
                 return Failure("token_failed", _NO_KEY, detail="the stored refresh token cannot be decrypted")
+            except Moved:
+                return Failure("token_failed", _MOVED, detail="the refresh token is in another store")
             if claim.holder is not None:
                 alive = asyncio.create_task(self.store.stay_alive(claim.holder))
                 try:
@@ -61,9 +67,8 @@ class Rotation:
         if isinstance(answer.token, Token):
             tokens[scope] = answer.token.value, began, answer.token.seconds
         has_news = answer.refresh_token or isinstance(answer.token, Token)
-        await self._keep(
-            name, claim, Chain(answer.refresh_token or chain.refresh_token, tokens) if has_news else None, answer
-        )
+        successor = Chain(answer.refresh_token or chain.refresh_token, tokens, chain.generation + 1)
+        await self._keep(name, claim, successor if has_news else None, answer)
         if isinstance(answer.token, Failure) and answer.in_doubt:
             answer.token.transient = False  # so that it rests longer
         return answer.token

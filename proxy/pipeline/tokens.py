@@ -54,6 +54,9 @@ class Tokens:
         """A refresh that is under way brings the only valid refresh token."""
         if self._refreshes:
             await asyncio.wait(self._refreshes, timeout=LONGEST_FETCH)
+        if self._refreshes:
+            advice = "If the database was away, start again on this state folder. Else a new token may be needed."
+            log.error("token_not_stored", detail="the proxy stops in the middle of a refresh", advice=advice)
         if self._rotation is not None:
             await self._rotation.store.close()
 

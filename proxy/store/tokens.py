@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
+from proxy.config.models import OAuth2
+from proxy.policy.credentials import digest
 from proxy.store.database import Format, Sql, Store, StoreError
 from proxy.store.liveness import LEASE, Alive
 from proxy.store.sealing import Keys, Unreadable
@@ -25,11 +27,24 @@ def _to_format_1(connection: Sql) -> None:
 FORMAT = Format("tokens", (_to_format_1,), durable=True, on_failure="No refresh token is used.")
 
 
+MOVED = "moved"  # as the holder: the chain goes on in another store, so the file's token is spent here
+
+
+class Moved(Exception):
+    pass
+
+
+def chain_name(settings: OAuth2) -> str:
+    """Without the URL, so that a change of it does not bring back the spent first token."""
+    return digest(f"{settings.client_id} {settings.refresh_token}")
+
+
 class Chain(NamedTuple):
     """What has come of one `refresh_token` of the file."""
 
     refresh_token: str
     access_tokens: dict[str, tuple[str, float, float]]  # for each scope: the token, when it came, and its seconds
+    generation: int = 0  # which tells the newer of two copies
 
 
 class Claim(NamedTuple):
@@ -38,22 +53,36 @@ class Claim(NamedTuple):
     in_doubt: bool = False  # its last refresh got no answer that was stored
 
 
+def put(connection: Sql, name: str, sealed: bytes | None, holder: str, in_doubt: bool) -> None:
+    changes = "sealed = excluded.sealed, holder = excluded.holder, in_doubt = excluded.in_doubt"
+    query = f"INSERT INTO tokens VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET {changes}"
+    connection.execute(query, (name, sealed, holder, int(in_doubt)))
+
+
+def opened(keys: Keys, name: str, sealed: bytes) -> Chain:
+    return Chain(*orjson.loads(keys.open(sealed, name)))
+
+
 class TokenStore:
-    def __init__(self, database: Store, liveness: Alive, keys: Keys) -> None:
+    def __init__(self, database: Store, liveness: Alive, keys: Keys, spare: Store | None = None) -> None:
+        """`spare` keeps a new token while `database` is away. The next start carries it over."""
+        self._spare = spare
         self._database, self._liveness, self._keys = database, liveness, keys
         self._owner, self._numbers = secrets.token_hex(4), count()
 
     async def claim(self, name: str, first: str, is_needed: Callable[[Chain], bool]) -> Claim:
-        """Raises StoreError, or Unreadable. Until it is released, a claim counts as a refresh in doubt."""
+        """Raises StoreError, Unreadable or Moved. Until it is released, a claim counts as a refresh in doubt."""
         holder = f"{self._owner} {next(self._numbers)}"
 
-        def take(connection: Sql) -> Claim | Unreadable:
+        def take(connection: Sql) -> Claim | Exception:
             self._liveness.claim(holder.partition(" ")[0])
             row = connection.execute("SELECT sealed, holder, in_doubt FROM tokens WHERE id = ?", (name,)).fetchone()
             sealed, held_by, in_doubt = row or (None, "", 0)
+            if held_by == MOVED:
+                return Moved()
             self._keys.load(may_make=sealed is None)
             try:
-                chain = Chain(*orjson.loads(self._keys.open(sealed, name))) if sealed else Chain(first, {})
+                chain = opened(self._keys, name, sealed) if sealed else Chain(first, {})
             except Unreadable as error:
                 return error
             if not is_needed(chain) or (held_by and self._liveness.is_alive(held_by.partition(" ")[0])):
@@ -68,7 +97,7 @@ class TokenStore:
             if error.in_doubt:  # it may hold a claim that it does not know of, so it lets its name die
                 self._owner = secrets.token_hex(4)
             raise
-        if isinstance(claim, Unreadable):
+        if isinstance(claim, Exception):
             raise claim
         return claim
 
@@ -88,10 +117,17 @@ class TokenStore:
             query = "UPDATE tokens SET holder = '', in_doubt = ? WHERE id = ? AND holder = ?"
             connection.execute(query, (int(in_doubt), name, holder))
 
-        await self._run(give_back)
+        try:
+            await self._run(give_back)
+        except StoreError:
+            if sealed and self._spare is not None:
+                await self._spare.submit(lambda connection: put(connection, name, sealed, MOVED, in_doubt))
+            raise
 
     async def close(self) -> None:
         await self._database.close()
+        if self._spare is not None:
+            await self._spare.close()
         self._liveness.release(self._owner)
 
     async def _run(self, step: Callable[[Sql], Result]) -> Result:

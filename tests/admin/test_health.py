@@ -222,3 +222,11 @@ def test_an_alert_covers_each_thing_that_needs_attention():
     }
     general = re.search('kind=~"(.*)"', rules["OutriggerNeedsAttention"])[1].split("|")
     assert sorted(KINDS) == sorted([*general, *(kind for kind, name in own.items() if f"Outrigger{name}" in rules)])
+
+
+@on_stage()
+async def test_clients_whose_password_is_refused_need_attention(stage):
+    stage.name_clients({"shop": {"password": "x"}})
+    status = watch(stage)
+    await calls(stage, 5)
+    assert [item["title"].rpartition(" ")[2] for item in status.now()["attention"]] == ["unauthorized"]

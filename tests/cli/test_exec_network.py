@@ -55,9 +55,31 @@ def test_file_comes_before_the_environment(execute, api):
     assert done.stdout == "direct\n"
 
 
+def test_inherited_proxy_that_serves_the_same_file_is_left_out(start, api):
+    running = start()
+    running.env |= {"http_proxy": running.url}
+    done = running.run("exec", "--", sys.executable, "-c", GET, api(answer(200, b"direct")).url)
+    assert (done.stdout, running.metric("requests_total")) == ("direct\n", 0)
+
+
+def test_summary_says_when_no_proxy_exempts_a_listed_host(execute):
+    said = execute("pass", env={"NO_PROXY": ".test"}, hosts={"a.test": {}, "b.example": {}}).stderr
+    assert "around the proxy for: a.test\n" in said and "ignores HTTP_PROXY" not in said
+
+
+def test_summary_says_what_a_program_needs_that_sends_no_password(execute, api):
+    forgets = "import os, re; os.environ['http_proxy'] = re.sub('//.*@', '//', os.environ['http_proxy'])"
+    done = execute(f"{forgets}; {GET}", api().url, clients={"shop": {"password": "x"}})
+    assert "addresses: [127.0.0.1]" in done.stderr
+
+
 def test_proxy_that_cannot_be_chained_to_is_not_gone_around(execute):
     done = execute("print('ran')", env={"ALL_PROXY": "socks5://ann:hunter2@127.0.0.1:1"})
-    assert (done.returncode, done.stdout) == (2, "") and "$ALL_PROXY" in done.stderr and "hunter2" not in done.stderr
+    assert (
+        (done.returncode, done.stdout) == (2, "")
+        and "$ALL_PROXY: SOCKS" in done.stderr
+        and "hunter2" not in done.stderr
+    )
 
 
 @pytest.mark.parametrize(

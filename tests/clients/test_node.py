@@ -29,6 +29,12 @@ def test_no_proxy_holds(api, pki, fetch, client, entry):
 
 
 @both
+def test_login_is_sent(api, fetch, client):
+    proxy = Outrigger(clients={"shop": {"password": "x"}}, hosts={"api.test": {"upstream": api().url}})
+    assert fetch(proxy, client, "https://api.test/").stdout.strip() == "ok"
+
+
+@both
 def test_no_proxy_exempts_no_other_host_or_port(api, fetch, client):
     proxy = Outrigger(env={"NO_PROXY": "pi.test,api.test:8443,10.0.0.0/8"}, hosts={"api.test": {"upstream": api().url}})
     assert fetch(proxy, client, "https://api.test/").stdout.strip() == "ok"

@@ -267,3 +267,11 @@ async def test_drain_waits_for_a_limit(stage):
 def test_no_job_is_lost_or_saved_twice_whatever_happens(both_engines):
     seeds = range(400 if both_engines == "sqlite" else 20)
     assert sum(check_seed(seed)[1] for seed in seeds) > len(seeds)
+
+
+@on_stage(**AT_ONCE)
+async def test_job_that_its_own_store_answers_for_is_not_taken_for_delivered(stage):
+    stage.script(lambda _: reply(202, {"Outrigger-Job": stage.jobs()[0].id}))
+    await order(stage, "a")
+    await sleep(60)
+    assert ([job.state for job in stage.jobs()], len(stage.requests)) == (["unknown"], 1)

@@ -138,3 +138,12 @@ def test_lost_key_does_not_bring_back_the_files_spent_token(login):
     assert not any(
         token in json.dumps(login.proxy.status()) + login.proxy.output.read_text() for token in login.refresh_tokens
     )
+
+
+def test_changed_token_url_goes_on_with_the_stored_token(login):
+    assert status(login) == 200
+    hosts, login.access_tokens = login.settings(), set()
+    hosts[HOST]["oauth2"]["token_url"] += "/v2"
+    login.proxy.configure(hosts=hosts)
+    login.proxy.logged("config_loaded", 2)
+    assert status(login) == 200 and len(set(login.presented)) == len(login.presented) == 2

@@ -105,7 +105,9 @@ def test_while_it_is_away_reads_go_on_no_job_is_accepted_and_the_proxy_recovers(
 
 def test_proxy_starts_while_it_is_away(start, api):
     proxy = start(server={"database": f"postgresql://a:{PASSWORD}@{HOST}:{unused_port()}/a"} | KEY, hosts=OUTBOX)
-    assert (order(proxy, api(201).port).status, len(proxy.logged("database_down"))) == (201, 1)
+    erp = api(201)
+    assert (post(proxy, erp.url, body=b"{}").status, len(proxy.logged("database_down"))) == (201, 1)
+    assert (order(proxy, erp.port).code_word, len(erp.calls)) == ("outbox_failed", 1)  # it may be a job's resend
     done = proxy.run("outbox")
     assert done.returncode == 2 and PASSWORD not in done.stderr + proxy.output.read_text()
 
@@ -147,6 +149,55 @@ def test_what_the_folder_holds_open_is_carried_over_once(start, database, api, k
     wait_for(lambda: states(proxy) == ["delivered"], 10)
     used = [call.body.partition(b"refresh_token=")[2][:2] for call in login.calls]
     assert len(erp.calls) == 1 and len(set(used)) == len(used)
+
+
+def rotating(api, then=lambda: None):
+    """A token endpoint, and the hosts of a file that uses it. Each access token is spent at once."""
+    rotations = iter(range(1, 99))
+
+    def endpoint(_):
+        then()
+        return answer(200, b'{"access_token": "t", "expires_in": 0.2, "refresh_token": "r%d"}' % next(rotations))
+
+    login = api(endpoint)
+    login.used = lambda: [call.body.partition(b"refresh_token=")[2][:2].decode() for call in login.calls]
+    return login, {HOST: {"oauth2": {"token_url": login.url, "client_id": "shop", "refresh_token": "r0"}}}
+
+
+def test_token_that_has_moved_is_not_used_from_the_folder(start, database, api):
+    (login, hosts), erp = rotating(api), api()
+    old = start(hosts=hosts)
+    assert get(old, erp.url).status == 200
+    new = start(server={"database": database, "state_dir": str(old.state)} | KEY, hosts=hosts)
+    time.sleep(1)
+    assert (get(new, erp.url).status, login.used()) == (200, ["r0", "r1"])
+    assert "server.database" in get(old, erp.url).error["message"] and len(login.calls) == 2
+
+
+def test_token_that_came_while_the_database_was_away_outlives_a_kill(postgres, start, keep, api):
+    server, erp = keep(Postgres()), api()
+    login, hosts = rotating(api, lambda: len(login.calls) == 1 and server.stop())
+    proxy = start(server={"database": server.url()} | KEY, hosts=hosts)
+    with Client(proxy.port) as client:
+        client.send(message("GET", erp.url))
+        wait_for(lambda: any(b"moved" in path.read_bytes() for path in proxy.state.glob("tokens.db*")), 20)
+    proxy.stop(signal.SIGKILL)
+    server.start()
+    time.sleep(1)
+    assert (get(proxy.start(), erp.url).status, login.used()) == (200, ["r0", "r1"])
+
+
+def test_each_database_on_one_folder_gets_its_open_entries_once(start, postgres, api):
+    proxy, databases = start(), [postgres.new_database() for _ in range(2)]
+    assert post(proxy, api(reset).url).code_word == "outcome_unknown"
+    for database in databases:
+        proxy.stop()
+        proxy.configure({"database": database} | KEY)
+        assert len(proxy.start().journal()) == 1
+    proxy.stop()
+    with psycopg.connect(database) as connection:
+        connection.execute("DELETE FROM outrigger.entries")
+    assert not proxy.start().journal()
 
 
 def test_jobs_of_another_file_stay_in_the_folder_and_are_pointed_out(start, database):

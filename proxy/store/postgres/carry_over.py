@@ -12,12 +12,12 @@ from proxy.store import entries, jobs, tokens
 from proxy.store.database import Format, Sql
 from proxy.store.folder import in_folder
 from proxy.store.liveness import Liveness
-from proxy.store.postgres.connection import Connection
+from proxy.store.postgres.connection import SCHEMA, Connection
 from proxy.store.sealing import Keys, Unreadable
 
 log = structlog.get_logger()
 
-_CARRIED = "Carried over to the database."
+_CARRIED = "Carried over to the database {}."
 _ON_THE_WAY = "on the way to the database from "  # no proxy sends the jobs of such a scope
 _AT_ONCE = 200
 
@@ -27,7 +27,10 @@ class CarryOver:
         self._folder, self._keys, self._scope = config.server.state_folder, keys, config.scope
         self._old_scope = path_of(config.path)
         self._liveness = Liveness(self._folder)
+        logins = (rule.policy.oauth2 for rule in config.rules())
+        self._token_names = {tokens.chain_name(login) for login in logins if login and login.refresh_token}
         self.is_pending = True
+        self.files_with_jobs: set[str] = set()  # which are left in the folder
         self._moved: list[tuple[str, int]] = []
         self._left: set[str] = set()
         self._said: set[str] = set()
@@ -42,13 +45,14 @@ class CarryOver:
         in_use = False
         with suppress(OSError):
             in_use = self._liveness.has_others("", born_after=float("inf"))
+        self._left = set()
         for form, step in steps:
             try:
                 if (self._folder / f"{form.name}.db").exists():
                     self._moved.append((form.name, step(connection)))
             except StartError as error:
                 self._left.add(str(error))
-        self.is_pending = in_use
+        self.is_pending = in_use or bool(self._left)
 
     def report(self) -> None:
         """On the event loop, which the log belongs to."""
@@ -56,39 +60,55 @@ class CarryOver:
             if (moved := self._moved.pop(0))[1]:
                 log.info("carried_over", store=moved[0], count=moved[1])
         for detail in sorted(self._left - self._said):
-            advice = "See them with `outrigger outbox` and `outrigger journal`, under a file without `database`."
+            advice = "Deliver a file's jobs with `outrigger outbox -c FILE drain`, or give that file the `database`."
             log.warning("not_carried_over", detail=detail, advice=advice)
             self._said.add(detail)
 
     def _tokens(self, connection: Connection) -> int:
+        """This file's alone. A token is usable in one store at a time, or both would spend it."""
+        return sum(self._token(connection, name) for name in self._token_names)
+
+    def _token(self, connection: Connection, name: str) -> bool:
+        query, chain = "SELECT sealed, holder, in_doubt FROM tokens WHERE id = ?", None
         with in_folder(self._folder, tokens.FORMAT, writes=True) as folder:
-            rows = folder.execute("SELECT id, sealed, holder, in_doubt FROM tokens WHERE sealed IS NOT NULL").fetchall()
-        moved = []
-        for name, sealed, holder, in_doubt in rows:
-            if not (holder and self._liveness.is_alive(holder.partition(" ")[0])):
-                with suppress(Unreadable):
-                    moved.append((name, self._keys.seal(self._keys.open(sealed, name), name), in_doubt))
-        if len(moved) < len(rows):
-            self._left.add("a refresh token in the state folder is in use, or its key is not at hand")
+            sealed, holder, in_doubt = folder.execute(query, (name,)).fetchone() or (b"", "", False)
+            is_stuck = holder not in ("", tokens.MOVED) and self._liveness.is_alive(holder.partition(" ")[0])
+            try:
+                chain = tokens.opened(self._keys, name, sealed) if sealed else None
+            except Unreadable:
+                is_stuck = True
+            if not is_stuck:
+                tokens.put(folder, name, sealed or None, tokens.MOVED, in_doubt)
         connection.begin(tokens.FORMAT.name, writes=True)
-        query = "INSERT INTO tokens VALUES (?, ?, '', ?) ON CONFLICT (id) DO NOTHING"
-        count = sum(connection.execute(query, row).rowcount for row in moved)
+        there, held_by, _ = connection.execute(query, (name,)).fetchone() or (None, None, 0)
+        generation = tokens.opened(self._keys, name, there).generation if there else 0
+        is_newer = chain is not None and not is_stuck and chain.generation > generation
+        if is_stuck and held_by in (None, tokens.MOVED):
+            tokens.put(connection, name, None, tokens.MOVED, False)
+            self._left.add("a refresh token in the state folder is in use, or its key is not at hand")
+        elif is_newer:
+            tokens.put(connection, name, self._keys.seal(self._keys.open(sealed, name), name), "", in_doubt)
+        elif held_by == tokens.MOVED:
+            tokens.put(connection, name, None, "", in_doubt)
         connection.execute("COMMIT")
-        return int(count)
+        return is_newer
 
     def _entries(self, connection: Connection) -> int:
-        """They stay open in the folder too, for the other files that may share it."""
+        """They stay open in the folder too, for the other files that may share it, and their databases."""
+        mark = _CARRIED.format(connection.execute(f"SELECT id FROM {SCHEMA}.version").fetchone()[0])
         with in_folder(self._folder, entries.FORMAT, writes=True) as folder:
             entries.put(folder, entries.orphans(folder, self._liveness))
-            found = entries.select(folder, f"WHERE {entries.IS_OPEN} AND note IS NULL")
+            found = entries.select(folder, f"WHERE {entries.IS_OPEN} AND NOT instr(coalesce(note, ''), ?)", mark)
+            controls = folder.execute("SELECT key, reference, time FROM controls").fetchall()
         connection.begin(entries.FORMAT.name, writes=True)
         for marks, chunk in entries.in_chunks(found):
             there = {one.id for one in entries.select(connection, f"WHERE id IN ({marks})", *(e.id for e in chunk))}
-            entries.put(connection, [entry for entry in chunk if entry.id not in there])
+            entries.put(connection, [entry._replace(note=None) for entry in chunk if entry.id not in there])
+        connection.executemany("INSERT INTO controls VALUES (?, ?, ?) ON CONFLICT (key) DO NOTHING", controls)
         connection.execute("COMMIT")
         with in_folder(self._folder, entries.FORMAT, writes=True) as folder:
-            query = "UPDATE entries SET note = ? WHERE id = ? AND note IS NULL"
-            folder.executemany(query, [(_CARRIED, entry.id) for entry in found])
+            query = f"UPDATE entries SET note = coalesce(note || ' ', '') || ? WHERE id = ? AND {entries.IS_OPEN}"
+            folder.executemany(query, [(mark, entry.id) for entry in found])
         return len(found)
 
     def _jobs(self, connection: Connection) -> int:
@@ -101,9 +121,8 @@ class CarryOver:
                 folder.execute("UPDATE jobs SET scope = ? WHERE scope = ?", (on_the_way, self._old_scope))
         while True:
             with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
-                for one in jobs.tallies(folder):
-                    if one.scope != on_the_way and one.state in LEFT:
-                        self._left.add(f"the state folder holds jobs of {one.scope}")
+                self.files_with_jobs = {one.scope for one in jobs.tallies(folder) if one.state in LEFT} - {on_the_way}
+                self._left |= {f"the state folder holds jobs of {file}" for file in self.files_with_jobs}
                 if not (found := jobs.select(folder, f"WHERE scope = ? LIMIT {_AT_ONCE}", on_the_way)):
                     return count
                 connection.begin(jobs.FORMAT.name, writes=True)

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 import psycopg
 
+from proxy.store import tokens
 from proxy.store.database import Format, Job, Sql, StoreError, Worker
+from proxy.store.liveness import LEASE
 from proxy.store.postgres.connection import Connection, described
 from proxy.store.postgres.leases import Leases
 
@@ -17,6 +19,7 @@ Result = TypeVar("Result")
 
 _LONGEST_WAIT = 4.0  # more than another instance can keep the lock
 _BUSY_WHILE_FAILING = 0.25
+_TOKEN_LEASE = 120.0  # a holder that is merely cut off may have the token's successor
 
 
 class PostgresDatabase(Worker):
@@ -32,7 +35,7 @@ class PostgresDatabase(Worker):
         self._connect, self._report = connect, report
         self._connection: Connection | None = None
         self._busy_since: float | None = None
-        self.leases = Leases(self._current)
+        self.leases = Leases(self._current, _TOKEN_LEASE if form is tokens.FORMAT else LEASE)
 
     def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
         if self.failing and (since := self._busy_since) is not None and monotonic() > since + _BUSY_WHILE_FAILING:

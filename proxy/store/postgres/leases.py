@@ -7,9 +7,9 @@ from proxy.store.liveness import LEASE
 
 
 class Leases:
-    def __init__(self, connection: Callable[[], Sql]) -> None:
+    def __init__(self, connection: Callable[[], Sql], seconds: float = LEASE) -> None:
         """Each question is asked within the transaction that is under way."""
-        self._connection = connection
+        self._connection, self._seconds = connection, seconds
         self._claimed: set[str] = set()
 
     def claim(self, owner: str) -> None:
@@ -18,7 +18,7 @@ class Leases:
             old = "SELECT owner FROM leases WHERE until < now() - interval '1 day' FOR UPDATE SKIP LOCKED"
             self._connection().execute(f"DELETE FROM leases WHERE owner IN ({old})")
         self._connection().execute(
-            f"INSERT INTO leases VALUES (?, clock_timestamp() + interval '{LEASE} s') "
+            f"INSERT INTO leases VALUES (?, clock_timestamp() + interval '{self._seconds} s') "
             "ON CONFLICT (owner) DO UPDATE SET until = excluded.until",
             (owner,),
         )

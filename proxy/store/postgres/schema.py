@@ -1,5 +1,7 @@
 """The tables, with one version for all. Instances that start together migrate one after the other."""
 
+import secrets
+
 from proxy.policy.job_state import LEFT
 from proxy.store import entries, jobs, tokens
 from proxy.store.postgres.connection import SCHEMA, Connection, Refused
@@ -41,8 +43,8 @@ def prepare(connection: Connection, key_id: str | None, *, may_migrate: bool = T
             raise Refused("it has no tables of Outrigger's yet; give the proxy's own file with -c")
         if not connection.execute("SELECT to_regnamespace(?)", (SCHEMA,)).fetchone()[0]:
             connection.execute(f"CREATE SCHEMA {SCHEMA}")
-        connection.execute("CREATE TABLE version (version INTEGER NOT NULL, key_id TEXT)")
-        connection.execute("INSERT INTO version VALUES (0, NULL)")
+        connection.execute("CREATE TABLE version (version INTEGER NOT NULL, key_id TEXT, id TEXT NOT NULL)")
+        connection.execute("INSERT INTO version VALUES (0, NULL, ?)", (secrets.token_hex(4),))
     version, known_key = connection.execute("SELECT version, key_id FROM version").fetchone()
     if version > len(_STEPS):
         raise Refused(f"its schema has version {version}, from a newer Outrigger; upgrade this one")
