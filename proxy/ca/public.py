@@ -3,8 +3,9 @@
 import hashlib
 import os
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 TRUSTSTORE_PASSWORD = "changeit"  # Java's customary one
@@ -33,6 +34,11 @@ def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
 def publish(path: Path, content: bytes, mode: int = 0o644) -> None:
     """A reader finds the old file or the new one, never a part."""
     with draft_of(path.parent, content, mode) as draft:
+        for _ in range(20 if os.name == "nt" else 0):  # Windows replaces no file while a client reads it
+            with suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(0.05)
         draft.replace(path)
 
 

@@ -19,6 +19,7 @@ import structlog
 from proxy.clock import iso_time
 from proxy.message import Head, Reply, Request, from_wire, printable
 from proxy.observe import mask
+from proxy.state_folder import make_state_folder
 
 log = structlog.get_logger()
 
@@ -83,7 +84,8 @@ class Snapshots:
 
     def _write(self, subject: Subject) -> None:
         content = json.dumps(_snapshot(subject), indent=2).encode()
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_state_folder(self._folder.parent)
+        self._folder.mkdir(0o777 if os.name == "nt" else 0o700, exist_ok=True)  # there 0o700 would lock a service out
         # No part of the name comes from the call. Its last part is when the file goes.
         name = f"{time.time_ns()}-{secrets.token_hex(4)}-{time.time() + subject.keep:.3f}.json"
         draft = self._folder.with_name(f".draft-{name}")

@@ -16,6 +16,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import structlog
 
+from proxy.state_folder import make_state_folder
+
 Result = TypeVar("Result")
 
 log = structlog.get_logger()
@@ -193,7 +195,7 @@ class Database(Worker):
                 if self.path.stat().st_ino == self._inode:  # else it was deleted, or set aside by another process
                     return self._connection
             self._disconnect()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        make_state_folder(self.path.parent)
         if not self.path.exists():
             self.path.touch(0o600)
         self._inode = self.path.stat().st_ino
