@@ -43,11 +43,16 @@ def admin_server(status: Status, metrics: Metrics, certificates: Certificates) -
                 if not query.get("q", "").strip():
                     return 400, "text/plain", b"Say what to look for, as in /search.json?q=order-4711\n"
                 return 200, "application/json", json_line(await status.search(query["q"]))
-            case "/ca.pem":
+            case "/ca.pem" | "/ca.crl":
                 try:
-                    return 200, "application/x-pem-file", (await certificates.authority()).pem
+                    authority = await certificates.authority()
                 except StartError:
                     return 503, "text/plain", b"The CA cannot be kept. `outrigger ca` says why.\n"
+                if path == "/ca.pem":
+                    return 200, "application/x-pem-file", authority.pem
+                if authority.crl is None:
+                    return 404, "text/plain", b"The proxy signs no revocation list for the CA in server.ca.\n"
+                return 200, "application/pkix-crl", authority.crl
         if path in _PAGE_FILES:
             name, content_type = _PAGE_FILES[path]
             return 200, content_type, (files(__package__) / "page" / name).read_bytes()
@@ -57,9 +62,9 @@ def admin_server(status: Status, metrics: Metrics, certificates: Certificates) -
         if request.method not in ("GET", "HEAD"):
             return web.Response(status=405, text="The admin port changes nothing.\n", headers={"Allow": "GET, HEAD"})
         status_code, content_type, body = await content(request.path, request.query)
-        return web.Response(
-            status=status_code, body=body, headers={"Content-Type": f"{content_type}; charset=utf-8", **_HEADERS}
-        )
+        if content_type != "application/pkix-crl":
+            content_type += "; charset=utf-8"
+        return web.Response(status=status_code, body=body, headers={"Content-Type": content_type, **_HEADERS})
 
     quiet = logging.getLogger("outrigger.admin")
     quiet.disabled = True  # aiohttp logs a traceback for each malformed request, which it has already answered

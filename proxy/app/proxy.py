@@ -100,6 +100,7 @@ class Proxy:
         self.admin_address = await self._listen(
             "server.admin", config.server.admin, admin_server(self.status, parts.metrics, parts.certificates)
         )
+        parts.certificates.admin = self.admin_address
         self.status.listen = str(self.address)
         chores = (
             (1, self._make_room),

@@ -9,16 +9,19 @@ import sys
 import warnings
 from collections import OrderedDict
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives import hashes, serialization
 
+from proxy.addresses import Address
 from proxy.ca import certificates
 from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, draft_of, publish
 from proxy.failure import StartError
 from proxy.net.tls import server_context
+from proxy.state_folder import make_state_folder
 
 _FORMAT = b"# Outrigger CA, format 1. Keep this file private: its key can pose as any host.\n"
 _MOST_HOSTS = 1000
@@ -31,12 +34,13 @@ def _now() -> dt.datetime:
 
 class Authority:
     def __init__(self, state: Path, own: tuple[Path, Path] | None = None, *, legacy_tls: bool = False) -> None:
-        self._state, self._legacy_tls = state, legacy_tls
+        self._state, self._legacy_tls, self._is_given = state, legacy_tls, own is not None
         self._contexts: OrderedDict[str, tuple[ssl.SSLContext, dt.datetime]] = OrderedDict()
         self._leaf_key: certificates.Key | None = None
         self.public = Public(state / "public")
         try:
-            self.public.folder.mkdir(parents=True, exist_ok=True)
+            make_state_folder(state)
+            self.public.folder.mkdir(exist_ok=True)
             self._chain, self._key = read_ca(*own) if own else self._own_ca()
             self.pem = certificates.pem(self._chain[-1])
             self._publish()
@@ -58,9 +62,18 @@ class Authority:
             self._contexts.popitem(last=False)
         return context
 
-    def issue(self, host: str) -> ssl.SSLContext:
+    @cached_property
+    def crl(self) -> bytes | None:
+        """None for a CA of your own: an empty list in its name would vouch for all else that it has signed."""
+        return None if self._is_given else certificates.empty_crl(self._chain[0], self._key)
+
+    def issue(self, host: str, crl_at: Address | None = None) -> ssl.SSLContext:
+        """`crl_at` is the admin port, if the certificate is to name the revocation list there."""
+        # Windows keeps a list by its URL until it expires, so a new CA needs a new URL.
+        ca_id = self._chain[0].fingerprint(hashes.SHA256()).hex()[:16]
+        crl_url = f"http://{crl_at}/ca.crl?{ca_id}" if crl_at and not self._is_given else None
         key = self._leaf_key = self._leaf_key or certificates.new_key()
-        leaf = certificates.new_leaf(host, key, self._chain[0], self._key, _now())
+        leaf = certificates.new_leaf(host, key, self._chain[0], self._key, _now(), crl_url)
         context = server_context(legacy=self._legacy_tls)
         # `ssl` loads only from files. The key is encrypted, so the file is worth nothing to whoever finds it.
         password = secrets.token_hex().encode()

@@ -57,27 +57,49 @@ def new_ca(key: Key, now: dt.datetime) -> x509.Certificate:
     )
 
 
-def new_leaf(host: str, key: Key, ca: x509.Certificate, ca_key: Key, now: dt.datetime) -> x509.Certificate:
+def new_leaf(
+    host: str, key: Key, ca: x509.Certificate, ca_key: Key, now: dt.datetime, crl_url: str | None = None
+) -> x509.Certificate:
     alternative: x509.GeneralName
     try:
         alternative = x509.IPAddress(ip_address(host))
     except ValueError:
         alternative = x509.DNSName(host)
-    try:
-        identifier = ca.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
-        issuer_key = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
-    except x509.ExtensionNotFound:
-        issuer_key = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
     subject = _name(host if len(host) <= 64 else "Outrigger")  # a common name holds no more
-    return (
+    builder = (
         _builder(subject, ca.subject, key, now, min(now + LEAF_LIFE, ca.not_valid_after_utc))
         .add_extension(x509.SubjectAlternativeName([alternative]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage("digital_signature", "key_encipherment"), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(issuer_key, critical=False)
-        .sign(ca_key, hashes.SHA256())
+        .add_extension(_issuer_key(ca, ca_key), critical=False)
     )
+    if crl_url:
+        point = x509.DistributionPoint([x509.UniformResourceIdentifier(crl_url)], None, None, None)
+        builder = builder.add_extension(x509.CRLDistributionPoints([point]), critical=False)
+    return builder.sign(ca_key, hashes.SHA256())
+
+
+def empty_crl(ca: x509.Certificate, ca_key: Key) -> bytes:
+    """In DER. Nothing is ever revoked, so it lasts as long as the CA."""
+    return (
+        x509.CertificateRevocationListBuilder()
+        .issuer_name(ca.subject)
+        .last_update(ca.not_valid_before_utc)
+        .next_update(ca.not_valid_after_utc)
+        .add_extension(_issuer_key(ca, ca_key), critical=False)
+        .add_extension(x509.CRLNumber(1), critical=False)
+        .sign(ca_key, hashes.SHA256())
+        .public_bytes(serialization.Encoding.DER)
+    )
+
+
+def _issuer_key(ca: x509.Certificate, ca_key: Key) -> x509.AuthorityKeyIdentifier:
+    try:
+        identifier = ca.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+        return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(identifier)
+    except x509.ExtensionNotFound:
+        return x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
 
 
 def _name(common_name: str) -> x509.Name:

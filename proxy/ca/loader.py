@@ -7,6 +7,7 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
+from proxy.addresses import Address
 from proxy.config.models import Server
 
 if TYPE_CHECKING:
@@ -20,9 +21,21 @@ def open_authority(server: Server) -> "Authority":
     return Authority(server.state_folder, own, legacy_tls=server.legacy_tls)
 
 
+def crl_address(listen: Address, admin: Address, platform: str = sys.platform) -> Address | None:
+    """Where certificates say that their revocation list is, which only Windows' own TLS asks for.
+
+    More clients refuse a list that they cannot reach than a certificate that names none. So it is named only where
+    every client is on this machine.
+    """
+    if platform != "win32" or not listen.is_loopback:
+        return None
+    return admin._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(admin.host, admin.host))
+
+
 class Certificates:
     def __init__(self, server: Server) -> None:
         self._server = server
+        self.admin = server.admin  # port 0 is replaced once it is bound
         self._authority: Authority | None = None
         self._ensured = False
         self._lock = asyncio.Lock()
@@ -52,6 +65,8 @@ class Certificates:
     async def context_for(self, host: str) -> ssl.SSLContext:
         if self._authority is not None and (context := self._authority.cached(host)) is not None:
             return context
-        authority = await self.authority()
+        authority, crl_at = await self.authority(), crl_address(self._server.listen, self.admin)
         async with self._lock:
-            return authority.cached(host) or authority.remember(host, await asyncio.to_thread(authority.issue, host))
+            return authority.cached(host) or authority.remember(
+                host, await asyncio.to_thread(authority.issue, host, crl_at)
+            )
