@@ -37,10 +37,15 @@ async def run_program(
     # In a group of its own the program could not read the terminal. Without one, a group finds all its children.
     own_group = not _has_terminal()
     try:
-        with DESCRIPTORS.original_limit():
-            process = subprocess.Popen(
-                command, env=environment, close_fds=False, process_group=0 if own_group else None
-            )
+        if sys.platform == "win32":
+            from proxy.app.windows_program import Job
+
+            process = (job := Job()).start(command, environment)
+        else:
+            with DESCRIPTORS.original_limit():
+                process = subprocess.Popen(
+                    command, env=environment, close_fds=False, process_group=0 if own_group else None
+                )
     except OSError as error:
         print(f"outrigger: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
@@ -48,6 +53,8 @@ async def run_program(
     def pass_on(name: str) -> None:
         if name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
             on_stop()
+        if sys.platform == "win32":  # the console tells each of its programs
+            return
         with suppress(OSError):
             if own_group and name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
                 os.killpg(process.pid, getattr(signal, name))
@@ -61,7 +68,11 @@ async def run_program(
     except TimeoutError:
         print(f"outrigger: --timeout ran out, so {command[0]} is ended", file=sys.stderr)
         await asyncio.to_thread(_end_family, process.pid, own_group)
+        if sys.platform == "win32":
+            job.end(TIMED_OUT)
         return TIMED_OUT
+    if sys.platform == "win32":  # a crash has a status such as 0xC0000005, which `sys.exit` takes only with a sign
+        return status - (1 << 32) if status >> 31 else status
     return status if status >= 0 else 128 - status
 
 
@@ -72,7 +83,7 @@ def _end_family(pid: int, own_group: bool) -> None:
             family |= {psutil.Process(pid), *psutil.Process(pid).children(recursive=True)}
         for process in psutil.process_iter() if own_group else ():  # also those whose parent is gone
             with suppress(OSError):
-                if os.getpgid(process.pid) == pid:
+                if sys.platform != "win32" and os.getpgid(process.pid) == pid:
                     family.add(process)
         for process in family:
             with suppress(psutil.Error):

@@ -30,7 +30,7 @@ def scope_of(path: Path | None, server: Server) -> str:
 
 def path_of(path: Path | None) -> str:
     """Links are not followed, as a Kubernetes ConfigMap swaps them at each change."""
-    return printable(os.path.abspath(path)) if path else ""  # noqa: PTH100
+    return printable(os.path.normcase(os.path.abspath(path))) if path else ""  # noqa: PTH100
 
 
 @dataclass(frozen=True, slots=True, eq=False)
