@@ -126,11 +126,21 @@ def build_parser() -> argparse.ArgumentParser:
     )
     report.add_argument("logs", nargs="*", metavar="LOG", help="a file, a gzip file, or - for standard input")
 
+    service = command(
+        "service", "make the proxy a Windows service", "install -c outrigger.yaml", "remove -c outrigger.yaml"
+    )
+    service.add_argument("verb", choices=["install", "remove"])
+    service.add_argument("--name", default="Outrigger", help="for one of several services (default: Outrigger)")
+
     parser.epilog = "\n".join(["examples:", *first_examples])
     return parser
 
 
 def main() -> None:
+    if sys.platform == "win32":  # a file or a pipe would get CRLF, in the ANSI code page
+        for stream in (sys.stdout, sys.stderr):
+            if not stream.isatty():
+                cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # the locale may lack a letter
     parser, words = build_parser(), sys.argv[1:]
     arguments, rest = parser.parse_known_args(words or ["--help"])

@@ -124,6 +124,13 @@ def read_document(data: bytes, faults: list[Fault], profile: str = "") -> Table:
     return Table(top)
 
 
+def variables_in(data: bytes) -> list[str]:
+    """What a valid file reads from the environment of a Windows process."""
+    texts = [token.value for token in yaml.scan(data, _LOADER) if isinstance(token, yaml.ScalarToken)]
+    names = {name for text in texts for escaped, name, _ in _VARIABLE.findall(text) if name and not escaped}
+    return sorted(names | {"USERPROFILE" for text in texts if text.startswith(("~/", "~\\"))})
+
+
 def _syntax_fault(error: yaml.MarkedYAMLError, data: bytes) -> Fault:
     lines = data.replace(b"\0", b"").splitlines()
     if quoted := open_quote(error, data, lines, _LOADER):

@@ -4,16 +4,22 @@ import asyncio
 import logging
 import os
 import select
+import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import orjson
 import structlog
 
 from proxy.config.models import Log
 from proxy.observe.console import console_line
+
+if TYPE_CHECKING:
+    from proxy.observe.logfile import LogFile
 
 Event = dict[str, Any]
 
@@ -48,9 +54,17 @@ def _encodable(value: object) -> object:
 
 
 class LogWriter:
-    def __init__(self, descriptor: int, settings: Log) -> None:
+    def __init__(self, target: "int | LogFile", settings: Log) -> None:
         self.dropped = 0
-        self._descriptor = descriptor
+        self._descriptor = descriptor = target if isinstance(target, int) else -1
+        self._write: Callable[[memoryview], int] = (
+            partial(os.write, target) if isinstance(target, int) else target.write
+        )
+        self._terminal = self._takes_colour = os.isatty(descriptor)
+        if sys.platform == "win32" and self._terminal:
+            from proxy.observe.windows_console import allow_colour, utf8_writer
+
+            self._write, self._takes_colour = utf8_writer(descriptor), allow_colour(descriptor)
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._rendered: list[bytes] = []
@@ -65,9 +79,8 @@ class LogWriter:
 
     def configure(self, settings: Log) -> None:
         self.level = LEVELS[settings.level]
-        terminal = os.isatty(self._descriptor)
-        colour = terminal and not os.environ.get("NO_COLOR")
-        as_json = settings.format == "json" or (settings.format == "auto" and not terminal)
+        colour = self._takes_colour and not os.environ.get("NO_COLOR")
+        as_json = settings.format == "json" or (settings.format == "auto" and not self._terminal)
         self._render = (
             json_lines if as_json else lambda events: b"".join(console_line(e, colour=colour) for e in events)
         )
@@ -113,7 +126,7 @@ class LogWriter:
             rest = memoryview(batch)
             while rest:
                 try:
-                    rest = rest[os.write(self._descriptor, rest) :]
+                    rest = rest[self._write(rest) :]
                 except BlockingIOError:  # a pipe that another process made non-blocking
                     select.select([], [self._descriptor], [])
                 except OSError:  # the reader is gone, or the disk is full
