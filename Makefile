@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench soak chaos fuzz mutants lock
+.PHONY: run test lint windows bench soak chaos fuzz mutants lock
 
 run: .venv/installed
 	$(BIN)/outrigger run -c config/example.yaml
@@ -13,7 +13,13 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
 	$(BIN)/lint-imports
+
+# docs/windows.md says what that Python needs. Some of them: make windows ONLY="-k service"
+windows:
+	$(or $(WINDOWS_PYTHON),$(error name a Windows Python in WINDOWS_PYTHON)) -m pytest -o faulthandler_timeout=900 $(ONLY) \
+		tests/windows tests/ingress/test_forwarding.py tests/ingress/test_https.py::test_named_host_gets_its_policy_over_pooled_tls
 
 # Some of them: make bench ONLY="cpu latency"
 bench: .venv/installed

@@ -21,6 +21,7 @@ from prometheus_client.parser import text_string_to_metric_families
 HOST = "127.0.0.1"
 ROOT = Path(__file__).parents[2]
 OUTRIGGER = [sys.executable, "-m", "proxy"]
+_SLOWER = 10 if sys.platform == "win32" else 1  # as under Wine, on an emulated processor
 
 # Below the kernel's own range, so that no outgoing connection takes a port before its server does.
 _candidates = count(20_000 + os.getpid() % 12 * 1000)
@@ -34,10 +35,10 @@ def unused_port():
 
 
 def wait_for(condition, seconds=5):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * _SLOWER
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.01)
+        time.sleep(0.01 * _SLOWER)
     return result
 
 
@@ -153,7 +154,7 @@ class Outrigger(Program):
 
     def run(self, command, *words, **options):
         line = [*OUTRIGGER, command, "-c", self.file, *words]
-        return subprocess.run(line, capture_output=True, text=True, env=self.env, timeout=90, **options)
+        return subprocess.run(line, capture_output=True, text=True, env=self.env, timeout=90 * _SLOWER, **options)
 
     def journal(self):
         return json.loads(self.run("journal", "--json").stdout)
