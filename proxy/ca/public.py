@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -24,6 +25,11 @@ def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
     descriptor, name = tempfile.mkstemp(dir=folder, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
+            if sys.platform == "win32" and not mode & 0o044:
+                from proxy import acl
+
+                if acl.is_open(Path(name)):  # as in a folder that clients read
+                    acl.replace(Path(name), acl.owner_and_administrators(), inherits=False)
             file.write(content)
         Path(name).chmod(mode)
         yield Path(name)
