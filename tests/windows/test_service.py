@@ -13,7 +13,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import pywintypes
 import win32service
 import win32serviceutil
 import yaml
@@ -21,6 +20,7 @@ import yaml
 from proxy import acl
 from proxy.cli.service import main
 from proxy.failure import StartError
+from proxy.service import manager
 from tests.support.peers import close, get, post
 from tests.support.programs import HOST, is_listening, unused_port, wait_for
 from tests.windows.support import PATIENCE, outrigger
@@ -96,8 +96,7 @@ def test_install_start_stop_and_remove(service, api, keep):
         service.command("remove", service.folder / "other.yaml")
 
     assert "Removed" in service.command("remove") and not is_listening(service.port)
-    with pytest.raises(pywintypes.error, match="1060"):
-        service.state()
+    wait_for(lambda: manager.find(service.name) is None, PATIENCE)  # it goes once its process has ended
     assert len(service.logged("stopping")) == 2 and not service.logged("internal_error")
     assert (service.folder / "state/journal.db").exists() and not list(service.folder.rglob("*.variables"))
 
