@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 TRUSTSTORE_PASSWORD = "changeit"  # Java's customary one
@@ -23,6 +25,11 @@ def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
     descriptor, name = tempfile.mkstemp(dir=folder, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
+            if sys.platform == "win32" and not mode & 0o044:
+                from proxy import acl
+
+                if acl.is_open(Path(name)):  # as in a folder that clients read
+                    acl.replace(Path(name), acl.owner_and_administrators(), inherits=False)
             file.write(content)
         Path(name).chmod(mode)
         yield Path(name)
@@ -33,6 +40,11 @@ def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
 def publish(path: Path, content: bytes, mode: int = 0o644) -> None:
     """A reader finds the old file or the new one, never a part."""
     with draft_of(path.parent, content, mode) as draft:
+        for _ in range(20 if os.name == "nt" else 0):  # Windows replaces no file while a client reads it
+            with suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(0.05)
         draft.replace(path)
 
 
