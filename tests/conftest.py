@@ -9,7 +9,6 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.journals import engine
 from tests.support.peers import Api
-from tests.support.postgres import Postgres, postgres_programs
 from tests.support.programs import HOST, Outrigger, find
 
 settings.register_profile(
@@ -72,6 +71,8 @@ def shared():
 
 @pytest.fixture(scope="session")
 def postgres():
+    from tests.support.postgres import Postgres, postgres_programs  # the Windows checks run without psycopg
+
     if not postgres_programs():
         missing("postgresql")
     with Postgres() as server:

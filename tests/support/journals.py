@@ -11,8 +11,6 @@ from proxy.store.database import Database, StoreError, migrate
 from proxy.store.entries import FORMAT, Entry, select
 from proxy.store.journal import Journal
 from proxy.store.liveness import Liveness
-from proxy.store.postgres import schema
-from proxy.store.postgres.connection import Connection
 
 engine = SimpleNamespace(url=None)  # which the fixture `both_engines` sets
 _TABLES = {
@@ -40,6 +38,9 @@ class MemoryDatabase:
             self.connection = sqlite3.connect(":memory:", isolation_level=None)
             migrate(self.connection, form)
         else:
+            from proxy.store.postgres import schema  # the Windows checks run without psycopg
+            from proxy.store.postgres.connection import Connection
+
             self.connection = Connection(url)
             schema.prepare(self.connection, None)
             self.connection.execute("SET search_path = outrigger")
