@@ -88,6 +88,7 @@ class FirstTry:
         call.take_over(self.call)
         self._write.call = call
         call.attempt = call.upload = call.captures = self.call.failure = None
+        call.attempts = 0  # they count in the job's call, or its client would be charged twice
         stand_in.ended = stand_in.lost = False
         stand_in.waker.wake()
 
