@@ -38,7 +38,7 @@ groups:
         annotations:
           summary: "Jobs for {{ $labels.host }} are {{ $labels.state }}. Run outrigger outbox."
       - alert: OutriggerStoreFails
-        expr: increase(outrigger_store_errors_total{store=~"journal|outbox"}[2m]) > 0
+        expr: increase(outrigger_store_errors_total{store=~"journal|outbox|tokens"}[2m]) > 0
         for: 3m
         labels: {severity: critical}
         annotations:
@@ -57,6 +57,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The proxy needs a person ({{ $labels.kind }}). Run outrigger status."
+      - alert: OutriggerDatabaseDown
+        expr: outrigger_attention{kind="database_down"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database is down, so no job is accepted or sent."
       - alert: OutriggerRedisDown
         expr: outrigger_redis_up == 0
         for: 2m

@@ -94,7 +94,13 @@ tests:
       - {series: 'outrigger_attention{kind="restart_needed"}', values: 0x10 1x20}
       - {series: 'outrigger_attention{kind="outbox_full"}', values: 1x10 0x20}
       - {series: 'outrigger_attention{kind="host"}', values: 1x30}
+      - {series: 'outrigger_attention{kind="database_down"}', values: 0x20 1x10}
     alert_rule_test:
+      - alertname: OutriggerDatabaseDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {kind: database_down, severity: critical}
+            exp_annotations: {summary: "The database is down, so no job is accepted or sent."}
       - alertname: OutriggerNeedsAttention
         eval_time: 25m
         exp_alerts:

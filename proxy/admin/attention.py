@@ -20,12 +20,18 @@ KINDS = (
     "outbox_full",
     "outbox_key_missing",
     "store_failing",
+    "database_down",
     "journal_damaged",
     "config_rejected",
     "restart_needed",
     "redis_down",
 )
 _LIMITED = ("quota_spent", "over_limit", "hanging")
+_FAILING = {
+    "outbox": ("The outbox cannot be written", "No job is accepted or sent."),
+    "journal": ("The journal cannot be written", "A write that is cut off now leaves no entry."),
+    "tokens": ("Refresh tokens cannot be stored", "None is used, so calls that need a new access token fail."),
+}
 _CHOICES = {
     "rejected": {"See why": "show {}", "Send it again": "retry {}", "Give it up": "drop {}"},
     "unknown": {"If the API has it": "drop {} --saved", "If it does not": "retry {} --not-saved"},
@@ -74,7 +80,8 @@ def needing_attention(
 ) -> list[dict[str, Any]]:
     """What can lose a write comes first."""
     return [
-        *_of_outbox(status["outbox"], run),
+        *_of_stores(status, run),
+        *_of_outbox(status["outbox"], run, in_folder=status["database_up"] is None),
         *_of_journal(status["journal"], run),
         *_of_process(status, run),
         *(_of_host(host, run) for host in bad_hosts),
@@ -106,10 +113,21 @@ def _of_host(host: dict[str, Any], run: Commands) -> dict[str, Any]:
     return _item("host", title, host["cause"], *commands, advice=host["advice"], since=host["since"], host=name)
 
 
+def _of_stores(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
+    if status["database_up"] is False:  # one cause, so one item
+        cause = (
+            "No job is accepted or sent, no refresh token is used, and the open writes and jobs may not all be listed."
+        )
+        advice = "Check that PostgreSQL runs, has room, and can be reached at `server.database`."
+        yield _item("database_down", "The database is down", cause, run.offer("Try it", "journal"), advice=advice)
+        return
+    mend = "that state_dir is writable and has room" if status["database_up"] is None else "the database's own log"
+    for store, (title, effect) in _FAILING.items():
+        if status[store] and status[store]["failing"]:
+            yield _item("store_failing", title, f"{effect} Check {mend}.")
+
+
 def _of_journal(journal: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
-    if journal["failing"]:
-        cause = "A write that is cut off now leaves no entry. Check that state_dir is writable and has room."
-        yield _item("store_failing", "The journal cannot be written", cause)
     for file in journal["damaged"]:
         checked = file.replace(".damaged-", ".checked-")
         yield _item(
@@ -124,15 +142,13 @@ def _of_journal(journal: dict[str, Any], run: Commands) -> Iterator[dict[str, An
         yield _item("open_writes", counted(counts.total(), "open write"), cause, run.offer("List them", "journal"))
 
 
-def _of_outbox(outbox: dict[str, Any] | None, run: Commands) -> Iterator[dict[str, Any]]:
+def _of_outbox(outbox: dict[str, Any] | None, run: Commands, *, in_folder: bool) -> Iterator[dict[str, Any]]:
     if outbox is None:
         return
     listing = run.offer("List the jobs", "outbox")
-    if outbox["failing"]:
-        cause = "No job is accepted or sent. Check that state_dir is writable and has room."
-        yield _item("store_failing", "The outbox cannot be written", cause)
     if outbox["lacks_key"]:
-        cause = "No job is accepted or sent. Restore server.outbox_key or the key in state_dir, or drop the jobs."
+        keys = "server.outbox_key" + " or the key in state_dir" * in_folder
+        cause = f"No job is accepted or sent. Restore {keys}, or drop the jobs."
         yield _item("outbox_key_missing", "The outbox's key is missing", cause, listing)
     if outbox["full"]:
         cause = "No more writes are accepted as jobs. Raise server.outbox_size, or drop jobs."

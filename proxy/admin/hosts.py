@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from proxy.addresses import Url, split_authority
 from proxy.admin.limits_status import Configured, Lesson, LimitsView, configured_limits, described_limit
+from proxy.admin.shares import Shares, whole_rates
 from proxy.clock import iso_time
 from proxy.config.rules import Config, Host
 from proxy.config.selection import api_of
+from proxy.config.values import Rate
 from proxy.limits.gate import Gate
 from proxy.observe.failures import HostFailures
 from proxy.observe.health import RECENT, Facts, Health, Kind, Level, health_of
@@ -70,6 +72,7 @@ class Hosts:
     def __init__(self, around: Surroundings, recorder: Recorder, gate: Gate) -> None:
         self._around, self._metrics, self._failures = around, recorder.metrics, recorder.failures
         self._limits, self._labels = LimitsView(gate, self._label_of), Recent[str, str](_MOST_NAMES)
+        self._shares = Shares(self._metrics, _MINUTE, around.clock.now())
         self._rows: dict[str, Row] = {}
         self._config: Config | None = None
         self._in_file: dict[str, Host] = {}
@@ -84,13 +87,15 @@ class Hosts:
         self._limits.refresh()
         return sorted(self._rows.values(), key=lambda row: row.rank)
 
-    def sample_limits(self) -> None:
+    def begin_round(self) -> None:
         self._limits.sample()
+        self._shares.begin_round(self._around.clock.now())
 
     def sample(self, rows: Iterable[Row], elsewhere: Elsewhere) -> None:
         for row in rows:
             self.judge(row, elsewhere)
             row.samples.append(row.counts)
+            self._shares.sample(row.label)
 
     def judge(self, row: Row, elsewhere: Elsewhere) -> list[Lesson]:
         """Brings the row up to date. Returns what the API has taught."""
@@ -152,6 +157,7 @@ class Hosts:
             "profile": api_of(row.host.rule.policy, Url("https", row.label.partition(":")[0], 443))[0],
             "limit": described_limit(row.host.rule.host_limit),
             "limits": self._limits.described(row.label, row.limits, now),
+            **self._shares.described(row.label, counts.attempts - then.attempts, rates_of(row), now),
             "learned": learned[0] if learned else None,
             "lessons": [{"kind": one.kind, "scope": one.scope, "text": one.text} for one in lessons[:_LESSONS_SHOWN]],
             "paused_for": round(max((one.hold.until - now for one in lessons if one.hold), default=0), 1),
@@ -191,6 +197,10 @@ class Hosts:
         if abs((offset := self._around.clock.epoch() - self._around.clock.now()) - self._offset) > 0.5:
             self._offset = offset
         return self._offset
+
+
+def rates_of(row: Row) -> list[Rate]:
+    return whole_rates(row.label, row.host.rule.host_limit)
 
 
 def has_traffic(row: Row) -> bool:

@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from proxy import __version__
 from proxy.admin import outbox_status
 from proxy.admin.attention import KINDS, Commands, headline, needing_attention
-from proxy.admin.hosts import SAMPLE_SECONDS, Elsewhere, Hosts, Row, has_traffic
+from proxy.admin.hosts import SAMPLE_SECONDS, Elsewhere, Hosts, Row, has_traffic, rates_of
 from proxy.admin.search import Search
 from proxy.clock import iso_time
 from proxy.config.rules import Config, path_of
@@ -44,6 +44,14 @@ class Shared(Protocol):
     def up(self) -> bool: ...
 
 
+class Storage(Protocol):
+    @property
+    def database_up(self) -> bool | None: ...
+
+    @property
+    def tokens_failing(self) -> bool: ...
+
+
 class Status:
     def __init__(
         self,
@@ -54,7 +62,9 @@ class Status:
         breakers: Breakers,
         redis: Shared | None,
         outbox: "Callable[[], Dispatcher | None]",
+        storage: Storage,
     ) -> None:
+        self._storage = storage
         self._around, self._recorder, self._metrics = around, recorder, recorder.metrics
         self._journal, self._breakers, self._redis, self._outbox = journal, breakers, redis, outbox
         self._hosts, self._search = Hosts(around, recorder, gate), Search(recorder.failures, journal, outbox)
@@ -74,7 +84,7 @@ class Status:
         return self._around.stop_by is not None
 
     async def sample(self) -> None:
-        self._hosts.sample_limits()
+        self._hosts.begin_round()
         rows, elsewhere = self._hosts.rows(), self._elsewhere()
         for start in range(0, len(rows), _HOSTS_IN_A_TURN):
             self._hosts.sample(rows[start : start + _HOSTS_IN_A_TURN], elsewhere)
@@ -150,6 +160,8 @@ class Status:
                 "restart_needed": self.restart_needed,
             },
             "redis_up": self._redis and self._redis.up,
+            "database_up": self._storage.database_up,
+            "tokens": {"failing": self._storage.tokens_failing},
             "journal": {
                 "counts": journal.counts,
                 "failing": journal.failing,
@@ -185,9 +197,19 @@ class Status:
             assert row.health is not None
             states.add_metric([row.label, row.health.state, row.health.level], 1)
         yield states
+        yield _configured_rates(rows)
         kinds = Counter(item["kind"] for item in needing_attention(self._beside_hosts(), (), self._commands))
         kinds["host"] = sum(map(_is_bad, rows))
         yield gauge("attention", "Things that need a person.", "kind", {kind: kinds[kind] for kind in KINDS})
+
+
+def _configured_rates(rows: list[Row]) -> Metric:
+    text = "Calls a second that a host's rate allows."
+    rates = GaugeMetricFamily("outrigger_configured_rate", text, labels=["host", "limit"])
+    for row in rows:
+        for rate in set(rates_of(row)):
+            rates.add_metric([row.label, str(rate)], rate.calls / rate.period)
+    return rates
 
 
 def _is_bad(row: Row) -> bool:

@@ -44,7 +44,14 @@ class Proxy:
     def __init__(self, config: Config, writer: LogWriter) -> None:
         self.parts = parts = Parts(config, writer)
         self.status = Status(
-            parts.around, parts.recorder, parts.gate, parts.journal, parts.breakers, parts.redis, lambda: parts.outbox
+            parts.around,
+            parts.recorder,
+            parts.gate,
+            parts.journal,
+            parts.breakers,
+            parts.redis,
+            lambda: parts.outbox,
+            parts.stores,
         )
         self.reloader = Reloader(parts, self.status)
         self.address = self.admin_address = config.server.listen
@@ -149,8 +156,7 @@ class Proxy:
         self.parts.sweep()
         self.parts.snapshots.sweep()
         await self.parts.rates.look_around()
-        if (postgres := self.parts.stores.postgres) is not None:
-            await postgres.tend()
+        await self.parts.stores.tend()
 
     async def _drain(self) -> None:
         parts = self.parts

@@ -23,6 +23,7 @@ class Stores:
     def __init__(self, config: Config, errors: Counter[str]) -> None:
         self._server, self._scope, self._errors = config.server, config.scope, errors
         self.postgres: Postgres | None = None
+        self._tokens: TokenStore | None = None
         if config.server.database:
             require_driver()
             from proxy.store.postgres import server
@@ -32,6 +33,20 @@ class Stores:
     @property
     def may_hold_jobs(self) -> bool:
         return self.postgres is not None or (self._server.state_folder / "outbox.db").exists()
+
+    @property
+    def database_up(self) -> bool | None:
+        return None if self.postgres is None else self.postgres.up
+
+    @property
+    def tokens_failing(self) -> bool:
+        return self._tokens is not None and self._tokens.failing
+
+    async def tend(self) -> None:
+        if self.postgres is not None:
+            await self.postgres.tend()
+        if self._tokens is not None:
+            await self._tokens.tend()
 
     def journal(self, clock: Clock) -> Journal:
         return Journal(*self._open(entries.FORMAT), clock)
@@ -47,7 +62,8 @@ class Stores:
         from proxy.store.sealing import Keys
         from proxy.store.tokens import FORMAT, TokenStore
 
-        return TokenStore(*self._open(FORMAT), Keys(self._server.state_folder, self._server.outbox_key))
+        self._tokens = TokenStore(*self._open(FORMAT), Keys(self._server.state_folder, self._server.outbox_key))
+        return self._tokens
 
     def _open(self, form: Format) -> tuple[Store, Alive]:
         if self.postgres is not None:

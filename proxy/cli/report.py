@@ -7,6 +7,7 @@ import textwrap
 import zlib
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ _HEADING = (
     "TIME P50",
     "TIME P95",
 )
+_CLIENTS_HEADING = "HOST", "CLIENT", "CALLS", "ATTEMPTS", "SHARE", "BUSIEST MINUTE", "HELD", "TURNED AWAY"
 _GAINS = {
     "rescued": "calls that succeeded only by a retry",
     "waited_out": "calls that succeeded after a wait for a limit, a pause or a lookup",
@@ -68,6 +70,9 @@ def main(arguments: Namespace) -> int:
         )
     print(f"{tally.lines} lines read; {tally.skipped} skipped, as they are not Outrigger's.\n")
     print_table(_HEADING, (_row(name, host) for name, host in hosts.items()))
+    if clients := [row for name, host in hosts.items() for row in _client_rows(name, host)]:
+        print("\nWho used each host")
+        print_table(_CLIENTS_HEADING, clients)
     _print_account("What the proxy did", _GAINS, hosts)
     _print_account("What it cost", _COSTS, hosts)
     troubled = {name: found for name, host in hosts.items() if (found := findings_of(host))}
@@ -119,6 +124,13 @@ def _read(name: str, tally: Tally, progress: Progress) -> None:
         print(f"{name} is cut short or damaged; what came before is counted.", file=sys.stderr)
     except OSError as error:
         raise StartError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _client_rows(name: str, host: HostTally) -> Iterator[tuple[object, ...]]:
+    whole = sum(one.attempts for one in host.clients.values()) or 1
+    for client, one in sorted(host.clients.items(), key=lambda item: -item[1].attempts):
+        share, held = f"{one.attempts / whole:.0%}", spoken(one.held_ms) if one.held_ms >= 1 else None
+        yield name, client, one.calls, one.attempts, share, one.busiest_minute, held, one.turned_away
 
 
 def _row(name: str, host: HostTally) -> tuple[object, ...]:

@@ -77,14 +77,24 @@ def _ask(arguments: Namespace) -> Status:
 def _from_the_stores(file: Path | None, why: str) -> Status:
     server = load_server(file)
     state, commands = server.state_folder.absolute(), Commands.under(file, server)
-    entries = reconcile.list_entries(server) if server.database or (state / "journal.db").exists() else []
-    may_have_jobs = server.database or (state / "outbox.db").exists()
+    entries, outbox, failure = [], None, None
+    try:
+        if server.database or (state / "journal.db").exists():
+            entries = reconcile.list_entries(server)
+        if server.database or (state / "outbox.db").exists():
+            outbox = _stored_jobs(server, scope_of(file, server), commands)
+    except StartError as error:
+        if not server.database:
+            raise
+        failure = str(error)
     status: Status = {
         "running": False,
         "summary": "No proxy is running",
         "state_dir": place_of(server),
         "config": {"problems": [], "restart_needed": []},
         "redis_up": None,
+        "database_up": failure is None if server.database else None,
+        "tokens": {"failing": False},
         "journal": {
             "counts": Counter(entry.state for entry in entries),
             "failing": False,
@@ -92,13 +102,16 @@ def _from_the_stores(file: Path | None, why: str) -> Status:
             "entries": [commands.with_entry(entry.shown()) for entry in entries[::-1][:_LISTED]],
             "under_way": [],
         },
-        "outbox": _stored_jobs(server, scope_of(file, server), commands) if may_have_jobs else None,
+        "outbox": outbox,
     }
     offers = [commands.offer("Start it", "run")]
     if status["outbox"] and any(host["counts"][state] for host in status["outbox"]["hosts"] for state in ACTIVE):
         offers.append(commands.offer("Or only deliver the jobs", "outbox", "drain"))
     absent = {"kind": "not_running", "title": "No proxy answers", "cause": why, "advice": "", "since": None}
     attention = [absent | {"commands": offers}, *needing_attention(status, (), commands)]
+    for item in attention:
+        if item["kind"] == "database_down":
+            item["cause"] = f"Its open writes and jobs are not listed: {failure}"
     return status | {"attention": attention, "attention_count": len(attention)}
 
 
@@ -131,16 +144,16 @@ def _print(status: Status) -> None:
         print(f"\n! {more} more hosts are in trouble.")
     if status["running"]:
         _print_hosts(status)
+        _print_clients(status["hosts"])
     _print_writes(status)
     if failures := status.get("failures", [])[:_FAILURES_SHOWN]:
         print("\nRecent failures")
-        print_table(
-            ("TIME", "CALL", "STATUS", "ATTEMPTS", "CORRELATION ID", "CAUSE"),
-            (
-                (_time(f["timestamp"]), _call(f), f["status"], f["attempts"], f["correlation_id"], f["cause"])
-                for f in failures
-            ),
-        )
+        print_table(("TIME", "CALL", "STATUS", "ATTEMPTS", "CORRELATION ID", "CAUSE"), map(_failure_row, failures))
+
+
+def _failure_row(one: Status) -> tuple[object, ...]:
+    call = _call(one) + (f" by {one['client_name']}" if one["client_name"] else "")
+    return _time(one["timestamp"]), call, one["status"], one["attempts"], one["correlation_id"], one["cause"]
 
 
 def _print_commands(item: Status) -> None:
@@ -164,6 +177,19 @@ def _print_hosts(status: Status) -> None:
 def _host_row(host: Status) -> tuple[object, ...]:
     recent, since = host["last_minute"], _time(host["since"])
     return host["host"], host["state"], since, recent["calls"], recent["failed"], host["queued"], host["cause"]
+
+
+def _print_clients(hosts: list[Status]) -> None:
+    if rows := [(host["host"], *_client_row(one)) for host in hosts for one in host["clients"]]:
+        print("\nClients in the last minute")
+        print_table(("HOST", "CLIENT", "ATTEMPTS", "SHARE", "OF ITS RATE", "MEAN WAIT"), rows)
+    if more := sum(host["client_count"] for host in hosts) - len(rows):
+        print(f"and {more} more, none with more attempts at its host")
+
+
+def _client_row(one: Status) -> tuple[object, ...]:
+    rates = ", ".join(f"{share:.0%} of {rate}" for rate, share in one["of_rates"].items())
+    return one["client"], one["attempts"], f"{one['share']:.0%}", rates or None, f"{one['mean_wait_ms']:,.0f} ms"
 
 
 def _notes(status: Status) -> Iterator[str]:
@@ -192,7 +218,7 @@ def _print_writes(status: Status) -> None:
     _print_list(
         f"Jobs ({len(outbox['jobs'])} of {sum(sum(h['counts'].values()) for h in outbox['hosts'])})", outbox["jobs"]
     )
-    if not (status["running"] or total or outbox["hosts"]):
+    if not (status["running"] or total or outbox["hosts"] or status["database_up"] is False):
         print(f"\nNo write is open, and no job is left, in {plain(status['state_dir'])}.")
 
 

@@ -40,7 +40,7 @@ _CAUSES = _NO_REPLY | {
 }
 _COPIED = (
     *("timestamp", "correlation_id", "method", "host", "path", "status", "error", "attempts"),
-    *("wait_ms", "duration_ms", "reference", "job", "upstream_request_id"),
+    *("wait_ms", "duration_ms", "reference", "job", "upstream_request_id", "client_name"),
 )
 
 
@@ -118,7 +118,8 @@ class Failures:
         self.of(host).add(kind, None if event["error"] == "circuit_open" else cause, now, silent=silent, until=until)
         fields = tuple([one[:_LONGEST_TEXT] if isinstance(one, str) else one for one in map(event.get, _COPIED)])
         call = f"{event['host']}{event['path']}"[:_LONGEST_TEXT]
-        words = f"{exchange.correlation_id}\n{call}\n{exchange.reference or ''}\n{event.get('job') or ''}".lower()
+        words = f"{exchange.correlation_id}\n{call}\n{exchange.reference or ''}\n{event.get('job') or ''}"
+        words = f"{words}\n{exchange.client_name or ''}".lower()
         self._number += 1
         self._list(host, kind is Kind.REFUSED).append(
             Failed(self._number, fields, cause, exchange.retried or (), words)

@@ -89,7 +89,7 @@ class Metrics:
             "tunnels", "Tunnels opened.", "host", {h: sum(s.tunnels for s in own) for h, own in hosts.items()}
         )
         yield counter("config_reloads", "Reloads of the file.", "result", self.reloads)
-        yield counter("store_errors", "Failed writes to state_dir.", "store", self.store_errors)
+        yield counter("store_errors", "Failed writes to state_dir or the database.", "store", self.store_errors)
         lookups = CounterMetricFamily("outrigger_lookups", "Lookups, by what they proved.", labels=["host", "result"])
         for labels, count in self.lookups.items():
             lookups.add_metric(labels, count)

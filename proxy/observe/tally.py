@@ -12,7 +12,7 @@ from proxy.addresses import host_key
 from proxy.recent import Recent
 
 _MOST_HOSTS, _MOST_WORDS = 2000, 100
-OTHER_HOSTS = "(other hosts)"
+OTHER_HOSTS, _OTHER_CLIENTS = "(other hosts)", "(other clients)"
 _STEP = math.log(1.02)
 _WAVE = 3  # throttled attempts in a row
 _LONGEST_CYCLE = 150.0  # between waves further apart, the clients were probably idle
@@ -71,6 +71,28 @@ class Waves:
 
 
 @dataclass(slots=True)
+class ClientTally:
+    """One named client at one host. The tries of its jobs and its lookups take from the limit too."""
+
+    calls: int = 0
+    attempts: int = 0
+    held_ms: float = 0
+    turned_away: int = 0
+    busiest_minute: int = 0  # in attempts
+    _minute: str = ""
+    _in_minute: int = 0
+
+    def add(self, event: dict[str, Any], *, is_own: bool) -> None:
+        attempts, minute = int(event["attempts"]), str(event["timestamp"])[: len("2030-01-01T00:00")]
+        self._minute, self._in_minute = minute, attempts + self._in_minute * (minute == self._minute)
+        self.attempts, self.busiest_minute = self.attempts + attempts, max(self.busiest_minute, self._in_minute)
+        if not is_own:
+            self.calls += 1
+            self.held_ms += event.get("wait_ms") or 0
+            self.turned_away += event.get("error") in ("rate_limited", "paused")
+
+
+@dataclass(slots=True)
 class HostTally:
     calls: int = 0
     succeeded: int = 0
@@ -89,6 +111,7 @@ class HostTally:
     turned_away: int = 0  # by a limit or a pause
     abandoned_writes: int = 0
     routes: dict[str, Waves] = field(default_factory=dict)
+    clients: dict[str, ClientTally] = field(default_factory=dict)
     durations: Spread = field(default_factory=Spread)
     waits: Spread = field(default_factory=Spread)
     gave_up: Spread = field(default_factory=Spread)
@@ -113,6 +136,8 @@ class HostTally:
                 waves.accept()
         if self._add_timeout(event) and event.get("route") and len(self.timed_out_routes) < 5:
             self.timed_out_routes.add(str(event["route"]))
+        if name := event.get("client_name"):
+            self._client(str(name)).add(event, is_own=bool(is_own))
         if is_own:
             self.tries, self.lookups = self.tries + ("delivery" in event), self.lookups + ("lookup" in event)
             return
@@ -151,6 +176,11 @@ class HostTally:
         elif event["attempt"] == 1 and (reason in self.first_faults or len(self.first_faults) < _MOST_WORDS):
             self.first_faults[reason] += 1
         self._add_timeout(event)
+
+    def _client(self, name: str) -> ClientTally:
+        if name not in self.clients and len(self.clients) >= _MOST_WORDS:
+            name = _OTHER_CLIENTS
+        return self.clients.get(name) or self.clients.setdefault(name, ClientTally())
 
     def _refuse(self, event: dict[str, Any]) -> None:
         self.waves.refuse(event["timestamp"])

@@ -25,6 +25,11 @@ def _to_format_1(connection: Sql) -> None:
 FORMAT = Format("tokens", (_to_format_1,), durable=True, on_failure="No refresh token is used.")
 
 
+def _probe(connection: Sql) -> None:
+    connection.execute("INSERT INTO tokens VALUES ('', NULL, '', 0)")
+    connection.execute("DELETE FROM tokens WHERE id = ''")
+
+
 class Chain(NamedTuple):
     """What has come of one `refresh_token` of the file."""
 
@@ -42,6 +47,15 @@ class TokenStore:
     def __init__(self, database: Store, liveness: Alive, keys: Keys) -> None:
         self._database, self._liveness, self._keys = database, liveness, keys
         self._owner, self._numbers = secrets.token_hex(4), count()
+
+    @property
+    def failing(self) -> bool:
+        return self._database.failing
+
+    async def tend(self) -> None:
+        """Finds out whether it has recovered, since the next refresh may be hours away."""
+        if self.failing:
+            await self._database.submit(_probe)
 
     async def claim(self, name: str, first: str, is_needed: Callable[[Chain], bool]) -> Claim:
         """Raises StoreError, or Unreadable. Until it is released, a claim counts as a refresh in doubt."""

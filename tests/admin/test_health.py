@@ -20,7 +20,16 @@ ONCE = {"retry": False}
 
 def watch(stage):
     parts = stage.parts
-    status = Status(parts.around, parts.recorder, parts.gate, parts.journal, parts.breakers, None, lambda: parts.outbox)
+    status = Status(
+        parts.around,
+        parts.recorder,
+        parts.gate,
+        parts.journal,
+        parts.breakers,
+        None,
+        lambda: parts.outbox,
+        parts.stores,
+    )
 
     async def sample():
         while True:
@@ -208,6 +217,58 @@ async def test_search_pages_through_the_jobs_and_tells_nothing_of_an_ids_rest(st
         assert await references("so_0") == ([], False)
 
 
+NAMED = {"shop": {"addresses": "10.0.0.1"}, "nightly": {"addresses": "10.0.0.2"}}
+
+
+@on_stage(rate_limit={"rate": ["10/s", "1000/min", "500 tokens/s"]})
+async def test_clients_shares_are_those_of_the_last_minute(stage):
+    stage.name_clients(NAMED)
+    status = watch(stage)
+
+    async def steadily(source, count, gap):
+        for _ in range(count):
+            await asyncio.gather(stage.get(source=source), asyncio.sleep(gap))
+
+    await asyncio.gather(steadily("10.0.0.1", 80, 1), steadily("10.0.0.2", 240, 1 / 3))
+    nightly, shop = host(status)["clients"]
+    assert (shop["client"], shop["share"], nightly["share"]) == ("shop", near(0.25), near(0.75))
+    assert nightly["of_rates"] == {"10/s": near(0.3), "1000/min": near(0.18)}
+
+    await asyncio.sleep(61)
+    assert host(status)["clients"] == []
+    await asyncio.gather(*(stage.get(source="10.0.0.1") for _ in range(21)))
+    (shop,) = host(status)["clients"]
+    assert (shop["attempts"], shop["share"]) == (21, 1) and 900 < shop["mean_wait_ms"] < 1200
+
+
+def near(share):
+    return pytest.approx(share, abs=0.02)
+
+
+@on_stage(rate_limit={"rate": "10/s", "per": "X-Tenant"}, **ONCE)
+async def test_busiest_clients_are_shown_and_a_failure_names_its_own(stage):
+    stage.name_clients({f"job{n}": {"addresses": f"10.0.0.{n}"} for n in range(1, 13)})
+    status = watch(stage)
+    for n in (*range(1, 13), 3):
+        await stage.get(source=f"10.0.0.{n}")
+    stage.script(reply(500))
+    await stage.get(source="10.0.0.3")
+    shown = host(status)
+    assert (len(shown["clients"]), shown["client_count"]) == (10, 12)
+    assert (shown["clients"][0]["client"], shown["clients"][0]["of_rates"]) == ("job3", {})
+    assert [one["client_name"] for one in (await status.search("JOB3"))["failures"]["found"]] == ["job3"]
+
+
+@on_stage(outbox={"after": 1})
+async def test_attempt_that_outlasts_its_clients_call_counts_once(stage):
+    stage.name_clients(NAMED)
+    status = watch(stage)
+    stage.script((3, reply(201)))
+    assert (await stage.post(source="10.0.0.1")).status == 202
+    await asyncio.sleep(5)
+    assert (host(status)["clients"][0]["attempts"], len(stage.requests)) == (1, 1)
+
+
 def test_an_alert_covers_each_thing_that_needs_attention():
     rules = {
         rule["alert"]: rule["expr"]
@@ -219,6 +280,7 @@ def test_an_alert_covers_each_thing_that_needs_attention():
         "store_failing": "StoreFails",
         "config_rejected": "FileRejected",
         "redis_down": "RedisDown",
+        "database_down": "DatabaseDown",
     }
     general = re.search('kind=~"(.*)"', rules["OutriggerNeedsAttention"])[1].split("|")
     assert sorted(KINDS) == sorted([*general, *(kind for kind, name in own.items() if f"Outrigger{name}" in rules)])

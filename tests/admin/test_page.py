@@ -292,3 +292,17 @@ def test_a_full_outbox_with_markup_in_everything_passes_axe(start, api, visit, i
     assert in_a_shell(proxy, page.locator("#outbox code", has_text="retry").inner_text()).returncode == 0
     reads(page.locator("#outbox"), "no job is left")
     expect(page.locator("#attention")).not_to_contain_text("outbox is full")
+
+
+def test_who_uses_a_host_on_the_page_in_the_terminal_and_in_the_report(start, api, visit):
+    clients = {"shop": {"addresses": HOST}, "nightly": {"addresses": "127.0.0.2"}}
+    proxy = start(defaults=ONCE, clients=clients, hosts={"erp.test": to(api(500, 200), rate_limit="100/hour")})
+    with Client(proxy.port, source="127.0.0.2") as nightly:
+        assert [nightly.call("GET", "http://erp.test/").status for _ in range(3)] == [500, 200, 200]
+    get(proxy, "http://erp.test/")
+    page = visit(proxy)
+    reads(page.locator("#clients tr", has_text="nightly"), "erp.test", "3, 75% of the host's", "180% of 100/hour")
+    reads(page.locator("#failures"), "Client nightly")
+    said = proxy.run("status").stdout
+    assert re.search(r"erp.test +shop +1 +25% +60% of 100/hour +\d+ ms", said) and "erp.test/ by nightly" in said
+    assert re.search(r"erp.test +nightly +3 +3 +75% +[23] ", proxy.run("report", proxy.output).stdout)

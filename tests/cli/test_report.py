@@ -144,3 +144,21 @@ def test_no_timeout_is_advised_that_the_clients_would_not_wait_for():
     timeouts = yaml.safe_load(advice)["hosts"]["a.test"]["timeouts"]
     assert timeouts["attempt"] == timeouts["total"] and 7 < duration(timeouts["total"]) < 9
     assert not compile_config(advice.encode()).blank
+
+
+def test_clients_are_summed_by_host_within_a_bound():
+    tally = Tally()
+
+    def add(name, minute, **more):
+        event = {"timestamp": f"2030-01-01T00:0{minute}:09Z", "level": "info", "event": "call", "host": "a.test"}
+        event |= {"status": 200, "duration_ms": 9, "attempts": 2, "wait_ms": 5, "client_name": name}
+        tally.add(json.dumps(event | more).encode())
+
+    for minute, more in enumerate(({}, {"delivery": True}, {"attempts": 0, "error": "rate_limited"})):
+        for _ in range(minute + 1):
+            add("shop", minute, **more)
+    for n in range(300):
+        add(f"job{n}", 5)
+    shop = (clients := tally.hosts["a.test"].clients)["shop"]
+    assert (shop.calls, shop.attempts, shop.busiest_minute, shop.held_ms, shop.turned_away) == (4, 6, 4, 20, 3)
+    assert len(clients) == 101 and sum(one.calls for one in clients.values()) == 304

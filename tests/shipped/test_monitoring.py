@@ -56,7 +56,8 @@ class Prometheus(Program):
 
 @pytest.mark.needs("prometheus", "redis-server")
 def test_every_query_finds_data_under_the_demos_traffic(start, keep):
-    proxy = start(server={"redis": keep(Redis()).url}, hosts={"erp.test": {"outbox": True}})
+    hosts = {"erp.test": {"outbox": True}, HOST: {"rate_limit": "1000/s"}}
+    proxy = start(server={"redis": keep(Redis()).url}, clients={"shop": {"addresses": HOST}}, hosts=hosts)
     prometheus, api = keep(Prometheus(proxy.admin_port)), keep(DemoApi())
     wait_for(lambda: prometheus.query("up == 1"), 30)
     get(proxy, f"http://localhost:{unused_port()}/")

@@ -17,6 +17,7 @@ const code = (text) => el("code", "", text);
 const line = (...children) => el("div", "", ...children);
 const note = (...children) => el("div", "faint", ...children);
 const number = (value) => value.toLocaleString();
+const percent = (share) => `${Math.round(share * 100)}%`;
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const words = (state) => state.replaceAll("_", " ").replace(/^ca /, "CA ");
 const prose = (text) => text.split("`").map((part, n) => (n % 2 ? code(part) : part));
@@ -41,7 +42,8 @@ const commands = (item) => item.commands.map((offer) => el("div", "command", el(
 
 function call(one) {
   return [code(`${one.method} ${one.host}${one.path}`),
-    one.reference && note("Reference ", code(one.reference)), one.job && note("Job ", code(one.job))];
+    one.reference && note("Reference ", code(one.reference)), one.job && note("Job ", code(one.job)),
+    one.client_name && note("Client ", code(one.client_name))];
 }
 
 function chart({ calls, failed }) {
@@ -154,7 +156,7 @@ function journal({ journal: { entries, counts, under_way: slow, damaged, failing
 }
 
 function outbox({ outbox: box }) {
-  if (!box?.hosts.length) return box ? nothing("Outbox", "no job is left") : [];
+  if (!box?.hosts.length) return box ? nothing("Outbox", box.failing ? "its store fails, so there may be jobs" : "no job is left") : [];
   const size = (bytes) => (bytes < 2 ** 20 ? `${Math.ceil(bytes / 1024)} KiB` : `${number(Math.round(bytes / 2 ** 20))} MiB`);
   const stuck = sum(box.hosts.map(({ counts, held }) => counts.rejected + counts.unknown + counts.expired + held));
   return section("Outbox",
@@ -174,6 +176,19 @@ function outbox({ outbox: box }) {
 function failures(status) {
   if (!status.failures.length) return nothing("Recent failures", "none");
   return section("Recent failures", el("p", "faint", "The latest of each host. Search finds more."), failureTable(status.failures));
+}
+
+function clients(status) {
+  const rows = status.hosts.flatMap(({ host, clients: named }) => named.map((one) => ({ host, ...one })));
+  const more = sum(status.hosts.map((host) => host.client_count)) - rows.length;
+  if (!rows.length) return [];
+  return section("Clients in the last minute", table("shares", rows, (one) => `${one.host} ${one.client}`, {
+    Host: (one) => one.host,
+    Client: (one) => el("strong", "", one.client),
+    Attempts: (one) => `${number(one.attempts)}, ${percent(one.share)} of the host's`,
+    "Of its rate": (one) => Object.entries(one.of_rates).map(([rate, share]) => `${percent(share)} of ${rate}`).join(", ") || "–",
+    "Mean wait": (one) => duration(one.mean_wait_ms),
+  }), more > 0 && keyed("more", el("p", "", `${number(more)} more, none with more attempts at its host.`)));
 }
 
 function timeouts({ client_timeouts: learned }) {
@@ -230,7 +245,7 @@ async function refresh() {
   document.body.classList.toggle("stale", !status);
   if (status) {
     answeredAt = Date.now();
-    const parts = { summary, attention, hosts, journal, outbox, failures, timeouts, https, about };
+    const parts = { summary, attention, hosts, clients, journal, outbox, failures, timeouts, https, about };
     for (const [id, part] of Object.entries(parts)) show(byId(id), part(status));
   } else {
     document.title = "The proxy does not answer · Outrigger";
