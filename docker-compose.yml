@@ -1,7 +1,7 @@
 # A client that knows nothing of retries, the proxy, a flaky API, Prometheus and Grafana:
 #   docker compose up --build
-# With a second proxy, and one limit for both through Redis:
-#   OUTRIGGER_REDIS=redis://redis:6379 docker compose --profile fleet up --build
+# With a second proxy. Both keep open writes and jobs in PostgreSQL, and one limit through Redis:
+#   docker compose --env-file deploy/compose/fleet.env --profile fleet up --build
 
 x-proxy: &proxy
   build: .
@@ -13,10 +13,12 @@ x-proxy: &proxy
   environment:
     OUTRIGGER_CONFIG: /etc/outrigger/outrigger.yaml
     OUTRIGGER_REDIS: ${OUTRIGGER_REDIS:-}
+    OUTRIGGER_DATABASE: ${OUTRIGGER_DATABASE:-}
+    OUTRIGGER_OUTBOX_KEY: ${OUTRIGGER_OUTBOX_KEY:-}
   volumes:
     - ./deploy/compose:/etc/outrigger:ro
     - api-ca:/demo:ro
-    - state:/state
+    - state:/state # one folder, so one CA for both proxies
     - public:/state/public
 
 x-client: &client
@@ -69,6 +71,12 @@ services:
     image: redis:7.4-alpine
     profiles: [fleet]
 
+  postgres: # the proxies start without it, and connect once it is there
+    image: postgres:15-alpine
+    profiles: [fleet]
+    environment: {POSTGRES_USER: outrigger, POSTGRES_PASSWORD: demo}
+    volumes: ["database:/var/lib/postgresql/data"]
+
   proxy2:
     <<: *proxy
     profiles: [fleet]
@@ -86,5 +94,6 @@ services:
 
 volumes:
   api-ca:
+  database:
   public:
   state:

@@ -94,5 +94,5 @@ spec:
             - {name: ca, mountPath: /outrigger-ca, readOnly: true}
       volumes:
         - {name: config, configMap: {name: outrigger}}
-        - {name: state, emptyDir: {}} # the journal goes with the pod, so keep the journal_entry log lines
+        - {name: state, emptyDir: {}} # the journal goes with the pod, so keep the journal_entry log lines, or see kubernetes-fleet.yaml
         - {name: ca, emptyDir: {}} # holds no key

@@ -13,7 +13,13 @@ from tests.support.peers import get
 from tests.support.programs import OUTRIGGER, ROOT, Outrigger
 
 UNIT = (ROOT / "deploy/outrigger.service").read_text()
-POD = list(yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text()))[1]["spec"]["template"]["spec"]
+PODS = {
+    one["metadata"]["name"]: one["spec"]["template"]["spec"]
+    for file in ROOT.glob("deploy/kubernetes*.yaml")
+    for one in yaml.safe_load_all(file.read_text())
+    if one["kind"] == "Deployment"
+}
+POD = PODS["legacy-program"]
 
 
 @pytest.fixture(params=["path", "abstract"])
@@ -50,11 +56,13 @@ def test_units_line_for_the_file_gives_a_shell_the_services_folder(monkeypatch):
     assert str(folder) == "/var/lib/" + re.search(r"^StateDirectory=(.*)", UNIT, re.M)[1]
 
 
-def test_pod_fits_the_restricted_standard():
-    assert not {"hostNetwork", "hostPID", "hostIPC"} & set(POD)
-    assert {kind for volume in POD["volumes"] for kind in volume} <= {"name", "configMap", "emptyDir"}
-    for container in POD["initContainers"] + POD["containers"]:
-        context = POD["securityContext"] | container["securityContext"]
+@pytest.mark.parametrize("name", sorted(PODS))
+def test_pod_fits_the_restricted_standard(name):
+    pod = PODS[name]
+    assert not {"hostNetwork", "hostPID", "hostIPC"} & set(pod)
+    assert {kind for volume in pod["volumes"] for kind in volume} <= {"name", "configMap", "emptyDir", "secret"}
+    for container in pod.get("initContainers", []) + pod["containers"]:
+        context = pod["securityContext"] | container["securityContext"]
         assert context["runAsNonRoot"] and context.get("runAsUser") != 0 and not context.get("privileged")
         assert context["seccompProfile"] == {"type": "RuntimeDefault"} and context["capabilities"] == {"drop": ["ALL"]}
         assert context["allowPrivilegeEscalation"] is False

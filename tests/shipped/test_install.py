@@ -75,6 +75,7 @@ def test_images_steps_and_composes_services_work_on_a_read_only_root(tmp_path, k
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
         if verb == "RUN":
             run("sh", "-c", moved(rest).replace("python ", f"{sys.executable} ", 1), cwd=source)
+    run(tmp_path / "venv/bin/python", "-c", "import psycopg, redis")
     for folder in ("etc", "state", "demo"):
         (tmp_path / folder).mkdir()
     for file in (ROOT / "deploy/compose").iterdir():

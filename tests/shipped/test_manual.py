@@ -20,9 +20,11 @@ FILES = {
     str(path.relative_to(ROOT)): path.read_text()
     for path in (*ROOT.glob("config/*.yaml"), ROOT / "deploy/compose/outrigger.yaml")
 }
-FILES["deploy/kubernetes.yaml"] = next(yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text()))["data"][
-    "outrigger.yaml"
-]
+FILES |= {
+    f"deploy/{path.name}": next(yaml.safe_load_all(path.read_text()))["data"]["outrigger.yaml"]
+    for path in ROOT.glob("deploy/kubernetes*.yaml")
+}
+URLS = {"DATABASE_URL": "postgresql://db.test/a", "REDIS_URL": "redis://redis.test"}
 FILES |= {f"{page.name} block {n}": text for page in PAGES for n, text in enumerate(code_blocks(page, "yaml"))}
 OPERATIONS = ROOT / "docs/operations.md"
 SOURCE = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.py"))
@@ -31,7 +33,7 @@ SOURCE = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.py"))
 @pytest.mark.parametrize("name", sorted(FILES))
 def test_file_passes_check_and_the_schema(name, monkeypatch, pki, tmp_path):
     for variable in re.findall(r"\$\{(\w+)\}", FILES[name]):
-        monkeypatch.setenv(variable, "value")
+        monkeypatch.setenv(variable, URLS.get(variable, "value"))
     pki.ca.issue_cert("a.test").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "any.pem")
     assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key)\b", str(pem), FILES[name]).encode()).blank
     jsonschema.validate(yaml.safe_load(FILES[name]), json_schema())
