@@ -3,7 +3,19 @@
 import platform
 import sys
 
-from bench import adaptive, cost, footprint, known_apis, never_worse, outbox, scale, scenarios, slow_redis, status
+from bench import (
+    adaptive,
+    cost,
+    footprint,
+    known_apis,
+    never_worse,
+    outbox,
+    scale,
+    scenarios,
+    sharing,
+    slow_redis,
+    status,
+)
 
 BENCHMARKS = {
     run.__name__: run
@@ -22,6 +34,8 @@ BENCHMARKS = {
         outbox.export_with_kills,
         outbox.backlog,
         outbox.accepting,
+        sharing.fleet_with_faults,
+        sharing.four_execs,
         known_apis.points,
         known_apis.tokens,
         known_apis.aws,

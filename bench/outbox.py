@@ -27,13 +27,13 @@ LOOKUP = OUTBOX | {"lookup": {"url": "/orders?number={reference}", "found": {"js
 
 
 @contextmanager
-def erp_in_a_thread():
+def erp_in_a_thread(kind=Erp):
     loop, erp = asyncio.new_event_loop(), None
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
     async def start():
         nonlocal erp
-        erp = Erp()
+        erp = kind()
         erp.context = erp.serving(ANY_PORT)
         erp.address = await erp.context.__aenter__()
 
