@@ -39,6 +39,11 @@ def chain_name(settings: OAuth2) -> str:
     return digest(f"{settings.client_id} {settings.refresh_token}")
 
 
+def _probe(connection: Sql) -> None:
+    connection.execute("INSERT INTO tokens VALUES ('', NULL, '', 0)")
+    connection.execute("DELETE FROM tokens WHERE id = ''")
+
+
 class Chain(NamedTuple):
     """What has come of one `refresh_token` of the file."""
 
@@ -69,6 +74,15 @@ class TokenStore:
         self._spare = spare
         self._database, self._liveness, self._keys = database, liveness, keys
         self._owner, self._numbers = secrets.token_hex(4), count()
+
+    @property
+    def failing(self) -> bool:
+        return self._database.failing
+
+    async def tend(self) -> None:
+        """Finds out whether it has recovered, since the next refresh may be hours away."""
+        if self.failing:
+            await self._database.submit(_probe)
 
     async def claim(self, name: str, first: str, is_needed: Callable[[Chain], bool]) -> Claim:
         """Raises StoreError, Unreadable or Moved. Until it is released, a claim counts as a refresh in doubt."""
