@@ -114,6 +114,11 @@ def _of_host(host: dict[str, Any], run: Commands) -> dict[str, Any]:
 
 
 def _of_stores(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
+    for file in status["left_in_folder"]:
+        cause = f"They belong to {file}, and are not in the database. Deliver them, or give that file the `database`."
+        its_own = run._replace(after=f" -c {shlex.quote(file)}")
+        offers = its_own.offer("List them", "outbox"), its_own.offer("Deliver them", "outbox", "drain")
+        yield _item("jobs_held", "Jobs are left in the state folder", cause, *offers)
     if status["database_up"] is False:  # one cause, so one item
         cause = (
             "No job is accepted or sent, no refresh token is used, and the open writes and jobs may not all be listed."

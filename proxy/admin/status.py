@@ -49,6 +49,9 @@ class Storage(Protocol):
     def database_up(self) -> bool | None: ...
 
     @property
+    def left_in_folder(self) -> list[str]: ...
+
+    @property
     def tokens_failing(self) -> bool: ...
 
 
@@ -161,6 +164,7 @@ class Status:
             },
             "redis_up": self._redis and self._redis.up,
             "database_up": self._storage.database_up,
+            "left_in_folder": self._storage.left_in_folder,
             "tokens": {"failing": self._storage.tokens_failing},
             "journal": {
                 "counts": journal.counts,

@@ -39,6 +39,11 @@ class Stores:
         return None if self.postgres is None else self.postgres.up
 
     @property
+    def left_in_folder(self) -> list[str]:
+        """The files whose jobs have not moved to the database."""
+        return [] if self.postgres is None else sorted(self.postgres.carry_over.files_with_jobs)
+
+    @property
     def tokens_failing(self) -> bool:
         return self._tokens is not None and self._tokens.failing
 

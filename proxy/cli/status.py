@@ -22,6 +22,7 @@ from proxy.observe.console import plain
 from proxy.policy.job_state import ACTIVE, LEFT
 from proxy.store import job_commands, jobs, reconcile
 from proxy.store.access import opened, place_of
+from proxy.store.folder import in_folder
 
 _HOSTS_SHOWN, _LISTED, _FAILURES_SHOWN = 50, 20, 10
 
@@ -73,6 +74,7 @@ def _from_the_stores(file: Path | None, why: str) -> Status:
         "config": {"problems": [], "restart_needed": []},
         "redis_up": None,
         "database_up": failure is None if server.database else None,
+        "left_in_folder": _files_with_jobs(state) if server.database and (state / "outbox.db").exists() else [],
         "tokens": {"failing": False},
         "journal": {
             "counts": Counter(entry.state for entry in entries),
@@ -92,6 +94,11 @@ def _from_the_stores(file: Path | None, why: str) -> Status:
         if item["kind"] == "database_down":
             item["cause"] = f"Its open writes and jobs are not listed: {failure}"
     return status | {"attention": attention, "attention_count": len(attention)}
+
+
+def _files_with_jobs(state: Path) -> list[str]:
+    with in_folder(state, jobs.FORMAT, writes=False) as folder:
+        return sorted({one.scope for one in jobs.tallies(folder) if one.state in LEFT})
 
 
 def _stored_jobs(server: Server, scope: str, commands: Commands) -> Status:

@@ -217,3 +217,14 @@ def test_without_a_database_psycopg_is_not_imported(tmp_path):
         words, capture_output=True, text=True, env={"OUTRIGGER_STATE_DIR": str(tmp_path), "PATH": "/usr/bin:/bin"}
     ).stderr
     assert "proxy.store.journal" in said and "psycopg" not in said
+
+
+def test_status_names_the_command_for_jobs_that_are_left_in_the_folder(start, database):
+    other = start(hosts=OUTBOX)
+    order(other, unused_port())
+    other.stop()
+    proxy = start(server={"database": database, "state_dir": str(other.state)} | KEY)
+    for _ in ("while it runs", "and after"):
+        done = proxy.run("status", "--check")
+        assert done.returncode == 1 and f"outrigger outbox drain -c {other.file}" in done.stdout
+        proxy.stop()

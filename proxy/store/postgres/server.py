@@ -31,7 +31,7 @@ class Postgres:
         server = config.server
         assert server.database is not None
         self._url, self._errors, self._keys = server.database, errors, Keys(server.state_folder, server.outbox_key)
-        self._carry_over, self._lock = CarryOver(config, self._keys), threading.Lock()
+        self.carry_over, self._lock = CarryOver(config, self._keys), threading.Lock()
         self._last_failure: tuple[float, StoreError] = -inf, StoreError("")
         self._failing: set[str] = set()
 
@@ -50,14 +50,14 @@ class Postgres:
             raise StartError(f"cannot use server.database: {error}") from None
         except StoreError:
             pass  # which the journal is about to report
-        self._carry_over.report()
+        self.carry_over.report()
 
     async def tend(self) -> None:
         """Carries over what a process on the state folder has left since."""
-        if self._carry_over.is_pending and self.up:
+        if self.carry_over.is_pending and self.up:
             with suppress(StoreError):
                 (await asyncio.to_thread(self._connect)).close()
-        self._carry_over.report()
+        self.carry_over.report()
 
     def _connect(self) -> Connection:
         """No store gets a connection before the folder's refresh tokens and jobs are there."""
@@ -68,8 +68,8 @@ class Postgres:
                 with _closed_on_failure(Connection(self._url)) as connection:
                     self._keys.load(may_make=False)
                     schema.prepare(connection, self._keys.current)
-                    if self._carry_over.is_pending:
-                        self._carry_over.run(connection)
+                    if self.carry_over.is_pending:
+                        self.carry_over.run(connection)
             except StoreError as error:
                 self._last_failure = monotonic(), error
                 raise
