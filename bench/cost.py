@@ -15,6 +15,12 @@ from bench.rivals import GIB, Envoy, Mitmproxy, Nginx
 from tests.support.programs import HOST, Outrigger, Squid, environment, find
 
 ROUNDS, SECONDS = 5, 3
+VARIED = (
+    'wrk.headers["Authorization"] = "Bearer 0123456789abcdef"; wrk.headers["User-Agent"] = "bench"; '
+    'wrk.headers["Accept"] = "*/*"; n = 0; '
+    'function request() n = n + 1; wrk.headers["X-Request-Id"] = n; return wrk.format(nil, wrk.path .. n) end'
+)
+ONE_CALL_EACH = f'wrk.headers["Connection"] = "close"; {VARIED}'
 OUR_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -61,26 +67,21 @@ def cpu_per_request(proxy, api, lua="", path="/items/7", scheme="http"):
 def cpu():
     """CPU for each request"""
     kinds = {
-        "Keep-alive, 1 KB reply": "",
-        "A new client connection each": 'wrk.headers["Connection"] = "close"',
-        "Keep-alive, with a token, and a new path and ID each": (
-            'wrk.headers["Authorization"] = "Bearer 0123456789abcdef"; wrk.headers["User-Agent"] = "bench"; '
-            'wrk.headers["Accept"] = "*/*"; n = 0; '
-            'function request() n = n + 1; wrk.headers["X-Request-Id"] = n; return wrk.format(nil, wrk.path .. n) end'
-        ),
-        "Keep-alive, keyless POST": 'wrk.method = "POST"; wrk.body = string.rep("x", 200)',
+        "GET, keep-alive": VARIED,
+        "Keyless POST, keep-alive": f'wrk.method = "POST"; wrk.body = string.rep("x", 200); {VARIED}',
+        "GET, a new connection each": ONE_CALL_EACH,
     }
     with running(everyone) as (api, proxies):
-        rows = []
+        rows, rivals = [], [name for name in ("Squid", "Envoy") if name in proxies]
         for kind, lua in kinds.items():
             costs = in_turns(
                 {name: lambda p=proxy, lua=lua: cpu_per_request(p, api, lua) for name, proxy in proxies.items()}
             )
-            rows.append(
-                [kind, *(f"{cost:.1f}" for cost in costs.values()), f"{costs['Outrigger'] / costs['Squid']:.2f}"]
-            )
-        rows.append(["Memory afterwards, MB", *(f"{proxy.memory() / 1e6:.0f}" for proxy in proxies.values()), ""])
-        table("CPU for each request, µs", ["", *proxies, "Outrigger ÷ Squid"], rows)
+            ratios = (f"{costs['Outrigger'] / costs[rival]:.2f}" for rival in rivals)
+            rows.append([kind, *(f"{cost:.1f}" for cost in costs.values()), *ratios])
+        memory = (f"{proxy.memory() / 1e6:.0f}" for proxy in proxies.values())
+        rows.append(["Memory afterwards, MB", *memory, *[""] * len(rivals)])
+        table("CPU for each request, µs", ["", *proxies, *(f"Outrigger ÷ {rival}" for rival in rivals)], rows)
 
 
 def intercepted():
@@ -93,27 +94,27 @@ def intercepted():
         )
 
     with running(both) as (api, proxies):
-        costs = in_turns(
-            {name: lambda p=proxy: cpu_per_request(p, api, scheme="https") for name, proxy in proxies.items()}
-        )
-    ratio = f"{costs['Outrigger'] / costs['mitmproxy']:.2f}" if "mitmproxy" in costs else "no mitmdump on PATH"
-    table(
-        "CPU for each intercepted request, µs",
-        [*costs, "Ratio"],
-        [[*(f"{cost:.1f}" for cost in costs.values()), ratio]],
-    )
+        rows = []
+        for kind, lua in (("Keep-alive", VARIED), ("A new connection each", ONE_CALL_EACH)):
+            costs = in_turns(
+                {name: lambda p=p, lua=lua: cpu_per_request(p, api, lua, scheme="https") for name, p in proxies.items()}
+            )
+            rows.append([kind, *(f"{cost:.1f}" for cost in costs.values())])
+    table("CPU for each intercepted request, µs", ["", *proxies], rows)
 
 
 def large_file():
-    """CPU with 1,000 hosts and 1,000 routes"""
+    """CPU with 1,000 routes, and 1,000 hosts with profiles and rules"""
 
     def with_size(size):
+        rule = {"status": 400, "when": {"json": "error", "is": "busy"}, "means": "throttled"}
+        policy = {"api": "github", "replies": [rule]}
         routes = [{"match": f"GET /things{n}/*", "timeouts": {"attempt": "5s"}} for n in range(size - 1)]
-        hosts = {f"api{n}.example.com": {"rate_limit": "10/s"} for n in range(size - 1)}
-        return Outrigger(hosts=hosts | {HOST: {"routes": [*routes, {"match": "GET /items/*"}]}})
+        hosts = {f"api{n}.example.com": policy | {"rate_limit": "10/s"} for n in range(size - 1)}
+        return Outrigger(hosts=hosts | {HOST: {"replies": [rule], "routes": [*routes, {"match": "GET /items/*"}]}})
 
     with running(lambda api: {size: with_size(size) for size in (1, 1000)}) as (api, proxies):
-        costs = in_turns({size: lambda p=proxy: cpu_per_request(p, api) for size, proxy in proxies.items()})
+        costs = in_turns({size: lambda p=proxy: cpu_per_request(p, api, VARIED) for size, proxy in proxies.items()})
     row = [f"{costs[1]:.1f}", f"{costs[1000]:.1f}", f"{costs[1000] / costs[1]:.2f}"]
     table("CPU for each request, µs", ["One host and route", "1,000 of each", "Ratio"], [row])
 

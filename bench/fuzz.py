@@ -1,6 +1,8 @@
 """python -m bench.fuzz [SECONDS]: coverage-guided fuzzing of what the proxy parses itself."""
 
 import asyncio
+import gzip
+import re
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
@@ -12,12 +14,17 @@ from multidict import CIMultiDict
 with atheris.instrument_imports(include=["proxy"]):
     from proxy import addresses
     from proxy.config import values
+    from proxy.config.conditions import Condition
     from proxy.config.load import ConfigError, compile_config
+    from proxy.config.selectors import KINDS, LARGEST_BODY, UNREADABLE, Content, Selector, reference_of
+    from proxy.failure import BrokenBody
+    from proxy.http1.chunks import Chunks
     from proxy.http1.heads import Failure, Malformed, parse_reply
     from proxy.net.hello import NotHello, peek_hello
     from proxy.observe import mask
     from proxy.observe.mask_body import masked_body
     from proxy.policy.hints import LONGEST, read_hints
+    from proxy.policy.send_window import _DECLARED_IN, declared_timeout
     from tests.support.properties import proxy_without_sockets
 
 
@@ -54,7 +61,59 @@ def masks(data):
         masked_body(data, CIMultiDict({"Content-Type": label}))
 
 
+def selected(data):
+    """A selector's argument, a content coding, and a body."""
+    argument, coding, body = (*data.split(b"\0", 2), b"", b"")[:3]
+    headers = CIMultiDict({"Content-Encoding": coding.decode("latin-1")} if coding else {})
+    content = Content(f"/?{body.decode('latin-1')}", headers, body)
+    for kind in KINDS:
+        try:
+            selector = Selector.parse({kind: True if kind == "text" else argument.decode("utf-8", "replace")})
+        except ValueError:
+            continue
+        reference = reference_of(selector, content)
+        assert reference is None or (reference.isprintable() and len(reference) <= 200)
+        assert 0 <= (content.number(selector, 1e9) or 0) <= 1e9
+
+
+def unpacked(data):
+    for coding in ("gzip", "br"):
+        with suppress(*UNREADABLE):
+            assert len(Content("/", CIMultiDict({"Content-Encoding": coding}), data).plain_body()) <= LARGEST_BODY
+
+
+def conditions(data):
+    pattern, _, text = data.decode("utf-8", "replace").partition("\0")
+    with suppress(ValueError):
+        condition = Condition.parse({"header": "A", "is": pattern})
+        wanted = (
+            re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.DOTALL) if len(data) < 24 else None
+        )
+        assert condition.holds(Content("/", CIMultiDict(A=text))) or not wanted
+
+
+def trailers(data):
+    def decoded(pieces, of_request):
+        chunks, body = Chunks(of_request=of_request), b""
+        with suppress(BrokenBody):
+            for piece in pieces:
+                body += chunks.decode(piece)[0]
+            return body, chunks.trailers, chunks.done
+
+    for of_request in (True, False):
+        assert decoded(data.split(b"|"), of_request) == decoded([data.replace(b"|", b"")], of_request)
+
+
+def declared_timeouts(data):
+    assert declared_timeout(CIMultiDict(dict.fromkeys(_DECLARED_IN, data.decode("latin-1")))) > 0
+
+
 SEEDS = {
+    selected: b'a.no\0\0{"a": {"no": 1.50}}<a><no>1</no></a>',
+    unpacked: gzip.compress(bytes(LARGEST_BODY)),
+    conditions: b"a*b*\0aabbc",
+    trailers: b"1;a=b\r\nx|\r\n0\r\nA: |b\r\n\r\n",
+    declared_timeouts: b"2.5",
     requests: b"PUT /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r|\nx\r\n0\r\n\r\nPOST / HTTP/1.1\nContent-Length: 1\n\nx",
     replies: b'HTTP/1.1 429 X\r\nRetry-After: Fri, 15 Jan 2027 08:00:09 GMT\r\nRateLimit: "a";r=0;t=3\r\nContent-Length: 1\r',
     settings: b"100 per 1h30m",

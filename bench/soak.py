@@ -18,6 +18,17 @@ from proxy.app import loop
 from tests.support.programs import HOST, Outrigger
 
 CLIENTS = 64
+PATIENCE = 0.4  # of the clients that have no password
+LOGIN = "Proxy-Authorization: Basic c2hvcDpzZWNyZXQ=\r\n"
+NAMED = {"shop": {"password": "secret", "priority": "high"}, "batch": {"addresses": [HOST]}}
+ORDERS = {
+    "match": "POST /orders/*",
+    "reference": {"header": "X-Order"},
+    "lookup": {"url": "/find/{reference}", "found": {"json": "items[0]"}, "after": 1},
+    "outbox": {"after": 0.2, "parallel": 16},
+}
+ON_BOTH = {"replies": [{"when": {"header": "X-State", "is": "busy"}, "means": "throttled"}], "routes": [ORDERS]}
+STORES = ("journal.db*", "outbox.db*", "notes/*")
 BROKEN = (OSError, asyncio.IncompleteReadError)
 
 
@@ -39,19 +50,28 @@ async def read_body(reader, headers):
 class Soak:
     def __init__(self, calls):
         self.random, self.numbers, self.calls = Random(1), count(), calls
-        self.seen, self.writes = Counter(), Counter()
+        self.seen, self.writes, self.orders, self.accepted = Counter(), Counter(), Counter(), set()
 
     async def serve(self, reader, writer):
         with suppress(*BROKEN):
             while True:
                 (method, path, _), headers = await read_head(reader)
                 await read_body(reader, headers)
-                if method == "POST" and "idempotency-key" not in headers:
-                    self.writes[path] += 1
                 luck = self.random.random()
+                if path.startswith("/orders/"):
+                    self.orders[path.rpartition("/")[2]] += luck >= 0.02
+                elif method == "POST" and "idempotency-key" not in headers:
+                    self.writes[path] += 1
                 body = f"{path} ".encode() * (40_000 if luck > 0.998 else 4)
                 status = 429 if luck < 0.01 else 503 if luck < 0.02 else 200
-                reply = b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body)
+                if path.startswith("/find/"):
+                    number = path.rpartition("/")[2]
+                    body = orjson.dumps({"items": [{"no": number}] * self.orders[number]})
+                told = b"X-Cost: %d\r\nX-State: %b" % (
+                    luck * 3,
+                    b"busy" if 0.02 <= luck < 0.025 and method == "GET" else b"ok",
+                )
+                reply = b"HTTP/1.1 %d X\r\n%b\r\nContent-Length: %d\r\n\r\n%b" % (status, told, len(body), body)
                 if 0.5 < luck < 0.6:
                     reply = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (
                         len(body),
@@ -67,27 +87,38 @@ class Soak:
 
     async def connect(self, proxy):
         reader, writer = await asyncio.open_connection(HOST, proxy.port)
+        login = self.random.choice(["", LOGIN])
         if self.random.random() < 0.5:
-            return reader, writer, "http://plain.test"
-        writer.write(b"CONNECT secure.test:443 HTTP/1.1\r\n\r\n")
+            return reader, writer, "http://plain.test", login
+        writer.write(f"CONNECT secure.test:443 HTTP/1.1\r\n{login}\r\n".encode())
         await read_head(reader)
         await writer.start_tls(self.trust, server_hostname="secure.test")
-        return reader, writer, ""
+        return reader, writer, "", ""
 
-    async def call(self, number, reader, writer, base):
+    async def call(self, number, reader, writer, base, login):
         """Returns whether the connection can be used again."""
         method, key = self.random.choice(
             [("GET", ""), ("GET", ""), ("POST", ""), ("POST", f"Idempotency-Key: {number}\r\n")]
         )
+        path = f"/{number}"
+        if method == "POST" and not key and self.random.random() < 0.1:
+            path, key = f"/orders/{number}", f"X-Order: {number}\r\n"
         body = b"" if method == "GET" else b"x" * self.random.choices([50, 200_000], [199, 1])[0]
-        head = f"{method} {base}/{number} HTTP/1.1\r\n{key}X-Correlation-ID: {number}\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"{method} {base}{path} HTTP/1.1\r\n{login}{key}X-Correlation-ID: {number}\r\nContent-Length: {len(body)}\r\n\r\n"
         request = head.encode() + body
         leaves = self.random.choices([None, "sending", "waiting", "reading"], [988, 4, 4, 4])[0]
         writer.write(request[: self.random.randrange(len(request))] if leaves == "sending" else request)
         if leaves in ("sending", "waiting"):
             await asyncio.sleep(self.random.uniform(0, 0.01))
         else:
-            (_, status, *_), headers = await read_head(reader)
+            try:
+                async with asyncio.timeout(None if login else PATIENCE):
+                    (_, status, *_), headers = await read_head(reader)
+            except TimeoutError:
+                self.seen["gave up"] += 1
+                return False
+            if "outrigger-job" in headers:
+                self.accepted.add(str(number))
             assert headers["x-correlation-id"] == str(number)
         if leaves:
             self.seen[f"left while {leaves}"] += 1
@@ -99,8 +130,10 @@ class Soak:
             return False
         if "proxy-status" in headers:
             assert f'"correlationId":"{number}"'.encode() in reply
+        elif "outrigger-job" in headers or "outrigger-looked-up" in headers:
+            assert f'"{number}"'.encode() in reply
         else:
-            assert reply in (f"/{number} ".encode() * 4, f"/{number} ".encode() * 40_000)
+            assert reply in (f"{path} ".encode() * 4, f"{path} ".encode() * 40_000)
         self.seen[f"answered {status}"] += 1
         return headers.get("connection") != "close"
 
@@ -122,13 +155,15 @@ class Soak:
         plain, secure = (server.sockets[0].getsockname()[1] for server in servers)
 
         def configure():
-            limit = {"rate": f"{self.random.randint(3000, 9000)}/s", "concurrency": self.random.randint(20, 60)}
+            rates = [f"{self.random.randint(3000, 9000)}/s", "30000 units/s"]
+            limit, cost = {"rate": rates, "concurrency": self.random.randint(20, 60)}, {"actual": {"header": "X-Cost"}}
             hosts = {
-                "plain.test": {"upstream": f"http://{HOST}:{plain}", "rate_limit": limit},
-                "secure.test": {"upstream": f"https://{HOST}:{secure}", "tls": {"ca": str(ca_file)}},
+                "plain.test": {"upstream": f"http://{HOST}:{plain}", "rate_limit": limit, "cost": cost} | ON_BOTH,
+                "secure.test": {"upstream": f"https://{HOST}:{secure}", "tls": {"ca": str(ca_file)}} | ON_BOTH,
             }
             timeouts = {"attempt": 0.5, "idle": 0.5}
-            proxy.configure(defaults={"timeouts": timeouts, "retry": {"backoff": {"base": "5ms"}}}, hosts=hosts)
+            defaults = {"timeouts": timeouts, "retry": {"backoff": {"base": "5ms"}}}
+            proxy.configure({"outbox_size": "4MiB"}, defaults=defaults, clients=NAMED, hosts=hosts)
 
         async def keep_reloading():
             while True:
@@ -146,6 +181,9 @@ class Soak:
                 "descriptors": descriptors,
                 **gauges,
                 "memory, MB": proxy.memory() // 10**6,
+                "stores, MB": {
+                    name: round(sum(path.stat().st_size for path in proxy.state.glob(name)) / 1e6, 1) for name in STORES
+                },
             }
 
         configure()
@@ -158,11 +196,15 @@ def main():
     with ExitStack() as stack:
         stack.push(proxy)
         warm, end = loop.run(soak.run(proxy))
+        listed = {job["reference"] for job in orjson.loads(proxy.run("outbox", "--json").stdout)}
+        lost = {number for number in soak.accepted if not soak.orders[number]} - listed
         with proxy.output.open() as log:
-            events = Counter((event["event"], event.get("attempts")) for event in map(orjson.loads, log))
-        logged = Counter()
-        for (name, attempts), lines in events.items():
-            logged.update({name: lines, "attempts": (attempts or 0) * lines})
+            logged = Counter()
+            for event in map(orjson.loads, log):
+                logged[event["event"]] += 1
+                if event["event"] == "call":
+                    logged["attempts"] += event["attempts"]
+                    logged["of clients"] += not ("delivery" in event or "lookup" in event)
         counted = {
             name: proxy.metric(f"{metric}_total")
             for name, metric in (("call", "requests"), ("attempts", "attempts"), ("retry", "retries"))
@@ -177,11 +219,16 @@ def main():
         print(
             f"\nReloads: {logged['config_loaded'] - 1}. Keyless writes that arrived: {len(soak.writes)}, twice: {soak.writes.total() - len(soak.writes)}."
         )
+        twice = sum(times > 1 for times in soak.orders.values())
+        print(
+            f"Orders: {len(soak.orders)}, twice: {twice}. Jobs: {len(soak.accepted)}, left: {len(listed)}, lost: {len(lost)}."
+        )
+        assert not (twice or lost)
+        del warm["stores, MB"], end["stores, MB"]  # the journal's open entries rightly stay
         assert max(soak.writes.values()) == 1 and not logged["internal_error"]
         assert all(logged[name] == counted[name] for name in counted)
-        assert (
-            0 <= soak.seen.total() - logged["call"] <= soak.seen["left while sending"] + soak.seen["left while waiting"]
-        )
+        unlogged = soak.seen.total() - logged["of clients"]
+        assert 0 <= unlogged <= soak.seen["left while sending"] + soak.seen["left while waiting"]
         assert (
             end.pop("memory, MB") <= warm.pop("memory, MB") * 1.1
             and end == warm

@@ -22,6 +22,7 @@ from proxy.ingress.tunnels import Tunnels
 from proxy.limits.gate import Gate
 from proxy.message import printable
 from proxy.net.dialer import Dialer
+from proxy.net.waker import Alarms
 from proxy.observe.log import LogWriter
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
@@ -95,7 +96,7 @@ class Parts:
 
         self._duplicates, stalls = Duplicates(), Stalls(clock.now, call_later)
         stalls.on_stall = self._duplicates.answer_for_all
-        self.around = Surroundings(clock, self.router, ClientTimeouts(call_later, _log_learned), stalls)
+        self.around = Surroundings(clock, self.router, ClientTimeouts(call_later, _log_learned), stalls, Alarms(clock))
         self.breakers, self._snapshot_steps = Breakers(), SnapshotSteps(self.snapshots.save)
         endpoint = TokenEndpoint(connect, clock, random)
         self.tokens = Tokens(endpoint, lambda: _rotation(self.stores, endpoint, clock))

@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 
@@ -19,11 +21,11 @@ from proxy.config.rules import Config
 from proxy.failure import StartError
 from proxy.http1.pool import LONGEST_IDLE
 from proxy.net.descriptors import DESCRIPTORS
+from proxy.net.listener import Listener, bind, serve
 from proxy.observe.log import LogWriter
 
 log = structlog.get_logger()
 
-_BACKLOG = 4096
 _LAST_ANSWERS = 1.5  # after the drain, for the answers and their journal entries
 _IDLE_UNDER_PRESSURE = 5.0
 _OUTBOX_EVERY = 0.5
@@ -56,7 +58,7 @@ class Proxy:
         self.reloader = Reloader(parts, self.status)
         self.address = self.admin_address = config.server.listen
         self.reverse_addresses: list[Address] = []
-        self._listeners: list[asyncio.Server] = []
+        self._listeners: list[Listener] = []
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> "Proxy":
@@ -124,21 +126,25 @@ class Proxy:
         )
 
     async def _listen_for_clients(self, setting: str, address: Address, reverse: Url | None) -> Address:
-        bound = await self._listen(setting, address, lambda: self.parts.new_session(reverse))
-        self.parts.dialer.listeners += [sock.getsockname()[:2] for sock in self._listeners[-1].sockets]
-        return bound
+        for listening in (sockets := self._bind(setting, address)):
+            self.parts.dialer.listeners.append(listening.getsockname()[:2])
+            self._listeners.append(await serve(listening, partial(self.parts.new_session, reverse)))
+        return Address(address.host, sockets[0].getsockname()[1])
 
     async def _listen(self, setting: str, address: Address, factory: Callable[[], asyncio.BaseProtocol]) -> Address:
+        for listening in (sockets := self._bind(setting, address)):
+            self._listeners.append(await asyncio.get_running_loop().create_server(factory, sock=listening))
+        return Address(address.host, sockets[0].getsockname()[1])
+
+    def _bind(self, setting: str, address: Address) -> list[socket.socket]:
         try:
-            listener = await asyncio.get_running_loop().create_server(factory, *address, backlog=_BACKLOG)
+            return bind(*address)
         except OSError as error:
             problem = {
                 errno.EADDRINUSE: "the address is already in use; stop what uses it, or choose another port",
                 errno.EACCES: "this user may not use that port; choose one above 1023",
             }.get(error.errno or 0, "this machine has no such address")
             raise StartError(f"cannot listen on {address} ({setting}): {problem}") from None
-        self._listeners.append(listener)
-        return Address(address.host, listener.sockets[0].getsockname()[1])
 
     async def _make_room(self) -> None:
         now, pressed = monotonic(), DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9

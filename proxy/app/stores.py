@@ -10,6 +10,7 @@ from proxy.store.access import require_driver
 from proxy.store.database import Database, Format, Store
 from proxy.store.journal import Journal
 from proxy.store.liveness import Alive, Liveness
+from proxy.store.notes import Notes
 
 if TYPE_CHECKING:
     from proxy.store.outbox import JobStore
@@ -54,7 +55,7 @@ class Stores:
             await self._tokens.tend()
 
     def journal(self, clock: Clock) -> Journal:
-        return Journal(*self._open(entries.FORMAT), clock)
+        return Journal(*self._open(entries.FORMAT), clock, None if self.postgres else Notes(self._server.state_folder))
 
     def jobs(self) -> "JobStore":
         from proxy.store.jobs import FORMAT

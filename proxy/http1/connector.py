@@ -46,7 +46,7 @@ class Connector:
                 if origin.via and origin.tunnelled:
                     await _open_tunnel(connection, waker, origin, origin.via)
                 if origin.tls:
-                    await self._dialer.secure(connection, waker, origin.host, origin.tls)
+                    await self._dialer.secure(connection, waker, origin, origin.tls)
         except BaseException as error:
             if connection is not None:
                 connection.abort()

@@ -18,7 +18,7 @@ class Client(Connection):
 
     def __init__(self, around: Surroundings) -> None:
         super().__init__(around.clock)
-        self.waker, self._around = Waker(around.clock), around
+        self.waker, self._around = Waker(around.clock, around.alarms), around
         self.on_event = self.waker.wake
         self.pinned: Pinned | None = None
         self.keep_alive = True

@@ -37,7 +37,9 @@ class Session(Client):
             return
         self._arrivals = Arrivals(self._entrance, self, source, self._reverse)
         self._sessions.add(self)
-        self.task = asyncio.create_task(self._run(overloaded=DESCRIPTORS.used > DESCRIPTORS.client_limit))
+        self.task = self._around.alarms.loop.create_task(
+            self._run(overloaded=DESCRIPTORS.used > DESCRIPTORS.client_limit)
+        )
 
     async def _run(self, *, overloaded: bool) -> None:
         waker, now = self.waker, self.clock.now

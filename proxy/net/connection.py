@@ -41,9 +41,9 @@ class _Tls:
 
     __slots__ = ("incoming", "outgoing", "session", "established")
 
-    def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
+    def __init__(self, context: ssl.SSLContext, server_name: str | None, resumed: ssl.SSLSession | None) -> None:
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.session = context.wrap_bio(self.incoming, self.outgoing, server_name is None, server_name)
+        self.session = context.wrap_bio(self.incoming, self.outgoing, server_name is None, server_name, resumed)
         self.established = False
 
     def feed(self, data: bytes | bytearray | memoryview, buffer: bytearray) -> None:
@@ -181,9 +181,11 @@ class Connection(asyncio.BufferedProtocol):
         self.flush()
         return 0 if self.lost else self.transport.get_write_buffer_size()
 
-    def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+    def start_tls(
+        self, context: ssl.SSLContext, server_name: str | None = None, resumed: ssl.SSLSession | None = None
+    ) -> None:
         """As a client if `server_name` is given. What is in the buffer is the start of the handshake."""
-        self.tls = _Tls(context, server_name)
+        self.tls = _Tls(context, server_name, resumed)
         self.data_received(self.take())
 
     def write_eof(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from contextlib import suppress
 from math import inf
 from weakref import WeakValueDictionary
@@ -16,8 +17,10 @@ from proxy.net.origin import Origin, Trust
 from proxy.net.resolver import AddressInfo, Resolver
 from proxy.net.tls import handshake_failure, upstream_context
 from proxy.net.waker import Waker
+from proxy.recent import Recent
 
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
+_MOST_SESSIONS = 256
 
 
 class Upstream(Connection):
@@ -30,24 +33,30 @@ class Dialer:
         self._resolver = Resolver()
         self._open: WeakValueDictionary[tuple[str, int, str], Upstream] = WeakValueDictionary()
         self._loading_trust = asyncio.Lock()
+        # The whole object, since the ticket of TLS 1.3 comes after the handshake.
+        self._sessions: Recent[str, ssl.SSLObject | None] = Recent(_MOST_SESSIONS)
 
     def is_own(self, peer: tuple[str, int], host: str) -> bool:
         """Whether a client is this proxy's own connection to `host`, which a firewall rule has sent back."""
         found = self._open.get((*peer, host))
         return found is not None and not found.lost
 
-    async def secure(self, connection: Connection, waker: Waker, host: str, trust: Trust) -> None:
+    async def secure(self, connection: Connection, waker: Waker, origin: Origin, trust: Trust) -> None:
         try:
             async with self._loading_trust:  # the system's roots take tens of milliseconds to load, once
                 context = await asyncio.to_thread(upstream_context, trust)
         except OSError as error:
             message = "A file in this host's tls settings cannot be read. Run `outrigger check`."
             raise Failure("tls_failed", message, detail=str(error)) from None
-        connection.start_tls(context, host.removesuffix("."))
+        latest = self._sessions.get(origin.key)
+        resumed = latest.session if latest is not None and latest.context is context else None
+        connection.start_tls(context, origin.host.removesuffix("."), resumed)
         while not (connection.tls and connection.tls.established):
             if connection.ended:
+                self._sessions.put(origin.key, None)  # in case it is the resumption that the API cannot take
                 raise handshake_failure(connection.error, legacy=trust.legacy)
             await waker.wait(inf)
+        self._sessions.put(origin.key, connection.tls.session)
 
     async def dial(self, origin: Origin) -> Upstream:
         if DESCRIPTORS.used >= DESCRIPTORS.limit:

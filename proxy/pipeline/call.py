@@ -12,6 +12,7 @@ from proxy.failure import Failure
 from proxy.http1.upload import Upload
 from proxy.limits.keys import LimitKeys, endpoint_of
 from proxy.message import Reply, Request, printable, to_wire
+from proxy.net.waker import Alarms
 from proxy.observe.snapshots import Capture
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.caller import Caller
@@ -37,6 +38,7 @@ class Surroundings:
     router: Router
     client_timeouts: ClientTimeouts
     stalls: Stalls
+    alarms: Alarms
     stop_by: float | None = None  # set once the proxy is stopping: when attempts under way are cut short
     errands: set["Call"] = field(default_factory=set)  # the calls that have no client, which a stop has to wake too
 

@@ -125,7 +125,9 @@ class Write:
             call.on_left = self._note_departure
         if call.upload is not None and not call.upload.source.done:
             call.upload.observers.append(self._note_whole_body)
-        await self._save(self._note)
+        may_be_sought = self._window or self._note.fingerprint is not None
+        if may_be_sought or not self._journal.note_quickly(self._note):
+            await self._save(self._note)
 
     def sending(self, now: float) -> None:
         call, tracked = self.call, self._tracked
@@ -364,8 +366,7 @@ class Write:
         log.info("journal_entry_resolved", **entry.shown())
 
     def _forget(self, entry_id: str) -> None:
-        """Once the answer has left, so that a kill cannot lose both."""
-        asyncio.get_running_loop().call_soon(self._journal.forget, entry_id)
+        self._journal.forget(entry_id)
 
     async def _save(self, entry: Entry) -> None:
         call, journal, waker = self.call, self._journal, self.call.caller.waker

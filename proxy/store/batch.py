@@ -65,7 +65,7 @@ class KeyedSuccess(NamedTuple):
 
 
 class Batch:
-    __slots__ = ("changes", "overtakings", "overtaken", "successes", "controls", "waiters", "done")
+    __slots__ = ("changes", "overtakings", "overtaken", "successes", "controls", "slots", "waiters", "done")
 
     def __init__(self) -> None:
         self.changes: dict[str, Entry | None] = {}  # None deletes the entry
@@ -73,6 +73,7 @@ class Batch:
         self.overtaken: set[str] = set()  # entries that were still unsaved when they were overtaken
         self.successes: list[KeyedSuccess] = []
         self.controls: dict[str, tuple[str, float]] = {}  # the reference that was saved last, and when
+        self.slots: list[int] = []  # of the notes that its entries take the place of
         self.waiters: list[Callable[[], None]] = []
         self.done = False
 
@@ -87,6 +88,7 @@ class Batch:
         self.overtakings = (earlier.overtakings + self.overtakings)[-MOST_UNSAVED:]
         self.overtaken = (earlier.overtaken | self.overtaken) & self.changes.keys()
         self.successes = (earlier.successes + self.successes)[-MOST_UNSAVED:]
+        self.slots, earlier.slots = earlier.slots + self.slots, []
         self.controls = dict(list((earlier.controls | self.controls).items())[-MOST_UNSAVED:])
 
     def write(self, connection: Sql, liveness: Alive, owner: str) -> None:

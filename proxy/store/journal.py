@@ -14,6 +14,7 @@ from proxy.store.batch import Batch, KeyedSuccess, Overtaking
 from proxy.store.database import Reading, Sql, Store, StoreError
 from proxy.store.entries import FOUND_BY_LOOKUP, MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
 from proxy.store.liveness import Alive
+from proxy.store.notes import Notes, left_by_the_dead
 
 __all__ = ["Batch", "Journal"]
 
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 log = structlog.get_logger()
 
 _FORGET_WITHIN = 0.02
+_QUICK = 0.5
 _SETTLE_WITHIN = 0.05
 _SLOW_AFTER = 1.0
 
@@ -36,7 +38,7 @@ class _Tended(NamedTuple):
 
 
 class Journal:
-    def __init__(self, database: Store, liveness: Alive, clock: Clock) -> None:
+    def __init__(self, database: Store, liveness: Alive, clock: Clock, notes: Notes | None = None) -> None:
         self.counts = dict.fromkeys(OPEN, 0)
         self.opened = 0  # by this process
         self.latest: list[Entry] = []
@@ -44,6 +46,8 @@ class Journal:
         self._database, self._liveness, self._clock = database, liveness, clock
         self._owner, self._numbers = secrets.token_hex(4), count(1)
         self._loop = asyncio.get_running_loop()
+        self._notes = notes
+        self._answered: list[int] = []  # the slots of notes that are no longer needed
         self._next = Batch()
         self._writing: Batch | None = None
         self._timer: asyncio.Handle | None = None
@@ -57,20 +61,34 @@ class Journal:
     def new_id(self) -> str:
         return f"{self._owner}-{next(self._numbers)}"
 
+    def note_quickly(self, entry: Entry) -> bool:
+        """For a write under way that no other has to find. Returns False if it has to be saved instead."""
+        if (notes := self._notes) is None:
+            return False
+        if self._timer is None and not notes.live:  # after a quiet time
+            notes.check()
+        return notes.add(entry)
+
     def save(self, entry: Entry, wake: Callable[[], None]) -> Batch:
         """`wake` is called when the batch is done, whether or not it could be written."""
         batch = self._next
         batch.changes[entry.id] = entry
+        if self._notes is not None and (noted := self._notes.live.pop(entry.id, None)):
+            batch.slots.append(noted[0])
         if not batch.waiters and self._writing is None:
             self._loop.call_soon(self._flush)
         batch.waiters.append(wake)
         return batch
 
     def forget(self, entry_id: str, *, at_once: bool = False) -> None:
-        self._next.changes[entry_id] = None
+        """Not before the loop's next turn. By then its answer has left, so that a kill cannot lose both."""
+        if self._notes is not None and (noted := self._notes.live.pop(entry_id, None)):
+            self._answered.append(noted[0])
+        else:
+            self._loop.call_soon(self._delete, entry_id)
         if at_once:
-            self._flush()
-        elif self._timer is None:  # nobody waits for this, so it may ride with the next note
+            self._loop.call_soon(self._flush)
+        elif self._timer is None:
             self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
 
     def overtake(self, entry: Entry, *, by_resource: bool) -> None:
@@ -159,13 +177,18 @@ class Journal:
 
     async def tend(self) -> None:
         """Adopts what dead processes left, bounds size and age, and picks up what the commands changed."""
-        self._flush_with_successes()
         now, monotonic = self._clock.epoch(), self._clock.now()
+        for _, entry in list(self._notes.live.values()) if self._notes is not None else ():
+            if entry.time < now - _QUICK:  # so that the status and other processes see it
+                self.save(entry, lambda: None)
+        self._flush_with_successes()
         expected = None if self._clock_offset is None else monotonic + self._clock_offset
         tended = await self._database.submit(lambda connection: self._tend(connection, now, expected))
         if not isinstance(tended, StoreError):
             self.counts, self.latest, self._clock_offset = tended.counts, tended.latest, now - monotonic
             self.slow = tended.slow
+            if self._notes is not None:
+                self._notes.open(self._owner)
             for entry in tended.adopted:
                 log.warning("journal_entry", **entry.shown())
             for entry in tended.resolved:
@@ -174,13 +197,17 @@ class Journal:
                 log.warning("journal_entry_expired", **entry.shown())
 
     async def close(self) -> None:
+        await asyncio.sleep(0)  # for what was just forgotten
         batch, self._next = self._next, Batch()
         batch.successes += self._successes
         self._successes = []
         if self._writing is not None:  # it may yet fail
             batch.take_over(self._writing)
-        self._submit(batch)
+        written = self._submit(batch)
         await self._database.close()
+        if self._notes is not None:
+            self._notes.erase(self._answered + (batch.slots if written.done() and written.result() is None else []))
+            self._notes.close()
         self._liveness.release(self._owner)
 
     def _is_elsewhere(self, write: Entry, entry: Entry) -> bool:
@@ -189,6 +216,11 @@ class Journal:
         return (
             entry.state == UNDER_WAY and entry.owner != self._owner and is_identical and entry.shares_caller_with(write)
         )
+
+    def _delete(self, entry_id: str) -> None:
+        self._next.changes[entry_id] = None
+        if self._timer is None:  # nobody waits for this, so it may ride with the next note
+            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
 
     def _unsaved(self) -> list[Batch]:
         return [self._writing, self._next] if self._writing else [self._next]
@@ -205,6 +237,9 @@ class Journal:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
+        if self._answered and self._notes is not None:
+            self._loop.call_soon(self._notes.erase, self._answered)
+            self._answered = []
         if self._writing is None and self._next.has_work:
             batch, self._next = self._next, Batch()
             self._writing = batch
@@ -215,6 +250,8 @@ class Journal:
         batch.done, self._writing = True, None
         if failed:  # kept for `tend` to try again
             self._next.take_over(batch)
+        elif self._notes is not None:
+            self._notes.erase(batch.slots)
         for wake in batch.waiters:
             wake()
         if self._next.waiters:
@@ -237,6 +274,8 @@ class Journal:
     def _tend(self, connection: Sql, now: float, expected: float | None) -> _Tended:
         self._liveness.claim(self._owner)
         adopted = entries.orphans(connection, self._liveness, but=self._owner)
+        if self._notes is not None:
+            adopted += left_by_the_dead(self._notes.folder.parent, connection, self._liveness, tidy=True)
         entries.put(connection, adopted)
         resolved = entries.take_unlogged_verdicts(connection)
         dropped, counts = retention.trim(connection, retention.expiry_cutoff(connection, now, expected))

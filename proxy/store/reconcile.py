@@ -8,17 +8,18 @@ from proxy.store.access import opened
 from proxy.store.database import Sql
 from proxy.store.entries import FORMAT, IS_OPEN, IS_UNDER_WAY, Entry, orphans, put_verdicts, select, storable
 from proxy.store.liveness import Alive
+from proxy.store.notes import left_by_the_dead
 
 
 def list_entries(server: Server, *, closed_too: bool = False) -> list[Entry]:
     with opened(server, FORMAT) as (connection, liveness):
-        return _entries(connection, liveness, f"NOT {IS_UNDER_WAY}" if closed_too else IS_OPEN)
+        return _entries(server, connection, liveness, f"NOT {IS_UNDER_WAY}" if closed_too else IS_OPEN)
 
 
 def resolve(server: Server, names: list[str], verdict: str, note: str | None, now: float) -> list[Entry]:
     """Closes the open entries with these IDs, correlation IDs or references: all of them, or none."""
     with opened(server, FORMAT, writes=True) as (connection, liveness):
-        found = _entries(connection, liveness, IS_OPEN)
+        found = _entries(server, connection, liveness, IS_OPEN)
         named = {entry.id: entry for name in names for entry in _named(found, storable(name))}
         closed = [entry._replace(state=verdict, note=note, closed_at=now) for entry in named.values()]
         put_verdicts(connection, closed)
@@ -44,7 +45,8 @@ def _named(found: list[Entry], name: str) -> list[Entry]:
     return named
 
 
-def _entries(connection: Sql, liveness: Alive, condition: str) -> list[Entry]:
+def _entries(server: Server, connection: Sql, liveness: Alive, condition: str) -> list[Entry]:
     # Orphans first: a running proxy may adopt one between the two queries, and it must not slip through.
-    found = [*orphans(connection, liveness), *select(connection, f"WHERE {condition}")]
+    noted = [] if server.database else left_by_the_dead(server.state_folder, connection, liveness)
+    found = [*noted, *orphans(connection, liveness), *select(connection, f"WHERE {condition}")]
     return sorted({entry.id: entry for entry in found}.values(), key=lambda entry: entry.time)

@@ -32,6 +32,20 @@ def test_named_host_gets_its_policy_over_pooled_tls(start, api, pki):
     assert len(server.connections) == 1 and proxy.logged("config_loaded")[0]["intercepted"] == ["localhost"]
 
 
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_sessions_are_resumed_on_both_sides(start, api, pki, version):
+    theirs, proxy, session, resumed = pki.server(), start(hosts={"localhost": pki.trusted}), None, []
+    server = api(lambda call: answer(200, b"%d" % call.socket.session_reused, {"Connection": "close"}), tls=theirs)
+    ours = trusting(proxy)
+    ours.maximum_version = theirs.maximum_version = version
+    for _ in range(3):
+        with Client(proxy.port).tunnel(server.host).secure(ours, session=session) as client:
+            upstream = client.call("GET", f"{server.url}/", absolute=False).body
+            resumed.append((client.socket.session_reused, upstream))
+            session = client.socket.session
+    assert resumed == [(False, b"0"), (True, b"1"), (True, b"1")]
+
+
 def test_what_is_not_http_1_is_tunnelled(start, api, pki):
     secure, plain = api(503, tls=pki.server()), api([b"", echo])
     proxy, theirs = start(hosts={"localhost": pki.trusted, HOST: {}}), ssl.create_default_context(cafile=pki.file)

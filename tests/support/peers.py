@@ -180,9 +180,9 @@ class Client:
         assert self.send(f"CONNECT {host} HTTP/1.1\r\n\r\n".encode()).head().status == 200
         return self
 
-    def secure(self, context, name="localhost"):
+    def secure(self, context, name="localhost", session=None):
         self.stream.close()
-        self.socket = context.wrap_socket(self.socket, server_hostname=name)
+        self.socket = context.wrap_socket(self.socket, server_hostname=name, session=session)
         self.stream = self.socket.makefile("rb")
         return self
 

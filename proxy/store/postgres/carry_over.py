@@ -12,6 +12,7 @@ from proxy.store import entries, jobs, tokens
 from proxy.store.database import Format, Sql
 from proxy.store.folder import in_folder
 from proxy.store.liveness import Liveness
+from proxy.store.notes import left_by_the_dead
 from proxy.store.postgres.connection import SCHEMA, Connection
 from proxy.store.sealing import Keys, Unreadable
 
@@ -98,6 +99,7 @@ class CarryOver:
         mark = _CARRIED.format(connection.execute(f"SELECT id FROM {SCHEMA}.version").fetchone()[0])
         with in_folder(self._folder, entries.FORMAT, writes=True) as folder:
             entries.put(folder, entries.orphans(folder, self._liveness))
+            entries.put(folder, left_by_the_dead(self._folder, folder, self._liveness))
             found = entries.select(folder, f"WHERE {entries.IS_OPEN} AND NOT instr(coalesce(note, ''), ?)", mark)
             controls = folder.execute("SELECT key, reference, time FROM controls").fetchall()
         connection.begin(entries.FORMAT.name, writes=True)
