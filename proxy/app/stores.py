@@ -62,8 +62,7 @@ class Stores:
         from proxy.store.outbox import JobStore
         from proxy.store.sealing import Keys
 
-        keys, existed = Keys(self._server.state_folder, self._server.outbox_key), self.may_hold_jobs
-        return JobStore(*self._open(FORMAT), keys, self._scope, existed=existed)
+        return JobStore(*self._open(FORMAT), Keys(self._server.state_folder, self._server.outbox_key), self._scope)
 
     def tokens(self) -> "TokenStore":
         from proxy.store.sealing import Keys

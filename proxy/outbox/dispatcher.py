@@ -45,13 +45,6 @@ class Dispatcher:
     def is_sending(self) -> bool:
         return any(queue.under_way for queue in self._queues.values())
 
-    @property
-    def is_uninformed(self) -> bool:
-        """Whether a store that cannot be read may hold jobs that `has_jobs` does not know of."""
-        return self._around.router.config.server.database is not None or (
-            self._surveyed_at == -inf and self.store.existed
-        )
-
     def has_jobs(self, name: str, states: tuple[JobState, ...]) -> bool:
         """As far as was last known."""
         if name in self._queues and self._queues[name].added_at >= self._surveyed_at:

@@ -109,7 +109,8 @@ class Intake:
                 outlook = await self._store.outlook(queue, marks, call.idempotency.replaces)
         except (StoreError, TimeoutError) as error:
             states = ANSWER_RESENDS if marks.key or marks.order else (*ACTIVE, JobState.UNKNOWN)
-            may_undo = bool(marks.key or marks.order or call.idempotency.replaces) and self._dispatcher.is_uninformed
+            is_shared = call.around.router.config.server.database is not None  # so it may hold jobs not heard of here
+            may_undo = is_shared and bool(marks.key or marks.order or call.idempotency.replaces)
             return _refusal(error) if waits and (may_undo or self._dispatcher.has_jobs(queue, states)) else None
         if outlook.original is not None:
             return self._join(call, outlook.original, candidate)

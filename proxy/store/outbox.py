@@ -22,8 +22,7 @@ class Full(StoreError):
 
 
 class JobStore:
-    def __init__(self, database: Store, liveness: Alive, keys: Keys, scope: str, *, existed: bool = False) -> None:
-        self.existed = existed  # before this process
+    def __init__(self, database: Store, liveness: Alive, keys: Keys, scope: str) -> None:
         self.keys, self.scope, self.owner = keys, scope, secrets.token_hex(4)
         self.lacks_key = False  # of some job that is left. Nothing is then added or sent, which keeps their order.
         self.refused_size = 0  # of the latest job, if there was no room for it

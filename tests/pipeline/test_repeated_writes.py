@@ -266,8 +266,9 @@ async def test_reply_that_a_restart_lost_is_not_replayed_and_its_duplicate_is_no
 @on_stage(**DEDUPE)
 async def test_duplicate_that_waited_gets_the_reply_without_reading_the_journal(stage):
     await abandon(stage)
+    await sleep(0.1)  # its client's leaving is noted
     stage.disk.delay = 0.5
-    assert await stage.timed(stage.post()) == (201, 0.8)  # 0.3 s until the reply, and 0.5 s to record it
+    assert await stage.timed(stage.post()) == (201, 0.7)  # 0.2 s until the reply, and 0.5 s to record it
 
 
 @pytest.mark.parametrize("takes", [5, 1.3], ids=["still under way", "answered"])

@@ -104,6 +104,7 @@ async def test_write_under_way_in_a_dead_process_is_unknown(rig, asked):
 async def test_entry_that_is_being_forgotten_has_no_duplicate(rig):
     await rig.store(entry("a-1"))
     rig.journal.forget("a-1")
+    await asyncio.sleep(0)
     assert await rig.duplicate() is None
 
 
