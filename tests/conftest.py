@@ -66,7 +66,7 @@ def shared():
     """One proxy for the tests that leave no trace in it."""
     with Outrigger(defaults=SHORT_BACKOFF) as proxy:
         yield proxy
-        assert "internal_error" not in proxy.output.read_text()
+        assert not [line for line in proxy.output.read_text().splitlines() if "internal_error" in line]
 
 
 @pytest.fixture(scope="session")

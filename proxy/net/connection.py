@@ -218,7 +218,14 @@ class Connection(asyncio.BufferedProtocol):
         """After its end of input the loop no longer watches a socket, so only the kernel knows."""
         if self.transport.is_closing():
             return True
-        return bool(self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        sock = self.transport.get_extra_info("socket")
+        if sys.platform == "win32":  # where SO_ERROR may not tell
+            try:
+                with sock.dup() as copy:
+                    copy.recv(1, socket.MSG_PEEK)
+            except OSError as error:
+                return isinstance(error, ConnectionError)
+        return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
     def unacknowledged(self) -> bool:
         """Whether TCP has sent bytes that the peer has yet to acknowledge. Only Linux tells.

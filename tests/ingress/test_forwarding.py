@@ -4,6 +4,7 @@ import gzip
 import http.client
 import os
 import socket
+import sys
 import time
 import uuid
 
@@ -162,6 +163,7 @@ def test_pipelined_write_whose_answer_is_not_taken_is_missed(start, api):
     assert [entry["state"] for entry in proxy.journal()] == ["reply_missed"] * len(server.calls)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there a reset discards the reply that came before it")
 def test_early_refusal_reaches_a_client_that_sends_everything_first(shared, api):
     server = api([answer(413), close], reads_body=False)
     assert {post(shared, server.url, body=b"x" * (20 << 20)).status for _ in range(5)} == {413}
