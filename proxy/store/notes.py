@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -20,6 +21,7 @@ _FORMAT = ".v1"  # the ending of a file's name
 _SLOT = 512  # a line of JSON, and then whatever was there before. It lies within a page, so a kill cannot tear it.
 _MOST_SLOTS = 4096
 _END = ord("\n")
+_pwrite: Any = getattr(os, "pwrite", None)  # Windows has none
 
 
 class Notes:
@@ -34,13 +36,13 @@ class Notes:
     def open(self, owner: str) -> None:
         """Once others can tell that this process is alive."""
         self.check()
-        if self._file is not None or not hasattr(os, "pwrite"):
+        if self._file is not None or _pwrite is None:
             return
         with suppress(OSError):
             self.folder.mkdir(0o700, exist_ok=True)
             self._path = self.folder / f"{owner}{_FORMAT}"
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
-            os.pwrite(self._file, self._image, 0)
+            _pwrite(self._file, self._image, 0)
 
     def check(self) -> None:
         """Its folder may have been deleted."""
@@ -57,7 +59,7 @@ class Notes:
             image += b"\n" * _SLOT
         try:
             line, at = orjson.dumps(entry[:], None, orjson.OPT_APPEND_NEWLINE), free[-1]
-            if (size := len(line)) > _SLOT or os.pwrite(self._file, line, at) < size:
+            if (size := len(line)) > _SLOT or _pwrite(self._file, line, at) < size:
                 return False
         except (OSError, TypeError):  # a full disk, or text that is not Unicode
             return False
@@ -70,7 +72,7 @@ class Notes:
             self._image[at] = _END
         if slots and self._file is not None:
             with suppress(OSError):
-                os.pwrite(self._file, self._image[min(slots) : max(slots) + 1], min(slots))
+                _pwrite(self._file, self._image[min(slots) : max(slots) + 1], min(slots))
         self._free += slots
 
     def close(self) -> None:

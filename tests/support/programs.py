@@ -99,7 +99,11 @@ class Program:
         return psutil.Process(self.process.pid).memory_info().rss
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __exit__(self, *_):
         if self.process and self.process.poll() is None:

@@ -1,0 +1,238 @@
+"""Accepts clients' connections and serves them on bare descriptors.
+
+The loop's own server accepts one connection in each turn, so that no two calls share a turn's work, and it asks the
+kernel four more things about each. Old clients connect for every call, and that was a third of their cost.
+"""
+
+import asyncio
+import os
+import select
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from proxy.net.connection import Connection
+from proxy.net.intake import INTAKE
+
+assert sys.platform == "linux"
+
+_ACCEPTS_IN_A_TURN = 64
+_WITHOUT_DESCRIPTORS = 0.1
+_IN, _OUT = 1, 4  # EPOLLIN and EPOLLOUT
+_GONE = -8  # as what is watched: it has neither bit
+
+
+class Acceptor:
+    def __init__(
+        self, listening: socket.socket, new_connection: Callable[[], Connection], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        listening.setblocking(False)
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which each connection inherits
+        self.loop, self.poll, self._listening, self._new_connection = loop, select.epoll(), listening, new_connection
+        self.transports: dict[int, _Transport] = {}
+        self.closing: list[_Transport] = []
+        self._listen()
+        loop.add_reader(self.poll.fileno(), self._turn)
+
+    def close(self) -> None:
+        """Connections that are open go on."""
+        if self._listening.fileno() >= 0:
+            self.loop.remove_reader(self._listening.fileno())
+            self._listening.close()
+        if not (self.transports or self.poll.closed):
+            self.loop.remove_reader(self.poll.fileno())
+            self.poll.close()
+
+    def finish_closing(self) -> None:
+        closing, self.closing = self.closing, []
+        for transport in closing:
+            try:
+                transport.connection.connection_lost(transport.error)
+            finally:
+                del self.transports[transport.fd]
+                os.close(transport.fd)
+                transport.fd = -1
+                del transport.connection
+        if self._listening.fileno() < 0:
+            self.close()
+
+    def _listen(self) -> None:
+        if self._listening.fileno() >= 0:
+            self.loop.add_reader(self._listening.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_IN_A_TURN):
+            try:
+                fd, peer = self._listening._accept()  # type: ignore[attr-defined]  # `accept` would build a socket
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue
+            except OSError:
+                self.loop.remove_reader(self._listening.fileno())
+                self.loop.call_later(_WITHOUT_DESCRIPTORS, self._listen)
+                return
+            os.set_blocking(fd, False)
+            self.transports[fd] = transport = _Transport(self, fd, peer, self._new_connection())
+            self.poll.register(fd, _IN)
+            transport.connection.connection_made(transport)
+            if not transport.closed:
+                transport.read()  # its request has mostly come with it
+
+    def _turn(self) -> None:
+        transports = self.transports
+        for fd, events in self.poll.poll(0):
+            if (transport := transports.get(fd)) is not None:
+                if transport.unsent and events != _IN:
+                    transport.send_rest()
+                if transport.watched & _IN and events != _OUT:
+                    transport.read()
+
+
+class _Transport(asyncio.Transport):
+    """As much of asyncio's transport as a Connection uses. Its write buffer's limit is 0."""
+
+    __slots__ = (
+        "fd",
+        "connection",
+        "watched",
+        "unsent",
+        "closed",
+        "error",
+        "_acceptor",
+        "_peer",
+        "_reads",
+        "_ended",
+        "_ending",
+    )
+
+    def __init__(self, acceptor: Acceptor, fd: int, peer: tuple[Any, ...], connection: Connection) -> None:
+        self._acceptor, self.fd, self._peer, self.connection = acceptor, fd, peer, connection
+        self.watched, self._reads = _IN, True
+        self.unsent: memoryview | None = None
+        self.closed = self._ended = self._ending = False  # the latter two: the peer's side, and ours
+        self.error: OSError | None = None
+
+    def read(self) -> None:
+        connection = self.connection
+        window = connection.get_buffer(-1) if connection.buffer else INTAKE.window
+        try:
+            size = os.readv(self.fd, (window,))
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._lose(error)
+            return
+        if size:
+            connection.buffer_updated(size)
+        else:
+            self._ended = True
+            self._watch()
+            connection.eof_received()
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if self._ending:
+            raise RuntimeError("it has sent its end")
+        if self.unsent is not None:
+            self.unsent = memoryview(b"".join((self.unsent, data)))
+        elif not self.closed and (sent := self._send(data)) < len(data) and not self.closed:
+            self.unsent = memoryview(data if isinstance(data, bytes) else bytes(data))[sent:]
+            self._watch()
+            self.connection.pause_writing()
+
+    def send_rest(self) -> None:
+        assert self.unsent is not None
+        sent = self._send(self.unsent)
+        if self.unsent is None:  # it failed
+            return
+        self.unsent = self.unsent[sent:] or None
+        if self.unsent is None and self.closed:
+            self._lose(None)
+        elif self.unsent is None:
+            self._watch()
+            if self._ending:
+                self._shut_down()
+            self.connection.resume_writing()
+
+    def write_eof(self) -> None:
+        if not (self._ending or self.closed or self.unsent):
+            self._shut_down()
+        self._ending = True
+
+    def close(self) -> None:
+        if self.unsent is None:
+            self._lose(None)
+        else:
+            self.closed = True
+            self._watch()
+
+    def abort(self) -> None:
+        self._lose(None)
+
+    def is_closing(self) -> bool:
+        return self.closed
+
+    def pause_reading(self) -> None:
+        self._reads = False
+        self._watch()
+
+    def resume_reading(self) -> None:
+        self._reads = True
+        self._watch()
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        pass
+
+    def get_write_buffer_size(self) -> int:
+        return len(self.unsent) if self.unsent else 0
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        if name == "peername":
+            return self._peer
+        return _Borrowed(self.fd).getsockname() if name == "sockname" else _Borrowed(self.fd)
+
+    def _send(self, data: bytes | bytearray | memoryview) -> int:
+        try:
+            return os.write(self.fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError as error:
+            self._lose(error)
+            return 0
+
+    def _shut_down(self) -> None:
+        with suppress(OSError):
+            _Borrowed(self.fd).shutdown(socket.SHUT_WR)
+
+    def _watch(self) -> None:
+        """epoll reports a hang-up whatever is asked, so a socket that waits for nothing has to leave it."""
+        wanted = (_IN if self._reads and not (self._ended or self.closed) else 0) | (_OUT if self.unsent else 0)
+        if wanted != self.watched and self.watched >= 0:
+            poll = self._acceptor.poll
+            if wanted:
+                (poll.modify if self.watched else poll.register)(self.fd, wanted)
+            else:
+                poll.unregister(self.fd)
+            self.watched = wanted
+
+    def _lose(self, error: OSError | None) -> None:
+        """Its owner hears of it in the next turn, as from any transport. Closing the descriptor takes it off epoll."""
+        if self.watched >= 0:
+            self.closed, self.error, self.unsent, self.watched = True, error, None, _GONE
+            if not self._acceptor.closing:
+                self._acceptor.loop.call_soon(self._acceptor.finish_closing)
+            self._acceptor.closing.append(self)
+
+
+class _Borrowed(socket.socket):
+    """A socket's methods, for a descriptor that stays another's."""
+
+    __slots__ = ()
+
+    def __init__(self, fd: int) -> None:
+        super().__init__(fileno=fd)
+
+    def __del__(self) -> None:
+        self.detach()
