@@ -21,6 +21,7 @@ from proxy.recent import Recent
 
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
 _MOST_SESSIONS = 256
+_NO_RESUMPTION_FOR = 3600.0
 
 
 class Upstream(Connection):
@@ -34,7 +35,8 @@ class Dialer:
         self._open: WeakValueDictionary[tuple[str, int, str], Upstream] = WeakValueDictionary()
         self._loading_trust = asyncio.Lock()
         # The whole object, since the ticket of TLS 1.3 comes after the handshake.
-        self._sessions: Recent[str, ssl.SSLObject | None] = Recent(_MOST_SESSIONS)
+        self._sessions: Recent[str, ssl.SSLObject] = Recent(_MOST_SESSIONS)
+        self._balked: Recent[str, float] = Recent(_MOST_SESSIONS)
 
     def is_own(self, peer: tuple[str, int], host: str) -> bool:
         """Whether a client is this proxy's own connection to `host`, which a firewall rule has sent back."""
@@ -48,14 +50,19 @@ class Dialer:
         except OSError as error:
             message = "A file in this host's tls settings cannot be read. Run `outrigger check`."
             raise Failure("tls_failed", message, detail=str(error)) from None
-        latest = self._sessions.get(origin.key)
-        resumed = latest.session if latest is not None and latest.context is context else None
+        latest, now = self._sessions.get(origin.key), connection.clock.now()
+        may_resume = latest is not None and latest.context is context and now >= self._balked.get(origin.key, -inf)
+        resumed = latest.session if latest is not None and may_resume else None
         connection.start_tls(context, origin.host.removesuffix("."), resumed)
-        while not (connection.tls and connection.tls.established):
-            if connection.ended:
-                self._sessions.put(origin.key, None)  # in case it is the resumption that the API cannot take
-                raise handshake_failure(connection.error, legacy=trust.legacy)
-            await waker.wait(inf)
+        try:
+            while not (connection.tls and connection.tls.established):
+                if connection.ended:
+                    raise handshake_failure(connection.error, legacy=trust.legacy)
+                await waker.wait(inf)
+        except BaseException:
+            if resumed is not None:  # some servers close on a resumption, or hang
+                self._balked.put(origin.key, now + _NO_RESUMPTION_FOR)
+            raise
         self._sessions.put(origin.key, connection.tls.session)
 
     async def dial(self, origin: Origin) -> Upstream:

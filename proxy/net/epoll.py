@@ -31,6 +31,7 @@ class Acceptor:
         listening.setblocking(False)
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which each connection inherits
         self.loop, self.poll, self._listening, self._new_connection = loop, select.epoll(), listening, new_connection
+        self.address = listening.getsockname()
         self.transports: dict[int, _Transport] = {}
         self.closing: list[_Transport] = []
         self._listen()
@@ -50,11 +51,11 @@ class Acceptor:
         for transport in closing:
             try:
                 transport.connection.connection_lost(transport.error)
-            finally:
-                del self.transports[transport.fd]
-                os.close(transport.fd)
-                transport.fd = -1
-                del transport.connection
+            except Exception as error:  # the others must still be closed
+                self.loop.call_exception_handler({"message": "connection_lost failed", "exception": error})
+            del self.transports[transport.fd], transport.connection
+            os.close(transport.fd)
+            transport.fd = -1
         if self._listening.fileno() < 0:
             self.close()
 
@@ -76,8 +77,12 @@ class Acceptor:
                 return
             os.set_blocking(fd, False)
             self.transports[fd] = transport = _Transport(self, fd, peer, self._new_connection())
-            self.poll.register(fd, _IN)
-            transport.connection.connection_made(transport)
+            try:
+                transport.connection.connection_made(transport)
+                self.poll.register(fd, _IN)
+            except Exception:
+                transport.abort()
+                raise
             if not transport.closed:
                 transport.read()  # its request has mostly come with it
 
@@ -191,7 +196,9 @@ class _Transport(asyncio.Transport):
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         if name == "peername":
             return self._peer
-        return _Borrowed(self.fd).getsockname() if name == "sockname" else _Borrowed(self.fd)
+        if name == "sockname":
+            return _Borrowed(self.fd).getsockname() if self.fd >= 0 else self._acceptor.address
+        return _Borrowed(self.fd) if name == "socket" and self.fd >= 0 else default
 
     def _send(self, data: bytes | bytearray | memoryview) -> int:
         try:

@@ -1,6 +1,7 @@
 """Listens for clients."""
 
 import asyncio
+import errno
 import socket
 import sys
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Protocol
 from proxy.net.connection import Connection
 
 _BACKLOG = 4096
+_NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
 
 class Listener(Protocol):
@@ -21,7 +23,13 @@ def bind(host: str, port: int) -> list[socket.socket]:
     sockets: list[socket.socket] = []
     try:
         for family, address in found:
-            sockets.append(socket.create_server(address, family=family, backlog=_BACKLOG))
+            try:
+                sockets.append(socket.create_server(address, family=family, backlog=_BACKLOG))
+            except OSError as error:  # `localhost` names ::1 even where IPv6 is off
+                if family != socket.AF_INET6 or len(found) == 1 or error.errno not in _NO_IPV6:
+                    raise
+        if not sockets:
+            raise OSError(errno.EADDRNOTAVAIL, "no such address")
     except OSError:
         for one in sockets:
             one.close()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from proxy.store import entries
 from proxy.store.database import Sql
 from proxy.store.entries import HAS_FINGERPRINT, IS_OPEN, SAVED, Entry, storable
-from proxy.store.liveness import Alive
 
 MOST_UNSAVED = 10_000
 
@@ -91,14 +90,14 @@ class Batch:
         self.slots, earlier.slots = earlier.slots + self.slots, []
         self.controls = dict(list((earlier.controls | self.controls).items())[-MOST_UNSAVED:])
 
-    def write(self, connection: Sql, liveness: Alive, owner: str) -> None:
+    def write(self, connection: Sql, orphans: Callable[[Sql], list[Entry]]) -> None:
         for overtaking in self.overtakings:
             entries.mark_overtaken(connection, overtaking.stored_ids(connection))
         entries.put(connection, [entry for entry in self.changes.values() if entry])
         if self.overtaken:
             entries.mark_overtaken(connection, list(self.overtaken))
         if self.successes:
-            self._settle(connection, entries.orphans(connection, liveness, but=owner))
+            self._settle(connection, orphans(connection))
         if self.controls:
             entries.put_controls(connection, self.controls)
         gone = [key for key, entry in self.changes.items() if entry is None]

@@ -14,7 +14,7 @@ from proxy.store.batch import Batch, KeyedSuccess, Overtaking
 from proxy.store.database import Reading, Sql, Store, StoreError
 from proxy.store.entries import FOUND_BY_LOOKUP, MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
 from proxy.store.liveness import Alive
-from proxy.store.notes import Notes, left_by_the_dead
+from proxy.store.notes import Notes
 
 __all__ = ["Batch", "Journal"]
 
@@ -222,11 +222,15 @@ class Journal:
         if self._timer is None:  # nobody waits for this, so it may ride with the next note
             self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
 
+    def _orphans(self, connection: Sql, *, tidy: bool = False) -> list[Entry]:
+        noted = [] if self._notes is None else self._notes.of_others(connection, self._liveness, tidy=tidy)
+        return entries.orphans(connection, self._liveness, but=self._owner) + noted
+
     def _unsaved(self) -> list[Batch]:
         return [self._writing, self._next] if self._writing else [self._next]
 
     def _submit(self, batch: Batch) -> asyncio.Future[StoreError | None]:
-        return self._database.submit(lambda connection: batch.write(connection, self._liveness, self._owner))
+        return self._database.submit(lambda connection: batch.write(connection, self._orphans))
 
     def _flush_with_successes(self) -> None:
         self._next.successes += self._successes
@@ -273,12 +277,11 @@ class Journal:
 
     def _tend(self, connection: Sql, now: float, expected: float | None) -> _Tended:
         self._liveness.claim(self._owner)
-        adopted = entries.orphans(connection, self._liveness, but=self._owner)
-        if self._notes is not None:
-            adopted += left_by_the_dead(self._notes.folder.parent, connection, self._liveness, tidy=True)
-        entries.put(connection, adopted)
+        entries.put(connection, adopted := self._orphans(connection, tidy=True))
         resolved = entries.take_unlogged_verdicts(connection)
-        dropped, counts = retention.trim(connection, retention.expiry_cutoff(connection, now, expected))
+        # What was just adopted stays for a round, or its note would be adopted again and again.
+        cutoff = min([retention.expiry_cutoff(connection, now, expected), *(entry.time for entry in adopted)])
+        dropped, counts = retention.trim(connection, cutoff)
         latest = [
             one for state in OPEN for one in select(connection, "WHERE state = ? ORDER BY time DESC LIMIT 20", state)
         ]

@@ -75,6 +75,16 @@ class Notes:
                 _pwrite(self._file, self._image[min(slots) : max(slots) + 1], min(slots))
         self._free += slots
 
+    def of_others(self, connection: Sql, liveness: Alive, *, tidy: bool = False) -> list[Entry]:
+        """What dead processes left and the journal lacks. With `tidy`, a file goes once it holds no more than that."""
+        left: list[Entry] = []
+        for path in _files_of_the_dead(self.folder.parent, liveness):
+            with suppress(OSError):  # another user's file, which `outrigger journal` names
+                left += (unstored := _unstored(path, connection))
+                if tidy and not unstored:
+                    path.unlink()
+        return left
+
     def close(self) -> None:
         """The file stays if it holds a note."""
         if self._path is not None and len(self._free) * _SLOT == len(self._image):
@@ -88,22 +98,23 @@ class Notes:
         self._file = None
 
 
-def left_by_the_dead(state: Path, connection: Sql, liveness: Alive, *, tidy: bool = False) -> list[Entry]:
-    """Those that the journal lacks. With `tidy`, a file goes once all of its notes were stored before."""
-    left: list[Entry] = []
+def left_by_the_dead(state: Path, connection: Sql, liveness: Alive) -> list[Entry]:
+    """Those that the journal lacks. Raises OSError for a file that cannot be read."""
+    return [entry for path in _files_of_the_dead(state, liveness) for entry in _unstored(path, connection)]
+
+
+def _files_of_the_dead(state: Path, liveness: Alive) -> list[Path]:
+    return [path for path in (state / "notes").glob(f"*{_FORMAT}") if not liveness.is_alive(path.stem)]
+
+
+def _unstored(path: Path, connection: Sql) -> list[Entry]:
+    notes = {}
     with suppress(FileNotFoundError):
-        for path in (state / "notes").iterdir():
-            if path.suffix != _FORMAT or liveness.is_alive(path.stem):
-                continue
-            with suppress(FileNotFoundError):
-                notes = {entry.id: entry for entry in _read(path.read_bytes())}
-                for marks, ids in in_chunks(list(notes)):
-                    for (known,) in connection.execute(f"SELECT id FROM entries WHERE id IN ({marks})", ids).fetchall():
-                        del notes[known]
-                if tidy and not notes:
-                    path.unlink()
-                left += notes.values()
-    return left
+        notes = {entry.id: entry for entry in _read(path.read_bytes())}
+    for marks, ids in in_chunks(list(notes)):
+        for (known,) in connection.execute(f"SELECT id FROM entries WHERE id IN ({marks})", ids).fetchall():
+            del notes[known]
+    return list(notes.values())
 
 
 def _read(data: bytes) -> Iterator[Entry]:

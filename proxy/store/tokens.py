@@ -126,7 +126,9 @@ class TokenStore:
         sealed = chain and self._keys.seal(orjson.dumps(tuple(chain)), name)
 
         def give_back(connection: Sql) -> None:
-            if sealed:
+            (stored,) = connection.execute("SELECT sealed FROM tokens WHERE id = ?", (name,)).fetchone() or (None,)
+            # A commit that was in doubt is repeated, by when others may have gone on from it.
+            if chain and not (stored and opened(self._keys, name, stored).generation >= chain.generation):
                 connection.execute("UPDATE tokens SET sealed = ? WHERE id = ?", (sealed, name))
             query = "UPDATE tokens SET holder = '', in_doubt = ? WHERE id = ? AND holder = ?"
             connection.execute(query, (int(in_doubt), name, holder))

@@ -5,6 +5,7 @@ import socket
 import ssl
 import subprocess
 import time
+from itertools import count
 
 import pytest
 
@@ -44,6 +45,13 @@ def test_sessions_are_resumed_on_both_sides(start, api, pki, version):
             resumed.append((client.socket.session_reused, upstream))
             session = client.socket.session
     assert resumed == [(False, b"0"), (True, b"1"), (True, b"1")]
+
+
+def test_no_session_is_offered_again_after_a_resumption_failed(start, api, pki):
+    theirs, proxy, hellos = pki.server(), start(hosts={"localhost": pki.trusted}), count()
+    theirs.sni_callback = lambda *_: ssl.ALERT_DESCRIPTION_INTERNAL_ERROR if next(hellos) == 1 else None
+    server = api(lambda call: answer(200, b"%d" % call.socket.session_reused, {"Connection": "close"}), tls=theirs)
+    assert [get(proxy, server.url).body for _ in range(4)][2:] == [b"0", b"0"]
 
 
 def test_what_is_not_http_1_is_tunnelled(start, api, pki):

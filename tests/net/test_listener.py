@@ -87,10 +87,9 @@ async def test_reset_is_noticed_and_frees_the_descriptor(pair, unsent):
     ours.write(unsent)
     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     descriptors = psutil.Process().num_fds()
-    assert ours.transport.get_extra_info("sockname") == own
     client.close()
     await until(lambda: ours.lost and psutil.Process().num_fds() <= descriptors - 2)
-    assert isinstance(ours.error, ConnectionError)
+    assert isinstance(ours.error, ConnectionError) and ours.transport.get_extra_info("sockname") == own
 
 
 async def test_abort_is_a_reset(pair):

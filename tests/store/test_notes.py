@@ -100,3 +100,27 @@ async def test_clean_stop_leaves_no_file(rig):
     rig.journal.forget(rig.note().id)
     await rig.journal.close()
     assert not rig.files()
+
+
+async def test_file_that_cannot_be_read_stops_no_upkeep_and_never_reads_as_all_clear(rig):
+    (rig.folder / "notes/abcd1234.v1").mkdir()
+    await rig.journal.tend()
+    with pytest.raises(OSError, match="abcd1234"):
+        rig.after_a_kill()
+
+
+async def test_success_with_its_key_closes_the_note_of_a_process_that_was_just_killed(rig):
+    first, noted = rig.journal, rig.note(idempotency_key="k")
+    await rig.start()
+    rig.living.discard(first.new_id().partition("-")[0])
+    rig.journal.settle_key(entry("later", idempotency_key="k"))
+    await asyncio.sleep(0.1)
+    assert rig.database.entries()[noted.id].state == "saved"
+
+
+async def test_expired_note_is_adopted_once(rig):
+    rig.note(time=0.0)
+    rig.living.clear()
+    await rig.start()
+    await rig.journal.tend()
+    assert (rig.database.entries(), len(rig.files())) == ({}, 1)

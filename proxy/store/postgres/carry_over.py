@@ -35,6 +35,7 @@ class CarryOver:
         self._moved: list[tuple[str, int]] = []
         self._left: set[str] = set()
         self._said: set[str] = set()
+        self._stuck: set[str] = set()  # the tokens that it could not move at first
 
     def run(self, connection: Connection) -> None:
         """Each step can be repeated, so a kill loses nothing. It stays pending while the folder is in use."""
@@ -86,10 +87,11 @@ class CarryOver:
         is_newer = chain is not None and not is_stuck and chain.generation > generation
         if is_stuck and held_by in (None, tokens.MOVED):
             tokens.put(connection, name, None, tokens.MOVED, False)
+            self._stuck.add(name)
             self._left.add("a refresh token in the state folder is in use, or its key is not at hand")
         elif is_newer:
             tokens.put(connection, name, self._keys.seal(self._keys.open(sealed, name), name), "", in_doubt)
-        elif held_by == tokens.MOVED:
+        elif held_by == tokens.MOVED and name in self._stuck:  # another instance's mark is not ours to lift
             tokens.put(connection, name, None, "", in_doubt)
         connection.execute("COMMIT")
         return is_newer
