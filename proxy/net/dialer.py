@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import sys
 from contextlib import suppress
 from math import inf
 from weakref import WeakValueDictionary
@@ -20,6 +21,7 @@ from proxy.net.waker import Waker
 from proxy.recent import Recent
 
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
+RESUMES = sys.version_info >= (3, 12, 8)  # before, each look at a session leaks 6 KB (python/cpython#116810)
 _MOST_SESSIONS = 256
 _NO_RESUMPTION_FOR = 3600.0
 
@@ -63,7 +65,8 @@ class Dialer:
             if resumed is not None:  # some servers close on a resumption, or hang
                 self._balked.put(origin.key, now + _NO_RESUMPTION_FOR)
             raise
-        self._sessions.put(origin.key, connection.tls.session)
+        if RESUMES:
+            self._sessions.put(origin.key, connection.tls.session)
 
     async def dial(self, origin: Origin) -> Upstream:
         if DESCRIPTORS.used >= DESCRIPTORS.limit:

@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 
+from proxy.net.dialer import RESUMES
 from tests.support.peers import Client, answer, echo, get, message
 from tests.support.programs import HOST, Squid, unused_port, wait_for
 
@@ -44,9 +45,10 @@ def test_sessions_are_resumed_on_both_sides(start, api, pki, version):
             upstream = client.call("GET", f"{server.url}/", absolute=False).body
             resumed.append((client.socket.session_reused, upstream))
             session = client.socket.session
-    assert resumed == [(False, b"0"), (True, b"1"), (True, b"1")]
+    assert resumed == [(False, b"0"), *[(True, b"%d" % RESUMES)] * 2]
 
 
+@pytest.mark.skipif(not RESUMES, reason="this Python resumes no session with the API")
 def test_no_session_is_offered_again_after_a_resumption_failed(start, api, pki):
     theirs, proxy, hellos = pki.server(), start(hosts={"localhost": pki.trusted}), count()
     theirs.sni_callback = lambda *_: ssl.ALERT_DESCRIPTION_INTERNAL_ERROR if next(hellos) == 1 else None
