@@ -77,6 +77,10 @@ class Pipeline:
             except Exception as error:
                 outcome = as_failure(call, error, sent=write is not None and write.was_sent)
             await self._answer(call, steps, outcome, write)
+        except Exception:
+            if write is not None:
+                await write.break_off()
+            raise
         finally:
             self._end(call, steps, write)
 

@@ -197,15 +197,25 @@ class Write:
         if saved_by_key and note is not None and self.entry is None:  # a success that nobody saw closes nothing
             self._journal.settle_key(note)
         if self.entry is not None:
-            self._journal.opened += 1
-            log.warning("journal_entry", **self.entry.shown())
-            self._keep_for_duplicates(self.entry)
+            self._open(self.entry)
+
+    async def break_off(self) -> None:
+        """In place of `close`, if the proxy itself failed within the answer."""
+        if self.entry is None and self._retries is not None and self._tracked.sent:
+            await self._record(Record.UNKNOWN, self._reply.status if self._reply else None)
+        if self.entry is not None:
+            self._open(self.entry)
 
     def end(self) -> None:
         self._duplicates.end(self._tracked)
         self.call.on_left = None
         if self.on_answered is not None:
             self.on_answered(self._was_taken)
+
+    def _open(self, entry: Entry) -> None:
+        self._journal.opened += 1
+        log.warning("journal_entry", **entry.shown())
+        self._keep_for_duplicates(entry)
 
     def _take_reference(self, reference: str | None) -> None:
         self.call.reference = self._tracked.reference = reference

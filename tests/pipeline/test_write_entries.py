@@ -172,3 +172,12 @@ async def test_body_that_is_not_read_to_its_end_gives_no_reference(stage):
     await raw_client(stage, request_head("POST", LARGEST_BODY + 10), b'{"no":17}', 1, b" " * (LARGEST_BODY + 1))
     await sleep(2)
     assert [entry.reference for entry in stage.journal()] == [None]
+
+
+@on_stage()
+async def test_write_whose_answer_fails_within_the_proxy_stays_in_sight(stage, monkeypatch):
+    monkeypatch.setattr("proxy.pipeline.serve.begin_reply", None)
+    stage.script(201)
+    await stage.post()
+    assert [(entry.state, entry.status) for entry in stage.journal()] == [("unknown", 201)]
+    stage.log.remove(*stage.logged("internal_error"))
