@@ -88,6 +88,7 @@ def test_kill_between_the_refresh_and_its_use_loses_nothing(login, api):
     killer = api(lambda call: login.proxy.stop(signal.SIGKILL) and close)
     with pytest.raises(ConnectionError):
         get(login.proxy, killer.url)
+    login.proxy.process.wait(10)  # its client hears of its end before its listeners are gone
     login.proxy.start()
     assert (status(login), login.presented) == (200, ["first"])
 
