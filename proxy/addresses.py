@@ -29,6 +29,11 @@ class Address(NamedTuple):
         address = as_ip(self.host)
         return address.is_loopback if address else self.host == "localhost"
 
+    @property
+    def from_this_machine(self) -> "Address":
+        """Where to connect to a listener on this address, which may stand for every interface."""
+        return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
 
 ANY_PORT = Address("127.0.0.1", 0)
 

@@ -29,7 +29,7 @@ def crl_address(listen: Address, admin: Address, platform: str = sys.platform) -
     """
     if platform != "win32" or not listen.is_loopback:
         return None
-    return admin._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(admin.host, admin.host))
+    return admin.from_this_machine
 
 
 class Certificates:

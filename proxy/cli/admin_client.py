@@ -11,7 +11,6 @@ from proxy.addresses import Address
 Status = dict[str, Any]
 
 _ANSWERS_WITHIN = 5
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class NoAnswer(Exception):
@@ -20,7 +19,7 @@ class NoAnswer(Exception):
 
 def status_at(admin: Address, *, hosts: int | None, of_file: Path | None) -> Status:
     """With `of_file`, a proxy that runs with another counts as none."""
-    address = admin._replace(host=_LOOPBACK_FOR.get(admin.host, admin.host))
+    address = admin.from_this_machine
     try:
         with closing(HTTPConnection(*address, timeout=_ANSWERS_WITHIN)) as connection:
             connection.request("GET", "/status.json" if hosts is None else f"/status.json?hosts={hosts}")

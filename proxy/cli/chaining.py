@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from proxy.addresses import Url, as_ip
+from proxy.addresses import Address, Url
 from proxy.cli.admin_client import NoAnswer, status_at
 from proxy.config.inherited import inherited_from
 from proxy.config.rules import Config
@@ -15,14 +15,15 @@ def chained(config: Config, environment: Mapping[str, str]) -> Config:
     if "upstream_proxy" in config.unlisted.rule.source:
         return config
     inherited = inherited_from(environment)
-    proxies = {scheme: url for scheme, url in inherited.proxies.items() if not _serves_the_same_file(url, config)}
+    others = {url for url in set(inherited.proxies.values()) if not _serves_the_same_file(url, config)}
+    proxies = {scheme: url for scheme, url in inherited.proxies.items() if url in others}
     return replace(config, inherited=inherited._replace(proxies=proxies))
 
 
 def _serves_the_same_file(proxy: Url, config: Config) -> bool:
     """As after `outrigger env`. It would count each call again, and take a job's delivery for a resend."""
-    server, ip = config.written_server, as_ip(proxy.host)
-    is_local = proxy.host in ("localhost", server.listen.host) or (ip is not None and ip.is_loopback)
+    server = config.written_server
+    is_local = proxy.host == server.listen.host or Address(proxy.host, proxy.port).is_loopback
     if config.path and is_local and proxy.port == server.listen.port:  # which is Squid's too
         with suppress(NoAnswer):
             return str(status_at(server.admin, hosts=1, of_file=config.path)["listen"]).endswith(f":{proxy.port}")

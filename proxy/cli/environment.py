@@ -33,7 +33,7 @@ def proxy_environment(
     config: Config, address: Address, given: Mapping[str, str], program: str | None = None
 ) -> dict[str, str]:
     """What to add to the `given` environment. Its exceptions from proxying, and the CAs it trusts, stay."""
-    address = address._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host))
+    address = address.from_this_machine
     added = dict.fromkeys(("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"), f"http://{address}")
     added |= {"NODE_USE_ENV_PROXY": "1", "PERL_LWP_ENV_PROXY": "1"}
     exceptions = given.get("no_proxy") or given.get("NO_PROXY") or ""

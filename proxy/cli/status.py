@@ -98,7 +98,7 @@ def _from_the_stores(file: Path | None, why: str) -> Status:
 
 def _files_with_jobs(state: Path) -> list[str]:
     with in_folder(state, jobs.FORMAT, writes=False) as folder:
-        return sorted({one.scope for one in jobs.tallies(folder) if one.state in LEFT})
+        return sorted(jobs.scopes_left(folder))
 
 
 def _stored_jobs(server: Server, scope: str, commands: Commands) -> Status:

@@ -76,6 +76,14 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
+async def result_of(store: Store, job: Callable[[Sql], Result]) -> Result:
+    """Raises a failure, as a copy: all the jobs of its transaction share the one that `submit` gives."""
+    result = await store.submit(job)
+    if isinstance(result, StoreError):
+        raise StoreError(str(result), in_doubt=result.in_doubt)
+    return result
+
+
 def make_durable(connection: sqlite3.Connection, form: Format) -> None:
     """Under NORMAL a commit outlives the process at once, and the machine from the next checkpoint."""
     connection.execute(f"PRAGMA synchronous = {'FULL' if form.durable else 'NORMAL'}")

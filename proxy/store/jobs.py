@@ -4,7 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from proxy.clock import iso_time
-from proxy.policy.job_state import JobState
+from proxy.policy.job_state import LEFT, JobState
 from proxy.policy.write_state import DOUBTFUL, State
 from proxy.store.database import Format, Sql
 
@@ -182,3 +182,8 @@ def payload(connection: Sql, job: Job, part: str) -> bytes | None:
 
 def tallies(connection: Sql) -> list[Tally]:
     return list(map(Tally._make, connection.execute("SELECT * FROM tallies")))
+
+
+def scopes_left(connection: Sql) -> set[str]:
+    """The files that have jobs which are not closed."""
+    return {one.scope for one in tallies(connection) if one.state in LEFT}

@@ -11,7 +11,7 @@ import structlog
 from proxy.clock import Clock
 from proxy.store import entries, retention
 from proxy.store.batch import Batch, KeyedSuccess, Overtaking
-from proxy.store.database import Reading, Sql, Store, StoreError
+from proxy.store.database import Reading, Sql, Store, StoreError, result_of
 from proxy.store.entries import FOUND_BY_LOOKUP, MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
 from proxy.store.liveness import Alive
 from proxy.store.notes import Notes
@@ -88,8 +88,8 @@ class Journal:
             self._loop.call_soon(self._delete, entry_id)
         if at_once:
             self._loop.call_soon(self._flush)
-        elif self._timer is None:
-            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
+        else:
+            self._flush_soon()
 
     def overtake(self, entry: Entry, *, by_resource: bool) -> None:
         """This write was sent, so older and different ones of its reference, or its resource, have no duplicates.
@@ -103,8 +103,7 @@ class Journal:
         self._next.overtakings.append(overtaking)
         for batch in self._unsaved():
             self._next.overtaken.update(one.id for one in batch.changes.values() if one and overtaking.overtakes(one))
-        if self._timer is None:
-            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
+        self._flush_soon()
 
     def settle_key(self, entry: Entry) -> None:
         """This write succeeded, so the open entries with its idempotency key were saved."""
@@ -123,8 +122,8 @@ class Journal:
         self._next.controls[key] = reference, self._clock.epoch()
         if at_once:
             self._flush()
-        elif self._timer is None:
-            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
+        else:
+            self._flush_soon()
 
     async def control(self, key: str) -> str | None:
         for batch in reversed(self._unsaved()):
@@ -171,9 +170,7 @@ class Journal:
         )
 
     async def read(self, query: Callable[[Sql], Result]) -> Result:
-        if isinstance(found := await self._database.submit(Reading(query)), StoreError):
-            raise StoreError(str(found))
-        return found
+        return await result_of(self._database, Reading(query))
 
     async def tend(self) -> None:
         """Adopts what dead processes left, bounds size and age, and picks up what the commands changed."""
@@ -219,8 +216,7 @@ class Journal:
 
     def _delete(self, entry_id: str) -> None:
         self._next.changes[entry_id] = None
-        if self._timer is None:  # nobody waits for this, so it may ride with the next note
-            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
+        self._flush_soon()
 
     def _orphans(self, connection: Sql, *, tidy: bool = False) -> list[Entry]:
         noted = [] if self._notes is None else self._notes.of_others(connection, self._liveness, tidy=tidy)
@@ -231,6 +227,11 @@ class Journal:
 
     def _submit(self, batch: Batch) -> asyncio.Future[StoreError | None]:
         return self._database.submit(lambda connection: batch.write(connection, self._orphans))
+
+    def _flush_soon(self) -> None:
+        """For a change that nobody waits for, so that it may ride with the next note."""
+        if self._timer is None:
+            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
 
     def _flush_with_successes(self) -> None:
         self._next.successes += self._successes
@@ -260,8 +261,8 @@ class Journal:
             wake()
         if self._next.waiters:
             self._flush()
-        elif self._next.has_work and not failed and self._timer is None:
-            self._timer = self._loop.call_later(_FORGET_WITHIN, self._flush)
+        elif self._next.has_work and not failed:
+            self._flush_soon()
 
     def _read(
         self, connection: Sql, write: Entry, since: float, unsaved_ids: list[str]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from proxy.policy.job_state import CLOSED, LEFT, JobState, Prospect
 from proxy.store import job_steps, job_upkeep, jobs
-from proxy.store.database import Reading, Sql, Store, StoreError
+from proxy.store.database import Reading, Sql, Store, StoreError, result_of
 from proxy.store.job_steps import ROW_SIZE, Outlook, Stored
 from proxy.store.job_upkeep import Dates, Survey
 from proxy.store.jobs import BY_REFERENCE, Job, Marks, select
@@ -40,7 +40,7 @@ class JobStore:
             self.lacks_key = not all(key in self.keys for key in needed)
             return found
 
-        return await self._run(with_keys)
+        return await result_of(self._database, with_keys)
 
     async def outlook(self, queue: str, marks: Marks, replaces: bool) -> Outlook:
         def read(connection: Sql) -> Outlook:
@@ -50,7 +50,7 @@ class JobStore:
                 bool(job_steps.overtaken_by(connection, marks, replaces)),
             )
 
-        return await self._run(Reading(read))
+        return await result_of(self._database, Reading(read))
 
     async def add(self, job: Job, marks: Marks, request: bytes, room: int) -> Stored:
         """Returns once the job is on the disk, or with the job that it is a resend of."""
@@ -69,7 +69,7 @@ class JobStore:
             jobs.insert(connection, job, sealed)
             return Stored(job, None)
 
-        stored = await self._run(insert)
+        stored = await result_of(self._database, insert)
         self.refused_size = job.size if stored is None else 0
         if stored is None:
             raise Full("it is full")
@@ -82,10 +82,10 @@ class JobStore:
             if job_steps.is_as_read(connection, job):
                 jobs.delete(connection, [job.id])
 
-        await self._run(delete)
+        await result_of(self._database, delete)
 
     async def overtake(self, marks: Marks, replaces: bool) -> None:
-        await self._run(lambda connection: job_steps.overtake(connection, marks, replaces))
+        await result_of(self._database, lambda connection: job_steps.overtake(connection, marks, replaces))
 
     def confirm(self, job_id: str, *, taken: bool) -> asyncio.Future[StoreError | None]:
         """Nobody has to wait for this."""
@@ -95,7 +95,7 @@ class JobStore:
         def read(connection: Sql) -> Stored | None:
             return next((job_steps.with_reply(connection, j) for j in select(connection, "WHERE id = ?", job_id)), None)
 
-        return await self._run(Reading(read))
+        return await result_of(self._database, Reading(read))
 
     async def next_waiting(self, queue: str, but: set[str]) -> tuple[Stored | None, list[Job]]:
         """The first in the queue with its request, and those that are `sending`."""
@@ -107,7 +107,7 @@ class JobStore:
             sending = select(connection, first, JobState.SENDING.value, self.scope, queue, 1000)
             return job and Stored(job, jobs.payload(connection, job, "request")), sending
 
-        return await self._run(Reading(read))
+        return await result_of(self._database, Reading(read))
 
     async def begin_sending(self, job: Job, **changes: object) -> bool:
         """Returns once that is on the disk. It also renews this process's lease."""
@@ -116,7 +116,7 @@ class JobStore:
             self._liveness.claim(self.owner)
             return job_steps.begin_sending(connection, job, self.owner, changes)
 
-        return await self._run(begin)
+        return await result_of(self._database, begin)
 
     async def finish(
         self, job: Job, state: JobState, now: float, replies: tuple[bytes, bytes] | None, room: int, **changes: object
@@ -134,11 +134,11 @@ class JobStore:
             fits = sealed and job_steps.has_room(connection, len(sealed[0]), room, closed=state in CLOSED)
             return job_steps.move(connection, job, state, now, sealed[0 if fits else 1] if sealed else None, **changes)
 
-        return await self._run(move)
+        return await result_of(self._database, move)
 
     async def change(self, job: Job, **changes: object) -> None:
         """Unless another has had the job since."""
-        await self._run(lambda c: self._may_change(c, job) and jobs.update(c, job, **changes))
+        await result_of(self._database, lambda c: self._may_change(c, job) and jobs.update(c, job, **changes))
 
     async def due_lookups(self, queue: str, now: float, most: int) -> list[tuple[Stored, bool]]:
         """Each job with its request, and whether its reference can stand for it alone."""
@@ -158,21 +158,16 @@ class JobStore:
                 if (job.lookup_due or 0) <= now
             ]
 
-        return await self._run(Reading(read))
+        return await result_of(self._database, Reading(read))
 
     async def prospect(self) -> Prospect:
-        return await self._run(Reading(lambda connection: job_upkeep.prospect(connection, self.scope)))
+        return await result_of(self._database, Reading(lambda connection: job_upkeep.prospect(connection, self.scope)))
 
     async def read(self, query: Callable[[Sql], Result]) -> Result:
-        return await self._run(Reading(query))
+        return await result_of(self._database, Reading(query))
 
-    async def reconsider(self, *, nudge: bool = False) -> None:
-        def change(connection: Sql) -> None:
-            job_upkeep.reconsider(connection, self.scope)
-            if nudge:
-                job_steps.nudge(connection)
-
-        await self._run(change)
+    async def reconsider(self) -> None:
+        await result_of(self._database, lambda connection: job_upkeep.reconsider(connection, self.scope))
 
     async def close(self) -> None:
         await self._database.close()
@@ -180,9 +175,3 @@ class JobStore:
 
     def _may_change(self, connection: Sql, job: Job) -> bool:
         return job_steps.leads(connection, self.scope, self.owner) and job_steps.is_as_read(connection, job)
-
-    async def _run(self, step: Callable[[Sql], Result]) -> Result:
-        result = await self._database.submit(step)
-        if isinstance(result, StoreError):
-            raise StoreError(str(result), in_doubt=result.in_doubt)
-        return result

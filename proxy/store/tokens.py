@@ -4,18 +4,15 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import orjson
 
 from proxy.config.models import OAuth2
 from proxy.policy.credentials import digest
-from proxy.store.database import Format, Sql, Store, StoreError
+from proxy.store.database import Format, Sql, Store, StoreError, result_of
 from proxy.store.liveness import LEASE, Alive
 from proxy.store.sealing import Keys, Unreadable
-
-Result = TypeVar("Result")
-
 
 TABLE = "CREATE TABLE tokens (id TEXT PRIMARY KEY, sealed BYTEA, holder TEXT NOT NULL, in_doubt INTEGER NOT NULL)"
 
@@ -106,7 +103,7 @@ class TokenStore:
             return Claim(chain, holder, bool(in_doubt))
 
         try:
-            claim = await self._run(take)
+            claim = await result_of(self._database, take)
         except StoreError as error:
             if error.in_doubt:  # it may hold a claim that it does not know of, so it lets its name die
                 self._owner = secrets.token_hex(4)
@@ -134,7 +131,7 @@ class TokenStore:
             connection.execute(query, (int(in_doubt), name, holder))
 
         try:
-            await self._run(give_back)
+            await result_of(self._database, give_back)
         except StoreError:
             if sealed and self._spare is not None:
                 await self._spare.submit(lambda connection: put(connection, name, sealed, MOVED, in_doubt))
@@ -145,9 +142,3 @@ class TokenStore:
         if self._spare is not None:
             await self._spare.close()
         self._liveness.release(self._owner)
-
-    async def _run(self, step: Callable[[Sql], Result]) -> Result:
-        result = await self._database.submit(step)
-        if isinstance(result, StoreError):
-            raise StoreError(str(result), in_doubt=result.in_doubt)
-        return result

@@ -125,7 +125,7 @@ class CarryOver:
                 folder.execute("UPDATE jobs SET scope = ? WHERE scope = ?", (on_the_way, self._old_scope))
         while True:
             with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
-                self.files_with_jobs = {one.scope for one in jobs.tallies(folder) if one.state in LEFT} - {on_the_way}
+                self.files_with_jobs = jobs.scopes_left(folder) - {on_the_way}
                 self._left |= {f"the state folder holds jobs of {file}" for file in self.files_with_jobs}
                 if not (found := jobs.select(folder, f"WHERE scope = ? LIMIT {_AT_ONCE}", on_the_way)):
                     return count
