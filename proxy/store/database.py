@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import sqlite3
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +23,6 @@ Result = TypeVar("Result")
 
 log = structlog.get_logger()
 
-_BUSY_SECONDS = 0.5
 _CACHED_STATEMENTS = 512  # each number of rows in a statement makes another one
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _FAILED_SYNC = (sqlite3.SQLITE_IOERR_FSYNC, sqlite3.SQLITE_IOERR_DIR_FSYNC)
@@ -50,6 +50,7 @@ class Format(NamedTuple):
     steps: tuple[Callable[[Sql], None], ...]  # the nth leads from version n, where 0 is an empty file
     durable: bool = False  # each commit waits for the disk, and a damaged file is never replaced
     on_failure: str = "Calls go on."
+    busy_seconds: float = 0.5  # how long to wait for another process's lock
 
     @property
     def version(self) -> int:
@@ -88,6 +89,19 @@ def make_durable(connection: sqlite3.Connection, form: Format) -> None:
     """Under NORMAL a commit outlives the process at once, and the machine from the next checkpoint."""
     connection.execute(f"PRAGMA synchronous = {'FULL' if form.durable else 'NORMAL'}")
     connection.execute(f"PRAGMA fullfsync = {form.durable}")  # on macOS a plain sync ends in the drive's cache
+
+
+def _switch_to_wal(connection: sqlite3.Connection, seconds: float) -> None:
+    """When two processes switch a new file at once, SQLite fails one at once, whatever its busy timeout."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.005)
 
 
 def check_version(connection: sqlite3.Connection, form: Format) -> int:
@@ -208,10 +222,10 @@ class Database(Worker):
             self.path.touch(0o600)
         self._inode = self.path.stat().st_ino
         self._connection = connection = sqlite3.connect(
-            self.path, timeout=_BUSY_SECONDS, isolation_level=None, cached_statements=_CACHED_STATEMENTS
+            self.path, timeout=self._form.busy_seconds, isolation_level=None, cached_statements=_CACHED_STATEMENTS
         )
         version = check_version(connection, self._form)
-        connection.execute("PRAGMA journal_mode = WAL")
+        _switch_to_wal(connection, self._form.busy_seconds)
         make_durable(connection, self._form)
         if version < self._form.version:
             connection.execute("BEGIN IMMEDIATE")

@@ -21,7 +21,7 @@ def _to_format_1(connection: Sql) -> None:
     connection.execute(TABLE)
 
 
-FORMAT = Format("tokens", (_to_format_1,), durable=True, on_failure="No refresh token is used.")
+FORMAT = Format("tokens", (_to_format_1,), durable=True, on_failure="No refresh token is used.", busy_seconds=5)
 
 
 MOVED = "moved"  # as the holder: the chain goes on in another store, so the file's token is spent here
