@@ -31,6 +31,19 @@ ON_BOTH = {"replies": [{"when": {"header": "X-State", "is": "busy"}, "means": "t
 STORES = ("journal.db*", "outbox.db*", "notes/*")
 BROKEN = (OSError, asyncio.IncompleteReadError)
 
+# The stores keep things for a day or a month. They can level off within the run only if that is shortened.
+SHORT_MEMORY = """
+from proxy.cli import main
+from proxy.store import job_steps, retention
+retention.LONGEST_KEPT, job_steps._KEPT_FOR = 30, dict.fromkeys(job_steps._KEPT_FOR, 30)
+main()
+"""
+
+
+class Forgetful(Outrigger):
+    def command(self):
+        return [sys.executable, "-c", SHORT_MEMORY, "run", "-c", self.file]
+
 
 async def read_head(reader):
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")[:-2]
@@ -181,8 +194,9 @@ class Soak:
                 "descriptors": descriptors,
                 **gauges,
                 "memory, MB": proxy.memory() // 10**6,
-                "stores, MB": {
-                    name: round(sum(path.stat().st_size for path in proxy.state.glob(name)) / 1e6, 1) for name in STORES
+                **{
+                    f"{name}, MB": round(sum(p.stat().st_size for p in proxy.state.glob(name)) / 1e6, 1)
+                    for name in STORES
                 },
             }
 
@@ -192,7 +206,7 @@ class Soak:
 
 
 def main():
-    soak, proxy, began = Soak(int((sys.argv[1:] or [1_000_000])[0])), Outrigger(), time.monotonic()
+    soak, proxy, began = Soak(int((sys.argv[1:] or [1_000_000])[0])), Forgetful(), time.monotonic()
     with ExitStack() as stack:
         stack.push(proxy)
         warm, end = loop.run(soak.run(proxy))
@@ -224,16 +238,13 @@ def main():
             f"Orders: {len(soak.orders)}, twice: {twice}. Jobs: {len(soak.accepted)}, left: {len(listed)}, lost: {len(lost)}."
         )
         assert not (twice or lost)
-        del warm["stores, MB"], end["stores, MB"]  # the journal's open entries rightly stay
         assert max(soak.writes.values()) == 1 and not logged["internal_error"]
         assert all(logged[name] == counted[name] for name in counted)
         unlogged = soak.seen.total() - logged["of clients"]
         assert 0 <= unlogged <= soak.seen["left while sending"] + soak.seen["left while waiting"]
-        assert (
-            end.pop("memory, MB") <= warm.pop("memory, MB") * 1.1
-            and end == warm
-            and not end["queued"] + end["in_flight"]
-        )
+        assert end.pop("memory, MB") <= warm.pop("memory, MB") * 1.1
+        assert all(end.pop(f"{name}, MB") <= warm.pop(f"{name}, MB") * 1.25 for name in STORES)
+        assert end == warm and not end["queued"] + end["in_flight"]
 
 
 main()

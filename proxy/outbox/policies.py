@@ -1,14 +1,13 @@
 """A route's policy, as it applies to a write that the outbox stands behind."""
 
 from dataclasses import replace
-from functools import lru_cache
 from math import inf
 
 from proxy.config.models import Policy
-from proxy.pipeline.routing import ResolvedRoute
+from proxy.pipeline.routing import ResolvedRoute, cached_in_route
 
 
-@lru_cache(maxsize=256)
+@cached_in_route
 def of_first_try(route: ResolvedRoute) -> Policy:
     """An outbox takes a 429 at its word. And `total` is the client's timeout, which an attempt may now outlive."""
     policy = route.policy
@@ -16,7 +15,7 @@ def of_first_try(route: ResolvedRoute) -> Policy:
     return replace(policy, retry=retry, timeouts=replace(policy.timeouts, total=inf))
 
 
-@lru_cache(maxsize=256)
+@cached_in_route
 def of_job(route: ResolvedRoute) -> Policy:
     """One attempt at a time, so that each is on the disk before it leaves. It waits for a limit as long as it takes."""
     policy = of_first_try(route)

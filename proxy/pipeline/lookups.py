@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import lru_cache
 from math import inf
 from random import Random
 
@@ -13,7 +12,7 @@ from proxy.message import Reply, Request
 from proxy.observe.metrics import Metrics
 from proxy.pipeline.call import Call, Surroundings
 from proxy.pipeline.detached import Detached
-from proxy.pipeline.routing import ResolvedRoute
+from proxy.pipeline.routing import ResolvedRoute, cached_in_route
 from proxy.policy import backoff, lookup
 from proxy.policy.credentials import digest
 from proxy.policy.idempotency import idempotency_by
@@ -152,7 +151,7 @@ class Lookups:
         return lookup.sight_of(latest[0], latest[1], inquiry.settings, lookup.field_name(policy.reference), reference)
 
 
-@lru_cache(maxsize=256)
+@cached_in_route
 def _with_access_of(write: ResolvedRoute, read: ResolvedRoute) -> ResolvedRoute:
     """A lookup has a read's limits and rules, but goes where its write went, with the same credentials.
 

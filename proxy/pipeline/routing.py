@@ -1,7 +1,9 @@
 """Works out once for each destination what all its calls share: policy, origin, labels and keys."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from proxy.addresses import DEFAULT_PORTS, Url, join_authority, split_authority
 from proxy.config.checks import added_credentials
@@ -19,11 +21,14 @@ from proxy.policy.latency import EndpointSamples, Latency
 from proxy.policy.probe import Probe
 from proxy.recent import Recent
 
+Made = TypeVar("Made")
+More = TypeVarTuple("More")
+
 _MOST_DESTINATIONS = _MOST_ENDPOINTS = 4096
 _MOST_CREDENTIALS = 16
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class ResolvedRoute:
     """What holds for the calls that share a destination and a rule."""
 
@@ -41,6 +46,7 @@ class ResolvedRoute:
     costs: RecentCosts = field(default_factory=RecentCosts)
     cost_probe: Probe = field(default_factory=Probe)
     known_keys: dict[object, LimitKeys] = field(default_factory=dict, repr=False)  # by credential and client
+    derived: dict[object, Any] = field(default_factory=dict, repr=False)  # see `cached_in_route`
 
     @property
     def real_base(self) -> str:
@@ -55,6 +61,17 @@ class ResolvedRoute:
                 self.known_keys.clear()
             self.known_keys[credential if client is None else (credential, client)] = keys
         return keys
+
+
+def cached_in_route(make: Callable[[ResolvedRoute, *More], Made]) -> Callable[[ResolvedRoute, *More], Made]:
+    """A cache of the function's own would keep the route alive after a reload, and with it the whole old file."""
+
+    def cached(route: ResolvedRoute, /, *more: *More) -> Made:
+        if (key := (make, more)) not in route.derived:
+            route.derived[key] = make(route, *more)
+        return cast(Made, route.derived[key])
+
+    return cached
 
 
 @dataclass(slots=True)

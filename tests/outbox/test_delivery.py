@@ -1,5 +1,7 @@
 """What becomes of a job."""
 
+import gc
+import weakref
 from asyncio import sleep
 from itertools import pairwise
 
@@ -275,3 +277,15 @@ async def test_job_that_its_own_store_answers_for_is_not_taken_for_delivered(sta
     await order(stage, "a")
     await sleep(60)
     assert ([job.state for job in stage.jobs()], len(stage.requests)) == (["unknown"], 1)
+
+
+@on_stage(**AT_ONCE, **LOOKUP)
+async def test_jobs_and_lookups_keep_no_route_of_an_earlier_file_alive(stage):
+    Erp(stage, a=(True, RESET))
+    await order(stage, "a")
+    await sleep(60)
+    route = weakref.ref(stage.parts.router.route(stage.parts.router.destination("http", stage.host, False)))
+    stage.reload(**AT_ONCE, **LOOKUP)
+    await sleep(60)
+    gc.collect()
+    assert (stage.states(), route()) == (["delivered"], None)
