@@ -1,29 +1,20 @@
-"""Compiles the file, whole or not at all."""
+"""Loads the file: whole or not at all for the proxy, and only a few settings of `server` for a command."""
 
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from proxy.addresses import host_key, join_authority
 from proxy.config import salvage
 from proxy.config.checks import faults_between, named_limits
-from proxy.config.clients import clients_of
-from proxy.config.conditions import key_of
-from proxy.config.document import MAX_BYTES, Fault, Items, Place, Table, read_document
-from proxy.config.inherit import inherit
-from proxy.config.models import Policy, RateLimit, RouteMatch, Server
-from proxy.config.routes import Pattern, Routes
-from proxy.config.rules import Config, Host, Rule, file_version
-from proxy.config.validation import Validator, key_names, unknown_key
+from proxy.config.compiler import Compiler, linked
+from proxy.config.document import MAX_BYTES, Fault, Place, Table, read_document
+from proxy.config.models import Server
+from proxy.config.rules import Config, file_version
+from proxy.config.validation import Validator, key_names
 from proxy.config.values import is_off
 from proxy.failure import StartError
 
-SECTIONS = ["server", "defaults", "hosts", "clients"]
-_ROUTE_KEYS = tuple(key_names(RouteMatch))
-_POLICY_KEYS = tuple(key_names(Policy))
-# These may name a host too, such as a service in a compose file.
-_ALSO_HOST_NAMES = ("upstream", "api", "cost", "replies", "reference", "lookup", "outbox")
 _MOST_FAULTS_SHOWN = 50
 
 
@@ -42,39 +33,53 @@ def load(path: Path | None, **server_overrides: Any) -> Config:
 
 def server_setting(path: Path | None, name: str) -> Server:
     """Only this setting is set, and only if it can be read. The rest of the file may be broken."""
-    faults: list[Fault] = []
-    written = read_document(_read(path), faults).get("server") if path else None
-    if not isinstance(written, Table) or any(fault.place.key == f"server.{name}" for fault in faults):
-        return Server()
-    return Validator(Path.cwd(), []).build(Server, written.only(name)) or Server()
+    return (path and _setting_alone(name, *_parsed(_read(path)))) or Server()
 
 
 def load_server(path: Path | None) -> Server:
-    """For commands that need only `state_dir` and `database`, which are all that is set. The rest may be broken."""
+    """For commands that need only `state_dir` and `database`, which are all that is set. The rest may be broken.
+
+    Either setting in doubt is an error: the command would open the wrong store, and report that nothing is open.
+    """
     if path is None:
         return Server()
-    data, faults = _read(path), list[Fault]()
-    server, database = _state_dir(path, data), server_setting(path, "database").database
-    written = read_document(data, faults).get("server")
-    is_unreadable = any(fault.place.key == "server.database" for fault in faults)
-    if is_unreadable or (faults and written is None and salvage.names_a_database(data)):  # the folder would deceive
-        raise ConfigError([*_described(faults, path), f"{path}: cannot tell `server.database`; mend the file"])
-    if database is None and isinstance(written, Table) and not is_off(written.get("database") or "off"):
-        load(path)  # for its message
-    return replace(server, database=database)
+    document, faults = _parsed(data := _read(path))
+    server = _state_dir(path, data, document, faults)
+    return replace(server, database=_database(path, data, document, faults))
 
 
-def _state_dir(path: Path, data: bytes) -> Server:
+def _parsed(data: bytes) -> tuple[Table, list[Fault]]:
     faults: list[Fault] = []
-    document, lines = read_document(data, faults), salvage.content_lines(data)
-    server = _state_dir_alone(document, faults, path)
+    return read_document(data, faults), faults
+
+
+def _setting_alone(name: str, document: Table, faults: list[Fault]) -> Server | None:
+    written = document.get("server")
+    if not isinstance(written, Table) or any(fault.place.key == f"server.{name}" for fault in faults):
+        return None
+    return Validator(Path.cwd(), []).build(Server, written.only(name))
+
+
+def _database(path: Path, data: bytes, document: Table, faults: list[Fault]) -> str | None:
+    written = document.get("server")
+    is_unreadable = any(fault.place.key == "server.database" for fault in faults)
+    if is_unreadable or (faults and written is None and salvage.names_a_database(data)):
+        raise ConfigError([*_described(faults, path), f"{path}: cannot tell `server.database`; mend the file"])
+    database = (_setting_alone("database", document, faults) or Server()).database
+    if database is None and isinstance(written, Table) and not is_off(written.get("database") or "off"):
+        compile_config(data, path)  # which raises, and says what is wrong with the URL
+    return database
+
+
+def _state_dir(path: Path, data: bytes, document: Table, faults: list[Fault]) -> Server:
+    server, lines = _state_dir_alone(document, faults, path), salvage.content_lines(data)
     if faults and not document:
         for excerpt in salvage.server_excerpts(lines):
-            own_faults: list[Fault] = []
-            server = server or _state_dir_alone(read_document(excerpt, own_faults), own_faults, path)
+            server = server or _state_dir_alone(*_parsed(excerpt), path)
     if server and server.state_dir:
         return server
-    _Compiler(Validator(path.absolute().parent, faults)).config(document, path, {})
+    faults = faults.copy()
+    Compiler(Validator(path.absolute().parent, faults)).config(document, path, {})  # which adds the other faults
     # An operator's shell may lack the variables with the hosts' secrets.
     unset = {fault.place for fault in faults if fault.message.startswith("the variable")}
     broken = any(fault.place not in unset for fault in faults)
@@ -106,13 +111,12 @@ def _read(path: Path) -> bytes:
 
 
 def compile_config(data: bytes, path: Path | None = None, **server_overrides: Any) -> Config:
-    faults: list[Fault] = []
-    document = read_document(data, faults)
-    compiler = _Compiler(Validator(path.absolute().parent if path else Path.cwd(), faults))
+    document, faults = _parsed(data)
+    compiler = Compiler(Validator(path.absolute().parent if path else Path.cwd(), faults))
     config = compiler.config(document, path, server_overrides)
     faults += faults_between(config)
     if not faults:
-        config = _linked(config, compiler.patterns, named_limits(list(config.rules()), faults))
+        config = linked(config, compiler.patterns, named_limits(list(config.rules()), faults))
     if faults:
         raise ConfigError(_described(faults, path))
     return config
@@ -131,130 +135,3 @@ def _described(faults: list[Fault], path: Path | None) -> list[str]:
     ]
     hidden = len(lines) - _MOST_FAULTS_SHOWN
     return lines[:_MOST_FAULTS_SHOWN] + ([f"and {hidden} more"] if hidden > 0 else [])
-
-
-class _Compiler:
-    """Goes on past a fault, with defaults in its place, so that one run reports them all."""
-
-    def __init__(self, validator: Validator) -> None:
-        self._check = validator
-        self.patterns: dict[Rule, Pattern] = {}
-
-    def config(self, document: Table, path: Path | None, server_overrides: dict[str, Any]) -> Config:
-        for key in document:
-            if key not in SECTIONS and not key.startswith("x-"):  # x-… holds anchors, as in a compose file
-                problem = "unknown key; a host belongs under `hosts`" if "." in key else unknown_key(key, SECTIONS)
-                self._check.fault(document.places[key], problem)
-        server, defaults, hosts, clients = (
-            self._check.table(document.get(key), document.places.get(key, document.place)) for key in SECTIONS
-        )
-        if server.get("log", True) is None:
-            server = server.without("log")
-        written = self._check.build(Server, server) or Server()
-        if written.database and not written.outbox_key:
-            self._check.fault(server.places["database"], "needs `outbox_key` beside it, the same for all instances")
-        if "clients" in document and not clients:  # as when its last entry is commented out, which would let anyone in
-            self._check.fault(document.places["clients"], "names no client; add one, or remove the line to let all in")
-        source = inherit(Table(defaults.place), defaults)
-        unlisted = Host(None, None, self._rule(source, (source,)))
-        named = self._hosts(hosts, source)
-        return Config(
-            replace(written, **server_overrides),
-            written,
-            unlisted,
-            named,
-            path,
-            blank=not document,
-            clients=clients_of(clients, self._check),
-        )
-
-    def _rule(self, source: Table, layers: tuple[Table, ...], siblings: tuple[str, ...] = ()) -> Rule:
-        policy = self._check.build(Policy, source, siblings) or Policy()
-        return Rule(policy, source, policy.rate_limit, layers=layers)
-
-    def _hosts(self, written: Table, defaults: Table) -> dict[tuple[str, int | None], Host]:
-        hosts: dict[tuple[str, int | None], Host] = {}
-        lines: dict[tuple[str, int | None], int] = {}
-        for text, value in written.items():
-            place = written.places[text]
-            try:
-                if text in (*_POLICY_KEYS, "routes") and text not in _ALSO_HOST_NAMES:
-                    raise ValueError("this is a setting, not a host; indent it under its host")
-                key = host_key(text)
-            except ValueError as error:
-                self._check.fault(place, str(error))
-                continue
-            if key in lines:
-                self._check.fault(place, f"duplicate key; the same host is on line {lines[key]}")
-            table = self._check.table(value, place)
-            own = table.without("routes")
-            rule = self._rule(inherit(defaults, own), (defaults, own), ("routes",))
-            hosts[key], lines[key] = Host(join_authority(*key), key[1], rule, self._routes(table, rule)), place.line
-        return hosts
-
-    def _routes(self, host: Table, outer: Rule) -> tuple[Rule, ...]:
-        routes = host.get("routes")
-        if routes is None:
-            return ()
-        if not isinstance(routes, Items):
-            return (self._route(self._check.table(routes, host.places["routes"]), outer),)
-        return tuple(self._route(self._check.table(route, routes.places[n]), outer) for n, route in enumerate(routes))
-
-    def _route(self, table: Table, outer: Rule) -> Rule:
-        head = self._check.build(RouteMatch, table.only(*_ROUTE_KEYS))
-        written = table.without(*_ROUTE_KEYS)
-        own = self._rule(inherit(outer.source.without("rate_limit"), written), (*outer.layers, written), _ROUTE_KEYS)
-        limit = own.source.get("rate_limit")
-        rule = replace(
-            own,
-            host_limit=outer.host_limit,
-            route=(head.name or head.match) if head else "",
-            route_key=f"{head.match}{key_of(head.when)}" if head else "",
-            route_limit=own.policy.rate_limit if isinstance(limit, Table) and not limit.turned_off else None,
-            own_breaker="breaker" in table,
-        )
-        if "https" in table:
-            self._check.fault(table.places["https"], "belongs under the host: a tunnel has no routes")
-        try:
-            if head:
-                self.patterns[rule] = Pattern(head.match, head.when)
-        except ValueError as error:
-            self._check.fault(table.places["match"], str(error))
-        return rule
-
-
-def _linked(config: Config, patterns: dict[Rule, Pattern], limits: dict[str, RateLimit]) -> Config:
-    """Gives each named limit its numbers, and each host its tree of routes."""
-
-    def limit(written: RateLimit) -> RateLimit:
-        shared = limits.get(written.name or "")
-        return replace(shared, adaptive=written.adaptive) if shared else written
-
-    upstreams_by_name: dict[str | None, set[str]] = {}
-    for one in config.rules():
-        upstreams_by_name.setdefault(one.policy.rate_limit.name, set()).add(str(one.policy.upstream or ""))
-
-    def counted_at(owner: Rule) -> str:
-        """A named limit counts for the real API as long as any of its hosts goes there."""
-        name = owner.policy.rate_limit.name
-        return min(upstreams_by_name[name]) if name else str(owner.policy.upstream or "")
-
-    def rule(old: Rule, outer: Rule, pauses_host: bool) -> Rule:
-        return replace(
-            old,
-            host_limit=limit(old.host_limit),
-            route_limit=old.route_limit and limit(old.route_limit),
-            host_limit_at=counted_at(outer),
-            route_limit_at=counted_at(old),
-            pauses_host=pauses_host,
-        )
-
-    def host(old: Host) -> Host:
-        pauses = any(reply.scope == "host" for one in (old.rule, *old.route_rules) for reply in one.policy.replies)
-        routes = [(patterns[route], rule(route, old.rule, pauses)) for route in old.route_rules]
-        own, found = rule(old.rule, old.rule, pauses), tuple(route for _, route in routes)
-        reads = any(one.reads_body for one in (own, *found))
-        reads |= any(condition.selector.needs_body for pattern, _ in routes for condition in pattern.when)
-        return Host(old.key, old.port, own, found, Routes(routes) if routes else None, reads)
-
-    return replace(config, unlisted=host(config.unlisted), hosts={key: host(old) for key, old in config.hosts.items()})

@@ -1,4 +1,4 @@
-"""Finds `server.state_dir` in a file that is not valid YAML, by cutting out the lines that can be read alone."""
+"""Finds where the stores are in a file that is not valid YAML, by cutting out the lines that can be read alone."""
 
 import codecs
 import re
