@@ -48,7 +48,7 @@ class Configured(NamedTuple):
 
 def configured_limits(label: str, host: Host) -> list[Configured]:
     found = []
-    for rule in (host.rule, *host.route_rules):
+    for rule in host.rules:
         limit, at = (rule.route_limit, rule.route_limit_at) if rule.route else (rule.host_limit, rule.host_limit_at)
         if limit is not None and (limit.rate or limit.concurrency):
             place = f"name={limit.name}" if limit.name else f"{label} {rule.route_key}".strip()

@@ -7,7 +7,6 @@ import secrets
 import ssl
 import sys
 import warnings
-from collections import OrderedDict
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +20,7 @@ from proxy.ca import certificates
 from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, draft_of, publish
 from proxy.failure import StartError
 from proxy.net.tls import server_context
+from proxy.recent import Recent
 from proxy.state_folder import make_state_folder
 
 _FORMAT = b"# Outrigger CA, format 1. Keep this file private: its key can pose as any host.\n"
@@ -35,7 +35,7 @@ def _now() -> dt.datetime:
 class Authority:
     def __init__(self, state: Path, own: tuple[Path, Path] | None = None, *, legacy_tls: bool = False) -> None:
         self._state, self._legacy_tls, self._is_given = state, legacy_tls, own is not None
-        self._contexts: OrderedDict[str, tuple[ssl.SSLContext, dt.datetime]] = OrderedDict()
+        self._contexts: Recent[str, tuple[ssl.SSLContext, dt.datetime]] = Recent(_MOST_HOSTS)
         self._leaf_key: certificates.Key | None = None
         self.public = Public(state / "public")
         try:
@@ -57,9 +57,7 @@ class Authority:
         return self._contexts[host][0]
 
     def remember(self, host: str, context: ssl.SSLContext) -> ssl.SSLContext:
-        self._contexts[host] = context, _now() + _RENEW_AFTER
-        if len(self._contexts) > _MOST_HOSTS:
-            self._contexts.popitem(last=False)
+        self._contexts.put(host, (context, _now() + _RENEW_AFTER))
         return context
 
     @cached_property

@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> int:
     if used := _profiles(config):
         print("Profiles:", ", ".join(used))
     for host in (*config.hosts.values(), config.unlisted):
-        for rule in (host.rule, *host.route_rules):
+        for rule in host.rules:
             if rule.policy.outbox and rule.policy.outbox.reply != Acceptance() and "outbox" in rule.layers[-1]:
                 line = place_of(rule.source, ("outbox", "reply")).line
                 print(f"{config.path}:{line}: warning: outbox.reply: {_CANNOT_TELL}")
@@ -47,7 +47,7 @@ def _profiles(config: Config) -> list[str]:
     found = [
         f"{profile} for {name}"
         for name, host in named
-        for rule in (host.rule, *host.route_rules)
+        for rule in host.rules
         if (profile := api_of(rule.policy, Url("https", name, 443))[0])
     ]
     return list(dict.fromkeys(found))

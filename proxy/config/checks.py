@@ -54,8 +54,8 @@ def _of_one_api(policy: Policy) -> Iterator[Setting]:
 
 def _lookups_without_reference(host: Host) -> Iterator[Fault]:
     """A host's lookup serves those of its routes that have a reference."""
-    for rule in (host.rule, *host.route_rules):
-        heirs = (rule, *host.route_rules) if rule is host.rule else (rule,)
+    for rule in host.rules:
+        heirs = host.rules if rule is host.rule else (rule,)
         if rule.policy.lookup and "lookup" in rule.layers[-1] and not any(one.policy.reference for one in heirs):
             yield Fault(place_of(rule.source, ("lookup",)), "needs a `reference` beside it, such as {json: order_no}")
 

@@ -138,7 +138,7 @@ def linked(config: Config, patterns: dict[Rule, Pattern], limits: dict[str, Rate
         )
 
     def host(old: Host) -> Host:
-        pauses = any(reply.scope == "host" for one in (old.rule, *old.route_rules) for reply in one.policy.replies)
+        pauses = any(reply.scope == "host" for one in old.rules for reply in one.policy.replies)
         routes = [(patterns[route], rule(route, old.rule, pauses)) for route in old.route_rules]
         own, found = rule(old.rule, old.rule, pauses), tuple(route for _, route in routes)
         reads = any(one.reads_body for one in (own, *found))

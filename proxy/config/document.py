@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from proxy.config.quotes import open_quote
+from proxy.config.syntax import LOADER, NO_BREAK, diagnosed
 from proxy.message import CREDENTIAL_NAME
 
 MAX_BYTES = 4 << 20
@@ -21,8 +21,6 @@ MAX_VALUES = 500_000  # with aliases expanded
 COMMA = "within { }, a comma ends a value; if this value holds one, put it in quotes"
 AFTER_COMMA = ",…"  # stands for a key that may be the rest of a secret
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_NO_BREAK = "this line has a no-break space, as text copied from a page may; use ordinary spaces"
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 
 
@@ -120,38 +118,16 @@ def read_document(data: bytes, faults: list[Fault], profile: str = "") -> Table:
         line = data.count(b"\n", 0, error.position) + 1
         faults.append(Fault(Place(line, ""), "this is not UTF-8 text; save the file as UTF-8"))
     except yaml.MarkedYAMLError as error:
-        faults.append(_syntax_fault(error, data))
+        line, advice = diagnosed(error, data)
+        faults.append(Fault(Place(line, ""), advice))
     return Table(top)
 
 
 def variables_in(data: bytes) -> list[str]:
     """What a valid file reads from the environment of a Windows process."""
-    texts = [token.value for token in yaml.scan(data, _LOADER) if isinstance(token, yaml.ScalarToken)]
+    texts = [token.value for token in yaml.scan(data, LOADER) if isinstance(token, yaml.ScalarToken)]
     names = {name for text in texts for escaped, name, _ in _VARIABLE.findall(text) if name and not escaped}
     return sorted(names | {"USERPROFILE" for text in texts if text.startswith(("~/", "~\\"))})
-
-
-def _syntax_fault(error: yaml.MarkedYAMLError, data: bytes) -> Fault:
-    lines = data.replace(b"\0", b"").splitlines()
-    if quoted := open_quote(error, data, lines, _LOADER):
-        first, last = quoted
-        reach = f", so its text runs on to line {last}" if last > first else ""
-        return Fault(Place(first, ""), f"a quote opens on this line and is not closed{reach}; close it")
-    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
-    for number in marks:
-        for pattern, advice in (
-            (rb"^ *\t", "indent with spaces, not a tab"),
-            (rb"(?:^|[:\[,-]\s|\[)\s*\*", 'a value that starts with * needs quotes, such as "*.example.com"'),
-            (rb"[\[{][^\"'\[{]*\$\{", 'within { } or [ ], a variable needs quotes, such as "${NAME}"'),
-            (rb"\{[^\"'{]*[\w/=][\[{]", 'within { }, a value that holds [ or { needs quotes, such as "items[0]"'),
-            (rb"(?:^\s*|:)\xc2\xa0", _NO_BREAK),
-            (rb"^\s*```", "remove the ``` lines, which belong to the page that this was copied from"),
-        ):
-            if re.search(pattern, lines[number]):
-                return Fault(Place(number + 1, ""), advice)
-    unfinished = error.context_mark and "simple key" in str(error.context)
-    line = (marks[-1 if unfinished else 0] if marks else len(lines) - 1) + 1
-    return Fault(Place(line, ""), f"not valid YAML: {error.problem}; check the indentation, colons and quotes")
 
 
 def _is_plain(event: Any) -> bool:
@@ -162,7 +138,7 @@ class _Reader:
     """Builds from the parser's events, so that depth and alias expansion are bounded as they happen."""
 
     def __init__(self, data: bytes, faults: list[Fault]) -> None:
-        self._events: Iterator[Any] = yaml.parse(data, _LOADER)
+        self._events: Iterator[Any] = yaml.parse(data, LOADER)
         self._data, self._faults = data, faults
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
@@ -210,7 +186,7 @@ class _Reader:
             return value or ""
 
         if not event.style and ":\xa0" in event.value:
-            raise _Unreadable(Fault(Place(event.start_mark.line + 1, ""), _NO_BREAK))
+            raise _Unreadable(Fault(Place(event.start_mark.line + 1, ""), NO_BREAK))
         if not event.style and event.value in ("~", "null", "Null", "NULL"):
             return None
         text = _VARIABLE.sub(substitute, event.value)
@@ -228,7 +204,7 @@ class _Reader:
     @cached_property
     def _colons(self) -> set[int]:
         """Where each key's colon stands. The parser's events do not tell `{a}` from `{a: }`."""
-        tokens = yaml.scan(self._data, _LOADER)
+        tokens = yaml.scan(self._data, LOADER)
         return {token.start_mark.index for token in tokens if isinstance(token, yaml.ValueToken)}
 
     def _has_no_colon(self, key: Any, value: Any) -> bool:
@@ -244,7 +220,7 @@ class _Reader:
             if not isinstance(key, str):
                 raise _Unreadable(Fault(Place(line, place.key), "a key must be text; put it in quotes"))
             if key.startswith("\xa0"):
-                raise _Unreadable(Fault(Place(line, ""), _NO_BREAK))
+                raise _Unreadable(Fault(Place(line, ""), NO_BREAK))
             here = place.at(line, key)
             after = next(self._events)
             is_mistyped_pair = _name_in(key) != key and "://" not in key

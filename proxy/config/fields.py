@@ -16,16 +16,17 @@ from proxy.config.redis_options import check_options
 from proxy.message import HOP_BY_HOP, TOKEN
 
 
+def _type_of(read: Callable[[Any], object], json_schema: Callable[[], dict[str, Any]]) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(read), lambda *_: json_schema())
+
+
 def _read_by(read: Callable[[Any], object], *json_types: str) -> GetPydanticSchema:
     def scalar(value: object) -> object:
         if value is None or isinstance(value, dict | list):
             raise ValueError("needs one value")
         return read(value)
 
-    return GetPydanticSchema(
-        lambda *_: core_schema.no_info_plain_validator_function(scalar),
-        lambda *_: {"type": ["string", *json_types]},
-    )
+    return _type_of(scalar, lambda: {"type": ["string", *json_types]})
 
 
 def _listed(value: object) -> object:
@@ -100,7 +101,7 @@ def _readable(value: object, info: ValidationInfo) -> object:
     return path
 
 
-def _selector_schema(*_: object) -> dict[str, Any]:
+def _selector_schema() -> dict[str, Any]:
     kinds = {kind: {"type": ["string", "boolean" if kind == "text" else "number"]} for kind in selectors.KINDS}
     return {
         "type": "object",
@@ -111,7 +112,7 @@ def _selector_schema(*_: object) -> dict[str, Any]:
     }
 
 
-def _condition_schema(*_: object) -> dict[str, Any]:
+def _condition_schema() -> dict[str, Any]:
     text = {"type": ["string", "number", "boolean"]}
     tests = dict.fromkeys(("is", "not"), {"anyOf": [text, {"type": "array", "items": text}]})  # noqa: RUF024
     condition = {
@@ -126,10 +127,7 @@ def _selector_or(read: Callable[[Any], object]) -> GetPydanticSchema:
     def either(value: object) -> object:
         return selectors.Selector.parse(value) if isinstance(value, dict | list) else read(value or "")
 
-    return GetPydanticSchema(
-        lambda *_: core_schema.no_info_plain_validator_function(either),
-        lambda *_: {"anyOf": [_selector_schema(), {"type": ["string", "number"]}]},
-    )
+    return _type_of(either, lambda: {"anyOf": [_selector_schema(), {"type": ["string", "number"]}]})
 
 
 def _status_range(value: object) -> range:
@@ -196,23 +194,13 @@ BaseUrl = Annotated[addresses.Url, _read_by(addresses.base_url)]
 ProxyUrl = Annotated[addresses.Url, _read_by(addresses.proxy_url)]
 DatabaseUrl = Annotated[str, _read_by(_database_url)]
 RedisUrl = Annotated[str, _read_by(_redis_url)]
-Selector = Annotated[
-    selectors.Selector,
-    GetPydanticSchema(
-        lambda *_: core_schema.no_info_plain_validator_function(selectors.Selector.parse), _selector_schema
-    ),
-]
+Selector = Annotated[selectors.Selector, _type_of(selectors.Selector.parse, _selector_schema)]
 Amount = Annotated[selectors.Amount, _selector_or(values.number)]
 Seconds = Annotated[selectors.Amount, _selector_or(values.duration)]
 HeaderOrSelector = Annotated[
     selectors.Selector, _selector_or(lambda name: selectors.Selector("header", _header_name(name)))
 ]
-Condition = Annotated[
-    conditions.Condition,
-    GetPydanticSchema(
-        lambda *_: core_schema.no_info_plain_validator_function(conditions.Condition.parse), _condition_schema
-    ),
-]
+Condition = Annotated[conditions.Condition, _type_of(conditions.Condition.parse, _condition_schema)]
 Conditions = Annotated[tuple[Condition, ...], BeforeValidator(conditions.as_list), AfterValidator(conditions.body_last)]
 Folder = Annotated[Path, BeforeValidator(_beside_the_file), WithJsonSchema({"type": "string"})]
 File = Annotated[Path, BeforeValidator(_readable), WithJsonSchema({"type": "string"})]

@@ -76,8 +76,12 @@ class Host:
     reads_bodies: bool = False  # some of its routes or limits may depend on one
 
     @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self.rule, *self.route_rules
+
+    @property
     def has_outbox(self) -> bool:
-        return any(rule.policy.outbox for rule in (self.rule, *self.route_rules))
+        return any(rule.policy.outbox for rule in self.rules)
 
     @property
     def intercepted(self) -> bool:
@@ -110,8 +114,7 @@ class Config:
 
     def rules(self) -> Iterator[Rule]:
         for host in (self.unlisted, *self.hosts.values()):
-            yield host.rule
-            yield from host.route_rules
+            yield from host.rules
 
     @property
     def intercepts(self) -> bool:
