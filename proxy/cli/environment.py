@@ -36,8 +36,7 @@ def proxy_environment(
     address = address.from_this_machine
     added = dict.fromkeys(("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"), f"http://{address}")
     added |= {"NODE_USE_ENV_PROXY": "1", "PERL_LWP_ENV_PROXY": "1"}
-    exceptions = given.get("no_proxy") or given.get("NO_PROXY") or ""
-    if exceptions:
+    if exceptions := given.get("no_proxy") or given.get("NO_PROXY"):  # some clients read only one spelling
         added |= {name: given.get(name) or exceptions for name in ("NO_PROXY", "no_proxy")}
     java = JavaOptions(given, program)
     java.use_proxy(address)
@@ -50,7 +49,7 @@ def proxy_environment(
     except (StartError, OSError) as error:
         if config.intercepts:
             raise StartError(str(error)) from None
-    return added | java.variables(exceptions)
+    return added | java.variables()
 
 
 def _bundles(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str, str]:

@@ -1,15 +1,15 @@
 """NO_PROXY as Java's `http.nonProxyHosts`, which compares a URL's host as text, with a `*` at either end."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):\d+")
 
 
-def non_proxy_hosts(no_proxy: str, warn: Callable[[str], None]) -> list[str]:
+def non_proxy_hosts(no_proxy: Iterable[str], warn: Callable[[str], None]) -> list[str]:
     patterns = []
-    for entry in dict.fromkeys(re.findall(r"[^\s,]+", no_proxy)):
+    for entry in dict.fromkeys(no_proxy):
         with_port = _WITH_PORT.fullmatch(entry)
         patterns += (found := _patterns(with_port[1] if with_port else entry))
         if not found:

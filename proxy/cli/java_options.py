@@ -12,6 +12,7 @@ from proxy.ca.bundle import certificates_in
 from proxy.ca.keystore import as_jks, trusted_in
 from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, kept
 from proxy.cli.java_exceptions import non_proxy_hosts
+from proxy.config.inherited import no_proxy_entries
 
 _LONGEST = 1023  # bytes; Java 8 ignores the whole of a longer JAVA_TOOL_OPTIONS
 _OPTION = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
@@ -48,7 +49,8 @@ class JavaOptions:
                 self._warn(f"{problem}, so its CAs are left out; set -D{_STORE}Password in JAVA_TOOL_OPTIONS")
         self._set(_STORE, str(kept(folder, as_jks(list(dict.fromkeys(trusted)), password), "trust.jks")))
 
-    def variables(self, no_proxy: str) -> dict[str, str]:
+    def variables(self) -> dict[str, str]:
+        no_proxy = no_proxy_entries(self._given)
         added = self._exempt(non_proxy_hosts(no_proxy, self._warn)) if self._get(_EXCEPTIONS) is None else {}
         if self._size() > _LONGEST:
             self._warn(f"JAVA_TOOL_OPTIONS is over {_LONGEST} bytes, so Java 8 ignores it and the proxy; shorten it")

@@ -66,21 +66,24 @@ def _patch_aiohttp(module):
 
 def _proxy_for(url):
     # type: (Any) -> Any
-    from urllib.request import getproxies, proxy_bypass
+    from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
-    proxy = getproxies().get("https" if url.scheme in ("https", "wss") else "http")
-    if not proxy or proxy_bypass("%s:%s" % (url.raw_host, url.port)) or _is_in_exempt_network(url.raw_host):
+    variables = getproxies_environment()
+    proxy = variables.get("https" if url.scheme in ("https", "wss") else "http")
+    exempt = variables.get("no", "").replace(",", " ").replace(";", " ").split()
+    if not proxy or proxy_bypass_environment("%s:%s" % (url.raw_host, url.port), {"no": ",".join(exempt)}):
         return None
-    return type(url)(proxy)
+    return None if _is_in_a_network(url.raw_host, exempt) else type(url)(proxy)
 
 
-def _is_in_exempt_network(host):
-    # type: (str) -> bool
+def _is_in_a_network(host, entries):
+    # type: (str, Any) -> bool
+    """urllib compares only names."""
     from ipaddress import ip_address, ip_network
 
-    for entry in (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(","):
+    for entry in entries:
         try:
-            if ip_address(host) in ip_network(entry.strip().strip("[]"), strict=False):
+            if ip_address(host) in ip_network(entry.strip("[]"), strict=False):
                 return True
         except ValueError:
             pass

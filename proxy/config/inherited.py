@@ -20,22 +20,27 @@ class Inherited(NamedTuple):
 
 
 def inherited_from(environment: Mapping[str, str]) -> Inherited:
-    """Lower case comes first, as in curl."""
-
-    def first(*names: str) -> tuple[str, str]:
-        spellings = (spelling for name in names for spelling in (name, name.upper()))
-        return next(((name, value) for name in spellings if (value := environment.get(name, "").strip())), ("", ""))
-
     proxies: dict[str, Url] = {}
     for scheme in ("http", "https"):
-        name, value = first(f"{scheme}_proxy", "all_proxy")
+        name, value = _first_set(environment, f"{scheme}_proxy", "all_proxy")
         try:
             proxies |= {scheme: proxy_url(value)} if value else {}
         except ValueError as error:  # going around it would send calls where its owner does not want them
             why = "SOCKS is not supported, so name an HTTP proxy" if value.lower().startswith("socks") else error
             cure = "Or set `upstream_proxy` under `defaults`: to another proxy, or to false for none"
             raise StartError(f"cannot chain to the proxy in ${name}: {why}. {cure}") from None
-    return Inherited(proxies, tuple(filter(None, re.split(r"[\s,;]+", first("no_proxy")[1]))))
+    return Inherited(proxies, no_proxy_entries(environment))
+
+
+def no_proxy_entries(environment: Mapping[str, str]) -> tuple[str, ...]:
+    """The start-up files for Node and Python, in `cli`, cannot import this, and split it in the same way."""
+    return tuple(re.findall(r"[^\s,;]+", _first_set(environment, "no_proxy")[1]))
+
+
+def _first_set(environment: Mapping[str, str], *names: str) -> tuple[str, str]:
+    """The name and value of the first that is not blank. Lower case comes before upper, as in curl."""
+    spellings = (spelling for name in names for spelling in (name, name.upper()))
+    return next(((name, value) for name in spellings if (value := environment.get(name, "").strip())), ("", ""))
 
 
 def covers(entry: str, host: str) -> bool:

@@ -34,6 +34,13 @@ def test_no_proxy_holds(api, entry):
     assert fetch(proxy, server.url) == "200"
 
 
+@pytest.mark.parametrize("entries", ["a.test;127.0.0.1:{port}", "a.test 127.0.0.0/8"])
+def test_semicolons_and_spaces_part_no_proxy_too(api, entries):
+    server = api()
+    proxy = Outrigger(env={"NO_PROXY": entries.format(port=server.port)}, server={"unlisted": "deny"})
+    assert fetch(proxy, server.url) == "200"
+
+
 def test_redirect_to_an_exempt_host_goes_directly(api):
     first = api(answer(302, headers={"Location": api(201).url}))
     hosts = {"api.test": {"upstream": first.url}}

@@ -56,6 +56,10 @@ def test_entry_that_java_cannot_follow_is_named_and_spoils_no_other(entry):
     assert ways == ["DIRECT", "HTTP"] and f"cannot follow {entry} " in said[0]
 
 
+def test_semicolons_part_no_proxy_too():
+    assert routes({"NO_PROXY": "a.test;b.test"}, ["a.test", "b.test", "c.test"])[0] == ["DIRECT", "DIRECT", "HTTP"]
+
+
 def test_without_java_nothing_is_said_about_it(tmp_path):
     assert "Java" not in Outrigger(env={"NO_PROXY": "a.test:81", "PATH": str(tmp_path)}).run("env").stderr
 
