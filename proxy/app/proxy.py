@@ -43,7 +43,8 @@ async def _again_and_again(seconds: float, chore: Callable[[], Awaitable[None]])
 class Proxy:
     """`async with Proxy(…)` serves from entry to exit."""
 
-    def __init__(self, config: Config, writer: LogWriter) -> None:
+    def __init__(self, config: Config, writer: LogWriter, *, log_follows_file: bool = True) -> None:
+        """Without `log_follows_file`, a reload leaves the level and format of the log as they are."""
         self.parts = parts = Parts(config, writer)
         self.status = Status(
             parts.around,
@@ -55,7 +56,7 @@ class Proxy:
             lambda: parts.outbox,
             parts.stores,
         )
-        self.reloader = Reloader(parts, self.status)
+        self.reloader = Reloader(parts, self.status, log_follows_file=log_follows_file)
         self.address = self.admin_address = config.server.listen
         self.reverse_addresses: list[Address] = []
         self._listeners: list[Listener] = []

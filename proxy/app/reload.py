@@ -22,7 +22,7 @@ _NEED_A_RESTART = ("listen", "admin", "state_dir", "reverse", "ca", "legacy_tls"
 
 
 class Reloader:
-    def __init__(self, parts: Parts, status: Status) -> None:
+    def __init__(self, parts: Parts, status: Status, *, log_follows_file: bool) -> None:
         self._parts, self._status = parts, status
         self._first = parts.router.config
         self._asked = False
@@ -30,7 +30,7 @@ class Reloader:
             file: self._first.version if file == self._first.path else file_version(file)
             for file in self._first.files()
         }
-        self.follows_log_settings = True
+        self._log_follows_file = log_follows_file
 
     def ask(self) -> None:
         self._asked = True
@@ -77,7 +77,7 @@ class Reloader:
         parts.reload(config)
         if parts.outbox is not None:
             await parts.outbox.reload()
-        if self.follows_log_settings:
+        if self._log_follows_file:
             parts.recorder.writer.configure(config.server.log)
         self._status.loaded_at, self._status.problems = datetime.now(UTC), []
         parts.metrics.reloads["ok"] += 1

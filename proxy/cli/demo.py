@@ -6,6 +6,7 @@ import tempfile
 import textwrap
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -62,13 +63,9 @@ async def _compare(story: Story, file: str, state: Path, progress: Progress) -> 
         return partial(progress.advance, progress.add_task(way, total=total))
 
     config = compile_config(file.encode(), listen=ANY_PORT, admin=ANY_PORT, state_dir=state)
-    with Path(os.devnull).open("wb") as nowhere:
-        writer = LogWriter(nowhere.fileno(), config.server.log)
-        try:
-            async with Proxy(config, writer) as proxy:
-                return [await story(one, partial(bar, way)) for way, one in zip(_WAYS, (None, proxy), strict=True)]
-        finally:
-            writer.close()
+    with Path(os.devnull).open("wb") as nowhere, closing(LogWriter(nowhere.fileno(), config.server.log)) as writer:
+        async with Proxy(config, writer) as proxy:
+            return [await story(one, partial(bar, way)) for way, one in zip(_WAYS, (None, proxy), strict=True)]
 
 
 async def _flaky_api(proxy: Proxy | None, bar: Callable[[int], Callable[[], None]]) -> Column:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections import Counter
+from contextlib import closing
 from math import inf
 from pathlib import Path
 
@@ -36,13 +37,9 @@ async def deliver_the_rest(proxy: Proxy, seconds: float, patience: float = inf) 
 
 def drain(file: Path | None, seconds: float, patience: float) -> None:
     async def run() -> None:
-        writer = LogWriter(sys.stderr.fileno(), Log("warning", "console"))
-        try:
-            async with Proxy(config, writer) as proxy:
-                proxy.reloader.follows_log_settings = False
+        with closing(LogWriter(sys.stderr.fileno(), Log("warning", "console"))) as writer:
+            async with Proxy(config, writer, log_follows_file=False) as proxy:
                 await deliver_the_rest(proxy, seconds, patience)
-        finally:
-            writer.close()
 
     config = chained(load(file, listen=ANY_PORT, admin=ANY_PORT, reverse=()), os.environ)
     loop.run(run())

@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from ipaddress import ip_address
 from math import inf
@@ -29,7 +29,7 @@ from proxy.failure import StartError
 from proxy.observe.log import LogWriter
 
 
-class _Job(NamedTuple):
+class _Options(NamedTuple):
     program: list[str]
     client: str | None
     timeout: float
@@ -52,27 +52,25 @@ def main(arguments: Namespace) -> int:
             except OSError as error:
                 raise StartError(f"--log: cannot write {arguments.log} ({error.strerror})") from None
             settings = replace(config.server.log, format="json")
-        return loop.run(_run(config, _Job(program, arguments.client, timeout, drain), descriptor, settings))
+        return loop.run(_run(config, _Options(program, arguments.client, timeout, drain), descriptor, settings))
 
 
-async def _run(config: Config, job: _Job, descriptor: int, settings: Log) -> int:
-    writer = LogWriter(descriptor, settings)
-    try:
-        proxy = Proxy(config, writer)
-        proxy.reloader.follows_log_settings = False
-        async with proxy:
-            added = await asyncio.to_thread(proxy_environment, config, proxy.address, os.environ, job.program[0])
+async def _run(config: Config, options: _Options, descriptor: int, settings: Log) -> int:
+    with closing(LogWriter(descriptor, settings)) as writer:
+        async with Proxy(config, writer, log_follows_file=False) as proxy:
+            added = await asyncio.to_thread(proxy_environment, config, proxy.address, os.environ, options.program[0])
             stopped, watcher = asyncio.Event(), Watcher([proxy.address, proxy.admin_address, *proxy.reverse_addresses])
             watching = asyncio.create_task(watcher.watch())
             status = await run_program(
-                job.program, {**os.environ, **_logged_in(added, proxy, job.client)}, job.timeout, stopped.set
+                options.program,
+                {**os.environ, **_logged_in(added, proxy, options.client)},
+                options.timeout,
+                stopped.set,
             )
             watching.cancel()
             if not stopped.is_set():
-                await deliver_the_rest(proxy, job.drain)
+                await deliver_the_rest(proxy, options.drain)
             loop.on_signal("SIGINT", proxy.hurry)
-    finally:
-        writer.close()
     for line in summary(proxy, await watcher.bypasses(proxy.parts.router.config)):
         print(f"outrigger: {line}", file=sys.stderr)
     return status

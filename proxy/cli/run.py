@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from argparse import Namespace
+from contextlib import closing
 
 from proxy.addresses import listen_address
 from proxy.app import loop
@@ -27,9 +28,8 @@ def main(arguments: Namespace) -> int:
 
 
 async def _serve(config: Config) -> None:
-    writer, stop = LogWriter(sys.stdout.fileno(), config.server.log), asyncio.Event()
-    try:
-        proxy = Proxy(config, writer)
+    with closing(LogWriter(sys.stdout.fileno(), config.server.log)) as writer:
+        proxy, stop = Proxy(config, writer), asyncio.Event()
         loop.on_signal("SIGTERM", stop.set)
         loop.on_signal("SIGINT", lambda: proxy.hurry() if stop.is_set() else stop.set())
         loop.on_signal("SIGHUP", proxy.hang_up)
@@ -37,5 +37,3 @@ async def _serve(config: Config) -> None:
             notify("READY=1")
             await stop.wait()
             notify("STOPPING=1")
-    finally:
-        writer.close()

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import structlog
 
@@ -11,6 +11,7 @@ from proxy.app import loop
 from proxy.app.proxy import Proxy
 from proxy.config.load import load
 from proxy.config.models import Log
+from proxy.config.rules import Config
 from proxy.failure import StartError
 from proxy.observe.log import LogWriter
 from proxy.observe.logfile import LogFile
@@ -31,22 +32,32 @@ def serve(service: Service, running: Running, stopping: Callable[[float], None])
 
 
 async def _serve(service: Service, file: LogFile, running: Running, stopping: Callable[[float], None]) -> None:
-    writer, stop, soon = LogWriter(file, Log()), asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
-    try:
-        os.environ.update(variables.load(service.variables))
-        config = load(service.file)
-        if config.server.state_dir != service.state:
-            raise StartError(f"server.state_dir is no longer {service.state}; run `outrigger service install` again")
+    stop, soon = asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
+    with closing(LogWriter(file, Log())) as writer, _failure_logged():
+        config = _config_of(service)
         writer.configure(config.server.log)
         async with Proxy(config, writer) as proxy:
             running(lambda: soon(stop.set), lambda: soon(proxy.hang_up))
             await stop.wait()
             stopping(proxy.parts.router.config.server.drain + _CLOSE_SECONDS)
+
+
+def _config_of(service: Service) -> Config:
+    os.environ.update(variables.load(service.variables))
+    config = load(service.file)
+    if config.server.state_dir != service.state:
+        raise StartError(f"server.state_dir is no longer {service.state}; run `outrigger service install` again")
+    return config
+
+
+@contextmanager
+def _failure_logged() -> Iterator[None]:
+    """A service has no standard error."""
+    try:
+        yield
     except StartError as error:
         log.error("start_failed", problems=str(error).splitlines())
         raise
     except Exception:
         log.exception("internal_error")
         raise
-    finally:
-        writer.close()
