@@ -1,4 +1,4 @@
-"""The outbox for the status page and the metrics, from its latest survey."""
+"""The outbox for the status and the metrics. A running proxy takes it from its latest survey."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from proxy.admin.attention import Commands
 from proxy.config.rules import Config
 from proxy.observe.metrics import gauge
 from proxy.policy.job_state import ACTIVE, LEFT
+from proxy.store.jobs import Job
 
 if TYPE_CHECKING:
     from proxy.outbox.dispatcher import Dispatcher
@@ -31,39 +32,52 @@ def backlogs(outbox: "Dispatcher") -> Counter[str]:
     return jobs
 
 
+def summary(
+    counts: Counter[tuple[str, str]], held: Counter[str], listed: list[Job], commands: Commands, *, of_other_files: int
+) -> dict[str, Any]:
+    """What the stored jobs alone tell, with or without a running proxy."""
+    return {
+        "failing": False,
+        "lacks_key": False,
+        "full": False,
+        "of_other_files": of_other_files,
+        "hosts": [
+            {"host": host, "counts": {state.value: counts[host, state] for state in LEFT}, "held": held[host]}
+            for host in sorted({host for host, _ in counts})
+        ],
+        "jobs": [commands.with_job(job.shown()) for job in listed],
+    }
+
+
 def described(outbox: "Dispatcher", config: Config, commands: Commands, now: float) -> dict[str, Any]:
-    survey, counts, held = outbox.survey, counts_of(outbox), Counter[str]()
+    """The summary, with what only a running proxy knows."""
+    survey, held = outbox.survey, Counter[str]()
     for one in survey.tallies:
         held[one.label] += one.jobs * bool(one.held)
+    found = summary(counts_of(outbox), held, survey.need_a_person, commands, of_other_files=survey.unled.total())
+    for host in found["hosts"]:
+        host["oldest_seconds"] = round(_age_of_oldest(outbox, host["host"], now), 1)
     size, refused = sum(one.size for one in survey.tallies if one.state in LEFT), outbox.store.refused_size
-    hosts = [
-        {
-            "host": host,
-            "counts": {state.value: counts[host, state] for state in LEFT},
-            "held": held[host],
-            "oldest_seconds": round(max(now - survey.oldest.get(host, now), 0), 1),
-        }
-        for host in sorted({host for host, _ in counts})
-    ]
-    return {
+    return found | {
         "failing": outbox.store.failing,
         "lacks_key": outbox.store.lacks_key,
         "full": bool(refused and size) and size + refused > config.server.outbox_size,
         "bytes": size,
         "room": config.server.outbox_size,
-        "of_other_files": survey.unled.total(),
-        "hosts": hosts,
-        "jobs": [commands.with_job(job.shown()) for job in survey.need_a_person],
     }
 
 
 def gauges(outbox: "Dispatcher", config: Config, now: float) -> Iterator[Metric]:
-    counts, oldest = counts_of(outbox), outbox.survey.oldest
+    counts = counts_of(outbox)
     hosts = {host for host, _ in counts} | {host.key for host in config.hosts.values() if host.key and host.has_outbox}
     jobs = GaugeMetricFamily("outrigger_outbox_jobs", "Jobs that are not delivered.", labels=["host", "state"])
     for host in sorted(hosts):
         for state in LEFT:
             jobs.add_metric([host, state.value], counts[host, state])
     yield jobs
-    ages = {host: max(now - oldest.get(host, now), 0) for host in sorted(hosts)}
+    ages = {host: _age_of_oldest(outbox, host, now) for host in sorted(hosts)}
     yield gauge("outbox_oldest_seconds", "The age of the oldest job that is waiting or sending.", "host", ages)
+
+
+def _age_of_oldest(outbox: "Dispatcher", host: str, now: float) -> float:
+    return max(now - outbox.survey.oldest.get(host, now), 0)
