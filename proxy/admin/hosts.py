@@ -26,6 +26,7 @@ _SAMPLES, _MINUTE = int(RECENT) // SAMPLE_SECONDS, 60 // SAMPLE_SECONDS
 _ENOUGH_FOR_A_SHARE = 20
 _REJECTION_COUNTS_FOR = 600.0
 _LESSONS_SHOWN, _MOST_NAMES = 6, 4096
+_FAULT = list(Kind).index(Kind.FAULT)
 _RANKS = {level: rank for rank, level in enumerate(Level)}
 
 
@@ -37,6 +38,11 @@ class Counts(NamedTuple):
     attempts: int = 0
     tunnels: int = 0
     by_kind: tuple[int, ...] = (0,) * len(Kind)
+    without_token: int = 0
+
+    @property
+    def faults(self) -> int:
+        return self.by_kind[_FAULT]
 
 
 _NOTHING = Counts()
@@ -52,7 +58,19 @@ class Elsewhere(NamedTuple):
 
 
 class Row:
-    __slots__ = ("label", "series", "failures", "host", "limits", "samples", "counts", "succeeded", "health", "rank")
+    __slots__ = (
+        "label",
+        "series",
+        "failures",
+        "host",
+        "limits",
+        "samples",
+        "counts",
+        "succeeded",
+        "lacks_token",
+        "health",
+        "rank",
+    )
 
     host: Host
     limits: list[Configured]
@@ -61,6 +79,7 @@ class Row:
         self.label, self.series, self.failures = label, series, failures
         self.samples, self.counts = deque([_NOTHING], _SAMPLES), _NOTHING
         self.succeeded = 0, -inf  # how many calls, and when that was seen to change
+        self.lacks_token = False
         self.health: Health | None = None
         self.rank = -1, 0, label  # until it is judged, so that a new host is among the first
 
@@ -101,6 +120,8 @@ class Hosts:
         """Brings the row up to date. Returns what the API has taught."""
         now, series, failures, label = self._around.clock.now(), row.series, row.failures, row.label
         if (counts := _counts(row)) != row.counts:  # else the samples share one tuple
+            if counts.faults != row.counts.faults:
+                row.lacks_token = counts.without_token != row.counts.without_token
             row.counts = counts
             if (succeeded := failures.succeeded()) != row.succeeded[0]:
                 row.succeeded = succeeded, now
@@ -119,6 +140,7 @@ class Hosts:
             throttled=counts.throttled - then.throttled,
             tunnels=counts.tunnels - then.tunnels,
             failing=failures.failing(recent),
+            lacks_token=row.lacks_token,
             was_called=counts != _NOTHING,
             succeeded_at=row.succeeded[1],
             usual_seconds=sum([one.duration_sum - one.wait_sum for one in series]) / max(counts.calls, 1),
@@ -210,12 +232,13 @@ def has_traffic(row: Row) -> bool:
 
 
 def _counts(row: Row) -> Counts:
-    retries = throttled = attempts = tunnels = 0
+    retries = throttled = attempts = tunnels = without_token = 0
     for one in row.series:
         retries, throttled = retries + one.retries.total(), throttled + one.throttled
         attempts, tunnels = attempts + one.attempts, tunnels + one.tunnels
+        without_token += one.errors["token_failed"]
     by_kind = tuple(row.failures.counts.values())
-    return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind)
+    return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind, without_token)
 
 
 def _totals(routes: list[Series]) -> dict[str, int]:

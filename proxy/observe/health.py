@@ -64,6 +64,7 @@ class Facts(NamedTuple):
     throttled: int = 0
     tunnels: int = 0
     failing: Mapping[Kind, Failing] = {}
+    lacks_token: bool = False  # the latest faults were for want of an OAuth2 token
     was_called: bool = False
     succeeded_at: float = -inf
     usual_seconds: float = 0
@@ -131,6 +132,11 @@ def _how_many(facts: Facts, failing: Failing) -> str:
 
 _GIVE_TIME = "Check the API. If it is merely slow, raise this host's timeouts."
 _CHECK_THE_API = "Check the API, and the way to it."
+_CHECK_OAUTH2 = "No call is sent without a token. Check this host's `oauth2` settings, and its token endpoint."
+
+
+def _advice_on_faults(facts: Facts, failing: Failing) -> str:
+    return _GIVE_TIME if failing.silent else _CHECK_OAUTH2 if facts.lacks_token else _CHECK_THE_API
 
 
 def _down(facts: Facts) -> Health | None:
@@ -138,7 +144,7 @@ def _down(facts: Facts) -> Health | None:
     if failing is None or failing.calls_since or not (_is_unbroken(failing) or facts.circuit_open):
         return None
     cause = f"The breaker is open. {failing.cause}" if facts.circuit_open else _how_many(facts, failing)
-    state, advice = ("hanging", _GIVE_TIME) if failing.silent else ("down", _CHECK_THE_API)
+    state, advice = "hanging" if failing.silent else "down", _advice_on_faults(facts, failing)
     return Health(state, Level.BAD, cause, advice, failing.in_a_row_since)
 
 
@@ -167,7 +173,7 @@ def _unauthorized(facts: Facts) -> Health | None:
 
 def _failing(facts: Facts) -> Health | None:
     if (failing := _frequent(facts, Kind.FAULT, _FAILING_SHARE)) is not None:
-        advice = _GIVE_TIME if failing.silent else _CHECK_THE_API
+        advice = _advice_on_faults(facts, failing)
         return Health("failing", Level.BAD, _how_many(facts, failing), advice, failing.since)
     if facts.circuit_open:
         return Health("failing", Level.BAD, "A breaker is open, so some calls are not sent.", _CHECK_THE_API)

@@ -292,3 +292,17 @@ async def test_clients_whose_password_is_refused_need_attention(stage):
     status = watch(stage)
     await calls(stage, 5)
     assert [item["title"].rpartition(" ")[2] for item in status.now()["attention"]] == ["unauthorized"]
+
+
+@on_stage(**ONCE, oauth2={"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "x"})
+async def test_advice_is_on_the_token_only_while_that_is_what_fails(stage):
+    status = watch(stage)
+    stage.script(reply(400, body=b'{"error": "invalid_grant"}'))
+    for count, expected in ((1, "failing"), (2, "down")):
+        await calls(stage, count)
+        said = host(status)
+        assert said["state"] == expected and "no longer valid" in said["cause"] and "`oauth2`" in said["advice"]
+    await asyncio.sleep(10)
+    stage.script(reply(200, body=b'{"access_token": "t"}'), 503)
+    await calls(stage, 1)
+    assert host(status)["advice"].startswith("Check the API")
