@@ -1,17 +1,20 @@
 """outrigger outbox"""
 
 import json
+import shlex
 import sys
 from argparse import Namespace
 from collections import Counter
+from contextlib import suppress
 from math import inf
 
+from proxy.cli.left_in_folder import files_with_jobs
 from proxy.cli.options import seconds_of
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server, server_setting
 from proxy.config.models import Server
-from proxy.config.rules import scope_of
+from proxy.config.rules import path_of, scope_of
 from proxy.failure import StartError
 from proxy.observe.console import plain
 from proxy.policy.job_state import LEFT
@@ -53,7 +56,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _is_unused(server: Server) -> bool:
-    """Without even a journal, this is not the proxy's folder, and an empty list would deceive."""
+    """Whether the proxy has run here and never had an outbox. A folder without a journal is probably the wrong one."""
     state = server.state_folder
     return not (server.database or (state / "outbox.db").exists()) and (state / "journal.db").exists()
 
@@ -68,7 +71,23 @@ def _counts(server: Server) -> Counter[str]:
 def _say_what_is_left(server: Server) -> int:
     left = ", ".join(f"{count} {name}" for name, count in _counts(server).items())
     print(f"Jobs left: {left}. `outrigger outbox` lists them." if left else f"No job is left in {place_of(server)}.")
-    return int(bool(left))
+    return int(_point_out_the_folder(server) or bool(left))
+
+
+def _point_out_the_folder(server: Server) -> bool:
+    """Returns whether it holds jobs beside those in the database."""
+    try:
+        files = files_with_jobs(server)
+    except StartError as error:  # the database's jobs are still worth listing
+        print(plain(f"Jobs may be left in the state folder: {error}"), file=sys.stderr)
+        return False
+    for file in files:
+        advice = f"Deliver them with: outrigger outbox drain -c {shlex.quote(file)}"
+        print(
+            plain(f"Jobs of {file} are left in the state folder, and are not in the database. {advice}"),
+            file=sys.stderr,
+        )
+    return bool(files)
 
 
 def _shown(job: Job, arguments: Namespace) -> dict[str, object]:
@@ -94,7 +113,8 @@ def _list(server: Server, arguments: Namespace) -> int:
         print("".join(f"\n{advice}" for kind, advice in _ADVICE.items() if kind in kinds))
     else:
         print(f"No job is {arguments.state or 'left'} in {place_of(server)}.")
-    return int(arguments.check and bool(kinds))
+    in_folder = not arguments.state and _point_out_the_folder(server)
+    return int(arguments.check and bool(kinds or in_folder))
 
 
 def _show(server: Server, arguments: Namespace) -> int:
@@ -157,6 +177,9 @@ def _drain(server: Server, arguments: Namespace) -> int:
     from proxy.cli.draining import drain
 
     seconds = seconds_of("--timeout", arguments.timeout) if arguments.timeout else inf
-    if _counts(server):
+    awaits_carry_over = False  # which the proxy's start does
+    with suppress(StartError):
+        awaits_carry_over = path_of(arguments.config) in files_with_jobs(server)
+    if awaits_carry_over or _counts(server):
         drain(arguments.config, seconds, inf if arguments.timeout else _GIVES_UP_AFTER)
     return _say_what_is_left(server)

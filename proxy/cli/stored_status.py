@@ -7,6 +7,7 @@ from pathlib import Path
 from proxy.admin import outbox_status
 from proxy.admin.attention import Commands, needing_attention
 from proxy.cli.admin_client import Status
+from proxy.cli.left_in_folder import files_with_jobs
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server
 from proxy.config.models import Server
@@ -15,7 +16,6 @@ from proxy.failure import StartError
 from proxy.policy.job_state import ACTIVE
 from proxy.store import job_commands, jobs, reconcile
 from proxy.store.access import opened, place_of
-from proxy.store.folder import in_folder
 
 _LISTED = 20
 
@@ -41,7 +41,7 @@ def stored_status(file: Path | None, why: str) -> Status:
         "config": {"problems": [], "restart_needed": []},
         "redis_up": None,
         "database_up": failure is None if server.database else None,
-        "left_in_folder": _files_with_jobs(state) if server.database and (state / "outbox.db").exists() else [],
+        "left_in_folder": files_with_jobs(server),
         "tokens": {"failing": False},
         "journal": {
             "counts": Counter(entry.state for entry in entries),
@@ -61,11 +61,6 @@ def stored_status(file: Path | None, why: str) -> Status:
         if item["kind"] == "database_down":
             item["cause"] = f"Its open writes and jobs are not listed: {failure}"
     return status | {"attention": attention, "attention_count": len(attention)}
-
-
-def _files_with_jobs(state: Path) -> list[str]:
-    with in_folder(state, jobs.FORMAT, writes=False) as folder:
-        return sorted(jobs.scopes_left(folder))
 
 
 def _stored_jobs(server: Server, scope: str, commands: Commands) -> Status:

@@ -228,3 +228,25 @@ def test_status_names_the_command_for_jobs_that_are_left_in_the_folder(start, da
         done = proxy.run("status", "--check")
         assert done.returncode == 1 and f"outrigger outbox drain -c {other.file}" in done.stdout
         proxy.stop()
+
+
+def test_outbox_check_points_out_the_jobs_that_are_left_in_the_folder(start, database):
+    other = start(hosts=OUTBOX)
+    order(other, unused_port())
+    other.stop()
+    proxy = start(server={"database": database, "state_dir": str(other.state)} | KEY)
+    for more in ((), ("--json",)):
+        done = proxy.run("outbox", "--check", *more)
+        assert done.returncode == 1 and f"outrigger outbox drain -c {other.file}" in done.stderr
+    assert json.loads(done.stdout) == []
+    other.run("outbox", "drop", "--state", "waiting")
+    assert ((done := proxy.run("outbox", "--check")).returncode, done.stderr) == (0, "")
+
+
+def test_drain_delivers_the_files_own_jobs_that_are_not_carried_over_yet(start, database, keep):
+    proxy, port = start(hosts=OUTBOX), unused_port()
+    order(proxy, port)
+    proxy.stop()
+    proxy.configure({"database": database} | KEY, hosts=OUTBOX)
+    erp = keep(Api(201, port=port))
+    assert (proxy.run("outbox", "drain").returncode, len(erp.calls)) == (0, 1)
