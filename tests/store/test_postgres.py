@@ -1,15 +1,19 @@
 """Several instances on one PostgreSQL, and what happens when it or they fail."""
 
+import asyncio
 import json
 import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from proxy.config.load import compile_config
+from proxy.store.postgres import server as postgres_server
 from tests.support.peers import Api, Client, answer, get, hang, message, post, reset, sleep
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.programs import HOST, Outrigger, unused_port, wait_for
@@ -250,3 +254,18 @@ def test_drain_delivers_the_files_own_jobs_that_are_not_carried_over_yet(start, 
     proxy.configure({"database": database} | KEY, hosts=OUTBOX)
     erp = keep(Api(201, port=port))
     assert (proxy.run("outbox", "drain").returncode, len(erp.calls)) == (0, 1)
+
+
+def test_jobs_of_another_file_are_watched_without_connecting(start, database, monkeypatch):
+    other = start(hosts=OUTBOX)
+    order(other, unused_port())
+    other.stop()
+    file = json.dumps({"server": {"database": database} | KEY}).encode()
+    server = postgres_server.Postgres(compile_config(file, state_dir=other.state), Counter())
+    asyncio.run(server.start())
+    monkeypatch.setattr(postgres_server, "Connection", pytest.fail)
+    asyncio.run(server.tend())
+    assert server.carry_over.files_with_jobs == {str(other.file)}
+    other.run("outbox", "drop", "--state", "waiting")
+    asyncio.run(server.tend())
+    assert not server.carry_over.files_with_jobs

@@ -33,7 +33,7 @@ class CarryOver:
         self.is_pending = True
         self.files_with_jobs: set[str] = set()  # which are left in the folder
         self._moved: list[tuple[str, int]] = []
-        self._left: set[str] = set()
+        self._obstacles: set[str] = set()  # what a later run may get past
         self._said: set[str] = set()
         self._stuck: set[str] = set()  # the tokens that it could not move at first
 
@@ -44,27 +44,39 @@ class CarryOver:
             (entries.FORMAT, self._entries),
             (jobs.FORMAT, self._jobs),
         )
-        in_use = False
-        with suppress(OSError):
-            in_use = self._liveness.has_others("", born_after=float("inf"))
-        self._left = set()
+        in_use, self._obstacles = self._folder_is_in_use(), set()
         for form, step in steps:
             try:
                 if (self._folder / f"{form.name}.db").exists():
                     self._moved.append((form.name, step(connection)))
             except StartError as error:
-                self._left.add(str(error))
-        self.is_pending = in_use or bool(self._left)
+                self._obstacles.add(str(error))
+        self.is_pending = in_use or bool(self._obstacles) or self._old_scope in self.files_with_jobs
+
+    def review_folder(self) -> None:
+        """Other files' jobs never move here, so seeing whether they are still left takes no connection."""
+        with suppress(OSError):
+            if not (self._folder / "outbox.db").exists():
+                self.files_with_jobs = set()
+        with suppress(StartError), in_folder(self._folder, jobs.FORMAT, writes=False) as folder:
+            self.files_with_jobs = jobs.scopes_left(folder)
+        self.is_pending = self._folder_is_in_use() or self._old_scope in self.files_with_jobs
 
     def report(self) -> None:
         """On the event loop, which the log belongs to."""
         while self._moved:
             if (moved := self._moved.pop(0))[1]:
                 log.info("carried_over", store=moved[0], count=moved[1])
-        for detail in sorted(self._left - self._said):
+        left = self._obstacles | {f"the state folder holds jobs of {file}" for file in self.files_with_jobs}
+        for detail in sorted(left - self._said):
             advice = "Deliver a file's jobs with `outrigger outbox -c FILE drain`, or give that file the `database`."
             log.warning("not_carried_over", detail=detail, advice=advice)
             self._said.add(detail)
+
+    def _folder_is_in_use(self) -> bool:
+        with suppress(OSError):
+            return self._liveness.has_others("", born_after=float("inf"))
+        return False
 
     def _tokens(self, connection: Connection) -> int:
         """This file's alone. A token is usable in one store at a time, or both would spend it."""
@@ -88,7 +100,7 @@ class CarryOver:
         if is_stuck and held_by in (None, tokens.MOVED):
             tokens.put(connection, name, None, tokens.MOVED, False)
             self._stuck.add(name)
-            self._left.add("a refresh token in the state folder is in use, or its key is not at hand")
+            self._obstacles.add("a refresh token in the state folder is in use, or its key is not at hand")
         elif is_newer:
             tokens.put(connection, name, self._keys.seal(self._keys.open(sealed, name), name), "", in_doubt)
         elif held_by == tokens.MOVED and name in self._stuck:  # another instance's mark is not ours to lift
@@ -126,7 +138,6 @@ class CarryOver:
         while True:
             with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
                 self.files_with_jobs = jobs.scopes_left(folder) - {on_the_way}
-                self._left |= {f"the state folder holds jobs of {file}" for file in self.files_with_jobs}
                 if not (found := jobs.select(folder, f"WHERE scope = ? LIMIT {_AT_ONCE}", on_the_way)):
                     return count
                 connection.begin(jobs.FORMAT.name, writes=True)

@@ -54,6 +54,8 @@ class Postgres:
 
     async def tend(self) -> None:
         """Carries over what a process on the state folder has left since."""
+        if self.carry_over.files_with_jobs and not self.carry_over.is_pending:
+            await asyncio.to_thread(self.carry_over.review_folder)
         if self.carry_over.is_pending and self.up:
             with suppress(StoreError):
                 (await asyncio.to_thread(self._connect)).close()
