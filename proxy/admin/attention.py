@@ -96,7 +96,7 @@ def headline(attention: int, levels: Counter[str]) -> str:
     return "All is well" if levels["ok"] else "Nothing needs attention; no calls lately"
 
 
-def _item(kind: str, title: str, cause: str, *commands: dict[str, str], **more: object) -> dict[str, Any]:
+def attention_item(kind: str, title: str, cause: str, *commands: dict[str, str], **more: object) -> dict[str, Any]:
     return {"kind": kind, "title": title, "cause": cause, "advice": "", "since": None, "commands": commands} | more
 
 
@@ -110,7 +110,9 @@ def _of_host(host: dict[str, Any], run: Commands) -> dict[str, Any]:
         authority = f"[{name}]" if ":" in name and as_ip(name) else name.replace("*", "any")
         commands.append(run.offer("See its settings", "explain", f"https://{authority}/"))
     title = f"{name}: {state.replace('_', ' ').replace('ca r', 'CA r')}"
-    return _item("host", title, host["cause"], *commands, advice=host["advice"], since=host["since"], host=name)
+    return attention_item(
+        "host", title, host["cause"], *commands, advice=host["advice"], since=host["since"], host=name
+    )
 
 
 def _of_stores(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
@@ -118,24 +120,26 @@ def _of_stores(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]
         cause = f"They belong to {file}, and are not in the database. Deliver them, or give that file the `database`."
         its_own = run._replace(after=f" -c {shlex.quote(file)}")
         offers = its_own.offer("List them", "outbox"), its_own.offer("Deliver them", "outbox", "drain")
-        yield _item("jobs_held", "Jobs are left in the state folder", cause, *offers)
+        yield attention_item("jobs_held", "Jobs are left in the state folder", cause, *offers)
     if status["database_up"] is False:  # one cause, so one item
         cause = (
             "No job is accepted or sent, no refresh token is used, and the open writes and jobs may not all be listed."
         )
         advice = "Check that PostgreSQL runs, has room, and can be reached at `server.database`."
-        yield _item("database_down", "The database is down", cause, run.offer("Try it", "journal"), advice=advice)
+        yield attention_item(
+            "database_down", "The database is down", cause, run.offer("Try it", "journal"), advice=advice
+        )
         return
     mend = "that state_dir is writable and has room" if status["database_up"] is None else "the database's own log"
     for store, (title, effect) in _FAILING.items():
         if status[store] and status[store]["failing"]:
-            yield _item("store_failing", title, f"{effect} Check {mend}.")
+            yield attention_item("store_failing", title, f"{effect} Check {mend}.")
 
 
 def _of_journal(journal: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
     for file in journal["damaged"]:
         checked = file.replace(".damaged-", ".checked-")
-        yield _item(
+        yield attention_item(
             "journal_damaged",
             "A damaged journal was set aside",
             "Its open writes are not listed. Check the writes from before that time with their APIs.",
@@ -144,7 +148,9 @@ def _of_journal(journal: dict[str, Any], run: Commands) -> Iterator[dict[str, An
     if counts := +Counter(journal["counts"]):
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
         cause = f"{states}. No client saw the outcome. Check each with the API, then close it."
-        yield _item("open_writes", counted(counts.total(), "open write"), cause, run.offer("List them", "journal"))
+        yield attention_item(
+            "open_writes", counted(counts.total(), "open write"), cause, run.offer("List them", "journal")
+        )
 
 
 def _of_outbox(outbox: dict[str, Any] | None, run: Commands, *, in_folder: bool) -> Iterator[dict[str, Any]]:
@@ -154,26 +160,30 @@ def _of_outbox(outbox: dict[str, Any] | None, run: Commands, *, in_folder: bool)
     if outbox["lacks_key"]:
         keys = "server.outbox_key" + " or the key in state_dir" * in_folder
         cause = f"No job is accepted or sent. Restore {keys}, or drop the jobs."
-        yield _item("outbox_key_missing", "The outbox's key is missing", cause, listing)
+        yield attention_item("outbox_key_missing", "The outbox's key is missing", cause, listing)
     if outbox["full"]:
         cause = "No more writes are accepted as jobs. Raise server.outbox_size, or drop jobs."
-        yield _item("outbox_full", "The outbox is full", cause, listing)
+        yield attention_item("outbox_full", "The outbox is full", cause, listing)
     for state, advice in _ADVICE.items():
         if count := sum(host["counts"][state] for host in outbox["hosts"]):
             offers = [run.offer("List them", "outbox", "--state", state)]
-            yield _item("jobs", counted(count, f"{state} job"), advice, *offers)
+            yield attention_item("jobs", counted(count, f"{state} job"), advice, *offers)
     if held := sum(host["held"] for host in outbox["hosts"]) + outbox["of_other_files"]:
         cause = "The file as it is cannot send them, or they belong to another. Mend it, or send them where it leads."
-        yield _item("jobs_held", counted(held, "held job"), cause, listing)
+        yield attention_item("jobs_held", counted(held, "held job"), cause, listing)
 
 
 def _of_process(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
     config = status["config"]
     if config["problems"]:
         cause, advice = "\n".join(config["problems"]), "The previous settings stay in force."
-        yield _item("config_rejected", "The file was rejected", cause, run.offer("Check it", "check"), advice=advice)
+        yield attention_item(
+            "config_rejected", "The file was rejected", cause, run.offer("Check it", "check"), advice=advice
+        )
     if config["restart_needed"]:
         cause = f"The change to {', '.join(config['restart_needed'])} is not applied. Restart the proxy."
-        yield _item("restart_needed", "A change needs a restart", cause)
+        yield attention_item("restart_needed", "A change needs a restart", cause)
     if status["redis_up"] is False:
-        yield _item("redis_down", "Redis is down", "Each instance keeps to its share of the limits until it is back.")
+        yield attention_item(
+            "redis_down", "Redis is down", "Each instance keeps to its share of the limits until it is back."
+        )

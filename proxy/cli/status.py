@@ -131,7 +131,8 @@ def _print_writes(status: Status) -> None:
     _print_list(
         f"Jobs ({len(outbox['jobs'])} of {sum(sum(h['counts'].values()) for h in outbox['hosts'])})", outbox["jobs"]
     )
-    if not (status["running"] or total or outbox["hosts"] or status["database_up"] is False):
+    is_unread = any(item["kind"] in ("database_down", "store_failing") for item in status["attention"])
+    if not (status["running"] or total or outbox["hosts"] or is_unread):
         print(f"\nNo write is open, and no job is left, in {plain(status['state_dir'])}.")
 
 

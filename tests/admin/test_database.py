@@ -85,3 +85,26 @@ def test_failing_store_of_tokens_needs_attention_until_it_is_mended(start, api, 
     assert "refresh token" in (item["title"] + item["cause"]).lower() and ("state_dir" in str(item)) == (not database)
     rename("away", "tokens")
     wait_for(lambda: not kinds(proxy.status()), 15)  # with no further call
+
+
+def test_one_store_that_fails_is_not_taken_for_the_database(start, postgres, database):
+    proxy = start(server={"database": database} | KEY, hosts={HOST: {"outbox": True}})
+
+    def rename(old, new):
+        with psycopg.connect(database) as connection:
+            connection.execute(f"ALTER TABLE outrigger.{old} RENAME TO {new}")
+
+    rename("jobs", "away")
+    wait_for(lambda: kinds(proxy.status()) == ["store_failing"], 10)
+    assert proxy.status()["database_up"] and "outbox" in proxy.status()["attention"][0]["title"]
+    assert "jobs" in proxy.logged("outbox_error")[0]["detail"] and "database_down" not in proxy.output.read_text()
+    for is_open, kind in ((False, "database_down"), (True, "store_failing")):
+        set_open(postgres, database, is_open)
+        wait_for(lambda: kinds(proxy.status()) == [kind], 10)  # noqa: B023
+    rename("away", "jobs")
+    wait_for(lambda: not proxy.status()["attention"] and "outbox_recovered" in proxy.output.read_text(), 10)
+
+    proxy.stop()
+    rename("jobs", "away")
+    said = proxy.run("status").stdout
+    assert "The outbox cannot be read" in said and "database is down" not in said and "no job is left" not in said

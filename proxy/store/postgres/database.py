@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 import psycopg
+import structlog
 
 from proxy.store import tokens
 from proxy.store.database import Format, Job, Sql, StoreError, Worker
@@ -17,9 +18,17 @@ from proxy.store.postgres.leases import Leases
 
 Result = TypeVar("Result")
 
+log = structlog.get_logger()
+
 _LONGEST_WAIT = 4.0  # more than another instance can keep the lock
 _BUSY_WHILE_FAILING = 0.25
 _TOKEN_LEASE = 120.0  # a holder that is merely cut off may have the token's successor
+# These hit every store: no connection, a full disk, a shutdown, or a standby in the place of the server.
+_OF_THE_SERVER = (StoreError, psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction)
+
+
+class _StatementFailed(StoreError):
+    """The server is up, and only this store fails, as when its table is missing."""
 
 
 class PostgresDatabase(Worker):
@@ -30,11 +39,12 @@ class PostgresDatabase(Worker):
         errors: Counter[str],
         report: Callable[[str | None], None],
     ) -> None:
-        """`report` hears of each failure, and None of each success."""
+        """`report` is told why the server is down, or None once it is seen to be up."""
         super().__init__(form, errors)
         self._connect, self._report = connect, report
         self._connection: Connection | None = None
         self._busy_since: float | None = None
+        self._fails_alone = False
         self.leases = Leases(self._current, _TOKEN_LEASE if form is tokens.FORMAT else LEASE)
 
     def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
@@ -60,7 +70,8 @@ class PostgresDatabase(Worker):
             connection.execute("COMMIT")
         except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
             self._drop()
-            return StoreError(described(error), in_doubt=is_committing and writes), writes
+            kind = StoreError if isinstance(error, _OF_THE_SERVER) else _StatementFailed
+            return kind(described(error), in_doubt=is_committing and writes), writes
         finally:
             self._busy_since = None
         return results, writes
@@ -89,5 +100,20 @@ class PostgresDatabase(Worker):
         if connection is not None:
             connection.close()
 
+    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, wrote: bool) -> None:
+        if (
+            self.failing
+            and isinstance(results, StoreError)
+            and isinstance(results, _StatementFailed) != self._fails_alone
+        ):
+            self._say(results)  # it still fails, but for the other reason
+        super()._finish(futures, results, wrote)
+
     def _say(self, failure: StoreError | None) -> None:
-        self._report(None if failure is None else str(failure))
+        failed_alone, self._fails_alone = self._fails_alone, isinstance(failure, _StatementFailed)
+        if self._fails_alone:
+            advice = f"{self._form.on_failure} Check the database's own log."
+            log.error(f"{self._form.name}_error", detail=str(failure), advice=advice)
+        elif failed_alone and failure is None:
+            log.info(f"{self._form.name}_recovered")
+        self._report(None if failure is None or self._fails_alone else str(failure))

@@ -33,14 +33,10 @@ class Postgres:
         self._url, self._errors, self._keys = server.database, errors, Keys(server.state_folder, server.outbox_key)
         self.carry_over, self._lock = CarryOver(config, self._keys), threading.Lock()
         self._last_failure: tuple[float, StoreError] = -inf, StoreError("")
-        self._failing: set[str] = set()
-
-    @property
-    def up(self) -> bool:
-        return not self._failing
+        self.up = True
 
     def database(self, form: Format) -> PostgresDatabase:
-        return PostgresDatabase(self._connect, form, self._errors, lambda detail: self._report(form.name, detail))
+        return PostgresDatabase(self._connect, form, self._errors, self._report)
 
     async def start(self) -> None:
         """A server that is merely away stops no start: reads need none."""
@@ -77,13 +73,13 @@ class Postgres:
                 raise
             return connection
 
-    def _report(self, store: str, detail: str | None) -> None:
-        if detail is not None and not self._failing:
+    def _report(self, detail: str | None) -> None:
+        if detail is not None and self.up:
             advice = "Reads go on, and no job is accepted or sent. Check server.database. The proxy keeps trying."
             log.error("database_down", detail=detail, advice=advice)
-        elif detail is None and self._failing:
+        elif detail is None and not self.up:
             log.info("database_up")
-        self._failing = self._failing | {store} if detail is not None else set()
+        self.up = detail is None
 
 
 @contextmanager
