@@ -26,19 +26,19 @@ KINDS = (
     "restart_needed",
     "redis_down",
 )
-_LIMITED = ("quota_spent", "over_limit", "hanging")
+_MENDED_BY_SETTINGS = ("quota_spent", "over_limit", "hanging")
 _FAILING = {
     "outbox": ("The outbox cannot be written", "No job is accepted or sent."),
     "journal": ("The journal cannot be written", "A write that is cut off now leaves no entry."),
     "tokens": ("Refresh tokens cannot be stored", "None is used, so calls that need a new access token fail."),
 }
-_CHOICES = {
+_JOB_CHOICES = {
     "rejected": {"See why": "show {}", "Send it again": "retry {}", "Give it up": "drop {}"},
     "unknown": {"If the API has it": "drop {} --saved", "If it does not": "retry {} --not-saved"},
     "expired": {"Send it again": "retry {}", "Give it up": "drop {}"},
     "waiting": {"Send it where the file now leads": "retry {}", "Give it up": "drop {}"},
 }
-_ADVICE = {
+_JOB_ADVICE = {
     "rejected": "The API refused them. Mend the cause, then send them again or drop them.",
     "unknown": "They may have been saved. Check each with the API, unless its lookup settles it.",
     "expired": "They were not delivered in time. Send them again, or drop them.",
@@ -48,8 +48,8 @@ _ADVICE = {
 class Commands(NamedTuple):
     """Writes commands that work as printed, in any folder."""
 
-    before: str
-    after: str
+    before: str  # the variable that names the state folder, if one does
+    after: str  # the option that names the file
 
     @classmethod
     def under(cls, file: Path | None, server: Server) -> "Commands":
@@ -66,7 +66,7 @@ class Commands(NamedTuple):
         return entry | {"commands": offers}
 
     def with_job(self, job: dict[str, Any]) -> dict[str, Any]:
-        choices = _CHOICES.get(job["state"], {}) if job["state"] != "waiting" or job["held"] else {}
+        choices = _JOB_CHOICES.get(job["state"], {}) if job["state"] != "waiting" or job["held"] else {}
         offers = []
         for purpose, line in choices.items():
             if job["overtaken"] and line.startswith("retry"):
@@ -78,7 +78,7 @@ class Commands(NamedTuple):
 def needing_attention(
     status: dict[str, Any], bad_hosts: Sequence[dict[str, Any]], run: Commands
 ) -> list[dict[str, Any]]:
-    """What can lose a write comes first."""
+    """In order of urgency: what can lose a write comes first."""
     return [
         *_of_stores(status, run),
         *_of_outbox(status["outbox"], run, in_folder=status["database_up"] is None),
@@ -106,10 +106,10 @@ def _of_host(host: dict[str, Any], run: Commands) -> dict[str, Any]:
         commands.append(run.offer("Print the CA", "ca"))
     elif state == "backlog":
         commands.append(run.offer("List the jobs", "outbox"))
-    elif state in _LIMITED:
+    elif state in _MENDED_BY_SETTINGS:
         authority = f"[{name}]" if ":" in name and as_ip(name) else name.replace("*", "any")
         commands.append(run.offer("See its settings", "explain", f"https://{authority}/"))
-    title = f"{name}: {state.replace('_', ' ').replace('ca r', 'CA r')}"
+    title = f"{name}: {state.replace('_', ' ').replace('ca rejected', 'CA rejected')}"
     return attention_item(
         "host", title, host["cause"], *commands, advice=host["advice"], since=host["since"], host=name
     )
@@ -121,7 +121,7 @@ def _of_stores(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]
         its_own = run._replace(after=f" -c {shlex.quote(file)}")
         offers = its_own.offer("List them", "outbox"), its_own.offer("Deliver them", "outbox", "drain")
         yield attention_item("jobs_held", "Jobs are left in the state folder", cause, *offers)
-    if status["database_up"] is False:  # one cause, so one item
+    if status["database_up"] is False:  # it stands for all its stores
         cause = (
             "No job is accepted or sent, no refresh token is used, and the open writes and jobs may not all be listed."
         )
@@ -164,7 +164,7 @@ def _of_outbox(outbox: dict[str, Any] | None, run: Commands, *, in_folder: bool)
     if outbox["full"]:
         cause = "No more writes are accepted as jobs. Raise server.outbox_size, or drop jobs."
         yield attention_item("outbox_full", "The outbox is full", cause, listing)
-    for state, advice in _ADVICE.items():
+    for state, advice in _JOB_ADVICE.items():
         if count := sum(host["counts"][state] for host in outbox["hosts"]):
             offers = [run.offer("List them", "outbox", "--state", state)]
             yield attention_item("jobs", counted(count, f"{state} job"), advice, *offers)

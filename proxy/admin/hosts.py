@@ -31,6 +31,8 @@ _RANKS = {level: rank for rank, level in enumerate(Level)}
 
 
 class Counts(NamedTuple):
+    """Since the start."""
+
     calls: int = 0
     failed: int = 0
     retries: int = 0
@@ -58,6 +60,8 @@ class Elsewhere(NamedTuple):
 
 
 class Row:
+    """One host on the page."""
+
     __slots__ = (
         "label",
         "series",
@@ -95,14 +99,14 @@ class Hosts:
         self._rows: dict[str, Row] = {}
         self._config: Config | None = None
         self._in_file: dict[str, Host] = {}
-        self._known = 0  # hosts of the metrics
+        self._hosts_seen = 0  # how many the metrics had at the last update
         self._offset = 0.0
 
     def rows(self) -> list[Row]:
         """Trouble first, as each was last judged."""
         config, seen = self._around.router.config, self._metrics.hosts
-        if config is not self._config or len(seen) != self._known:
-            self._take_in(config)
+        if config is not self._config or len(seen) != self._hosts_seen:
+            self._update_rows(config)
         self._limits.refresh()
         return sorted(self._rows.values(), key=lambda row: row.rank)
 
@@ -119,7 +123,7 @@ class Hosts:
     def judge(self, row: Row, elsewhere: Elsewhere) -> list[Lesson]:
         """Brings the row up to date. Returns what the API has taught."""
         now, series, failures, label = self._around.clock.now(), row.series, row.failures, row.label
-        if (counts := _counts(row)) != row.counts:  # else the samples share one tuple
+        if (counts := _counts(row)) != row.counts:  # an idle host's samples share one tuple, which saves memory
             if counts.faults != row.counts.faults:
                 row.lacks_token = counts.without_token != row.counts.without_token
             row.counts = counts
@@ -190,7 +194,7 @@ class Hosts:
     def is_in_file(self, row: Row) -> bool:
         return row.label in self._in_file
 
-    def _take_in(self, config: Config) -> None:
+    def _update_rows(self, config: Config) -> None:
         stale = list(self._rows.values()) if config is not self._config else []
         if config is not self._config:
             self._config, self._in_file = config, {host.key: host for host in config.hosts.values() if host.key}
@@ -203,7 +207,7 @@ class Hosts:
         for row in stale:
             row.host = self._in_file.get(row.label, config.unlisted)
             row.limits = configured_limits(row.label, row.host)
-        self._known = len(self._metrics.hosts)
+        self._hosts_seen = len(self._metrics.hosts)
 
     def _label_of(self, host: str) -> str:
         if host not in self._labels:

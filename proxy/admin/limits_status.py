@@ -33,6 +33,8 @@ _NO_CREDENTIAL = digest("")
 
 
 class Lesson(NamedTuple):
+    """Something that the API's replies have taught."""
+
     kind: str  # pause, pace or count
     scope: str
     text: str
@@ -66,7 +68,7 @@ class LimitsView:
     def __init__(self, gate: Gate, label_of: Callable[[str], str]) -> None:
         self._gate, self._label_of = gate, label_of
         self._fullest: dict[str, Limit] = {}  # by place
-        self._buckets: dict[str, Bucket] = {}  # the same
+        self._buckets: dict[str, Bucket] = {}  # by place
         self._unanswered: dict[str, list[tuple[Permit, Throttle]]] = {}
         self._taught: dict[str, list[str]] = {}  # the real hosts behind each label
 
@@ -86,7 +88,7 @@ class LimitsView:
         }
 
     def refresh(self) -> None:
-        """Before a round of reading."""
+        """Sorts the hosts that have lessons by their labels, for `lessons`."""
         self._taught = defaultdict(list)
         for host in reversed(self._gate.throttles.lately_taught):
             self._taught[self._label_of(host)].append(host)
@@ -141,7 +143,7 @@ class LimitsView:
 
 
 def _awaits_the_api(permit: Permit) -> bool:
-    """And not its client's body, or its turn in a shared limit."""
+    """Rather than its client's body, or its turn in a shared limit."""
     call = permit.waiter
     if permit.answered or not isinstance(call, Call):
         return False
@@ -192,7 +194,7 @@ def _lessons(key: str, label: str, learned: LearnedLimits, now: float) -> Iterat
 
 
 def _endpoint(name: str) -> str:
-    """Another instance tells only its hash."""
+    """The name is empty if another instance paused it, since that tells only a hash."""
     method, space, path = printable(name).partition(" ")
     return f"{method[:32]}{space}{mask.path(path)}" if name else "one endpoint"
 

@@ -16,31 +16,32 @@ Sample = dict[str, tuple[int, int, float]]  # each client's calls, attempts and 
 
 
 def whole_rates(label: str, limit: RateLimit) -> list[Rate]:
-    """Those that count every attempt under this label, and so can be divided by them."""
+    """The rates that count every attempt under this label, so that a client's share of them can be told."""
     is_divided = limit.per or (not limit.name and (label == OTHER or label.startswith("*")))
     return [] if is_divided else [rate for rate in limit.rate if not rate.unit]
 
 
 class Shares:
     def __init__(self, metrics: Metrics, samples: int, now: float) -> None:
-        self._usages, self._known = metrics.clients, 0
+        self._usages, self._usages_seen = metrics.clients, 0
         self._hosts: dict[str, tuple[dict[str, Usage], deque[Sample]]] = {}
         self._times = deque([now], samples)
 
     def begin_round(self, now: float) -> None:
         """Before each host is sampled."""
-        self._take_in()
+        self._add_new_clients()
         self._times.append(now)
 
     def sample(self, label: str) -> None:
         if label in self._hosts:
             usages, samples = self._hosts[label]
             latest = _sample_of(usages)
-            samples.append(samples[-1] if latest == samples[-1] else latest)  # an idle host's share one table
+            # An idle host's samples share one table, which saves memory.
+            samples.append(samples[-1] if latest == samples[-1] else latest)
 
     def described(self, label: str, attempts: int, rates: Sequence[Rate], now: float) -> dict[str, Any]:
         """`attempts` is the host's own count for that minute."""
-        self._take_in()
+        self._add_new_clients()
         if label not in self._hosts:
             return {"clients": [], "client_count": 0}
         usages, samples = self._hosts[label]
@@ -65,9 +66,9 @@ class Shares:
         ]
         return {"clients": clients, "client_count": len(recent)}
 
-    def _take_in(self) -> None:
-        if len(self._usages) != self._known:
-            self._known = len(self._usages)
+    def _add_new_clients(self) -> None:
+        if len(self._usages) != self._usages_seen:
+            self._usages_seen = len(self._usages)
             for (name, label), usage in self._usages.items():
                 if label not in self._hosts:
                     self._hosts[label] = {}, deque([{}], self._times.maxlen)

@@ -39,7 +39,7 @@ _BAD_HOSTS_SHOWN, _HOSTS_FOUND = 10, 50
 _HOSTS_IN_A_TURN = 25  # about a millisecond, after which calls go first
 
 
-class Shared(Protocol):
+class Redis(Protocol):
     @property
     def up(self) -> bool: ...
 
@@ -63,7 +63,7 @@ class Status:
         gate: Gate,
         journal: Journal,
         breakers: Breakers,
-        redis: Shared | None,
+        redis: Redis | None,
         outbox: "Callable[[], Dispatcher | None]",
         storage: Storage,
     ) -> None:
@@ -104,7 +104,7 @@ class Status:
         shown = sorted(described, key=lambda row: row.rank)
         levels = Counter(row.health.level.value for row in rows if row.health)
         bad = [row for row in sorted(rows, key=lambda row: row.rank)[:_BAD_HOSTS_SHOWN] if _is_bad(row)]
-        status = self._beside_hosts()
+        status = self._of_stores_and_file()
         attention = needing_attention(status, [self._hosts.summary(row) for row in bad], self._commands)
         count = len(attention) + levels[Level.BAD] - len(bad)
         failures = self._recorder.failures.latest(_FAILING_HOSTS_SHOWN, _FAILURES_OF_EACH)
@@ -117,7 +117,7 @@ class Status:
             "listen": self.listen,
             "stopping": self.stopping,
             **status,
-            **{name: hosts[:most_hosts] for name, hosts in self._treated().items()},
+            **{name: hosts[:most_hosts] for name, hosts in self._hosts_by_treatment().items()},
             "sample_seconds": SAMPLE_SECONDS,
             "host_levels": levels,
             "host_count": len(rows),
@@ -141,7 +141,7 @@ class Status:
     def _shown_rows(self) -> list[Row]:
         return [row for row in self._hosts.rows() if self._hosts.is_in_file(row) or has_traffic(row) or _is_bad(row)]
 
-    def _treated(self) -> dict[str, list[str]]:
+    def _hosts_by_treatment(self) -> dict[str, list[str]]:
         if self._treatments[0] is not (config := self._around.router.config):
             self._treatments = config, hosts_by_treatment(config)
         return self._treatments[1]
@@ -151,7 +151,7 @@ class Status:
         jobs, oldest = (outbox_status.backlogs(outbox), outbox.survey.oldest) if outbox else ({}, {})
         return Elsewhere(self._breakers.open_circuits(), jobs, oldest)
 
-    def _beside_hosts(self) -> dict[str, Any]:
+    def _of_stores_and_file(self) -> dict[str, Any]:
         config, journal, commands = self._around.router.config, self._journal, self._commands
         outbox, now = self._outbox(), self._around.clock.epoch()
         return {
@@ -177,7 +177,7 @@ class Status:
         }
 
     def _readings(self) -> Iterator[Metric]:
-        yield from self._verdicts()
+        yield from self._health_gauges()
         yield gauge("journal_entries", "Writes that are open in the journal.", "state", self._journal.counts)
         yield gauge("config_rejected", "1 while the file on disk is rejected.", "", {"": bool(self.problems)})
         yield counter(
@@ -191,7 +191,7 @@ class Status:
         if self._redis is not None:
             yield gauge("redis_up", "1 while Redis answers.", "", {"": self._redis.up})
 
-    def _verdicts(self) -> Iterator[Metric]:
+    def _health_gauges(self) -> Iterator[Metric]:
         states = GaugeMetricFamily(
             "outrigger_host_state", "1 for each host's state.", labels=["host", "state", "level"]
         )
@@ -202,7 +202,7 @@ class Status:
             states.add_metric([row.label, row.health.state, row.health.level], 1)
         yield states
         yield _configured_rates(rows)
-        kinds = Counter(item["kind"] for item in needing_attention(self._beside_hosts(), (), self._commands))
+        kinds = Counter(item["kind"] for item in needing_attention(self._of_stores_and_file(), (), self._commands))
         kinds["host"] = sum(map(_is_bad, rows))
         yield gauge("attention", "Things that need a person.", "kind", {kind: kinds[kind] for kind in KINDS})
 

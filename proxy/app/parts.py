@@ -73,12 +73,8 @@ class World:
 
 class Parts:
     def __init__(self, config: Config, writer: LogWriter, world: World = World()) -> None:
-        server, clock, random, call_later = (
-            config.server,
-            world.clock,
-            world.random(),
-            asyncio.get_running_loop().call_later,
-        )
+        server, clock, random = config.server, world.clock, world.random()
+        call_later = asyncio.get_running_loop().call_later
         self.metrics, self.dialer, self.pool, self.sessions = Metrics(), Dialer(), Pool(), set[Session]()
         state, errors = server.state_folder, self.metrics.store_errors
         connect = world.connect or Connector(self.dialer).connect

@@ -19,7 +19,8 @@ from proxy.net.descriptors import DESCRIPTORS
 TIMED_OUT = 124  # as timeout(1) says it
 _TERM_TO_KILL = 5.0
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
-_PASSED_ON = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_ASK_TO_END = (*_FROM_THE_KEYBOARD, "SIGTERM")
+_PASSED_ON = (*_ASK_TO_END, "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def _has_terminal() -> bool:
@@ -51,12 +52,12 @@ async def run_program(
         return 127 if isinstance(error, FileNotFoundError) else 126
 
     def pass_on(name: str) -> None:
-        if name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
+        if name in _ASK_TO_END:
             on_stop()
         if sys.platform == "win32":  # the console tells each of its programs
             return
         with suppress(OSError):
-            if own_group and name in (*_FROM_THE_KEYBOARD, "SIGTERM"):
+            if own_group and name in _ASK_TO_END:
                 os.killpg(process.pid, getattr(signal, name))
             elif name not in _FROM_THE_KEYBOARD:  # those have reached it from the terminal
                 process.send_signal(getattr(signal, name))

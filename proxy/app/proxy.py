@@ -31,7 +31,7 @@ _IDLE_UNDER_PRESSURE = 5.0
 _OUTBOX_EVERY = 0.5
 
 
-async def _again_and_again(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+async def _repeat(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
     while True:
         await asyncio.sleep(seconds)
         try:
@@ -119,7 +119,7 @@ class Proxy:
             (SAMPLE_SECONDS, self._sweep),
             (0, self.reloader.await_change),
         )
-        self._tasks = [asyncio.create_task(_again_and_again(*chore)) for chore in chores]
+        self._tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
         parts.around.stalls.start()
         self.reloader.announce(config)
         log.info(
@@ -127,27 +127,18 @@ class Proxy:
         )
 
     async def _listen_for_clients(self, setting: str, address: Address, reverse: Url | None) -> Address:
-        for listening in (sockets := self._bind(setting, address)):
+        for listening in (sockets := _bind(setting, address)):
             self.parts.dialer.listeners.append(listening.getsockname()[:2])
             self._listeners.append(await serve(listening, partial(self.parts.new_session, reverse)))
         return Address(address.host, sockets[0].getsockname()[1])
 
     async def _listen(self, setting: str, address: Address, factory: Callable[[], asyncio.BaseProtocol]) -> Address:
-        for listening in (sockets := self._bind(setting, address)):
+        for listening in (sockets := _bind(setting, address)):
             self._listeners.append(await asyncio.get_running_loop().create_server(factory, sock=listening))
         return Address(address.host, sockets[0].getsockname()[1])
 
-    def _bind(self, setting: str, address: Address) -> list[socket.socket]:
-        try:
-            return bind(*address)
-        except OSError as error:
-            problem = {
-                errno.EADDRINUSE: "the address is already in use; stop what uses it, or choose another port",
-                errno.EACCES: "this user may not use that port; choose one above 1023",
-            }.get(error.errno or 0, "this machine has no such address")
-            raise StartError(f"cannot listen on {address} ({setting}): {problem}") from None
-
     async def _make_room(self) -> None:
+        """Closes idle connections, and sooner while descriptors run short."""
         now, pressed = monotonic(), DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9
         self.parts.pool.close_idle(now - (1 if pressed else LONGEST_IDLE))
         for session in self.parts.sessions if pressed else ():
@@ -168,7 +159,7 @@ class Proxy:
 
     async def _drain(self) -> None:
         parts = self.parts
-        self.parts.stop_by(monotonic() + parts.router.config.server.drain)
+        parts.stop_by(monotonic() + parts.router.config.server.drain)
         log.info("stopping", under_way=sum(session.busy for session in parts.sessions))
         await asyncio.sleep(0.01)
         while any(one.busy or one.unsent() for one in parts.sessions) or (parts.outbox and parts.outbox.is_sending):
@@ -188,9 +179,20 @@ class Proxy:
         parts.around.stalls.stop()
         for task in self._tasks:
             task.cancel()
-        parts.pool.close_idle(float("inf"))
+        parts.pool.close_idle(inf)
         await parts.reservations.finish()
         parts.inquiries.close()
         parts.rates.close()
         stores = parts.tokens, parts.outbox, parts.journal, parts.quotas, parts.snapshots, parts.redis
         await asyncio.gather(*(store.close() for store in stores if store is not None))
+
+
+def _bind(setting: str, address: Address) -> list[socket.socket]:
+    try:
+        return bind(*address)
+    except OSError as error:
+        problem = {
+            errno.EADDRINUSE: "the address is already in use; stop what uses it, or choose another port",
+            errno.EACCES: "this user may not use that port; choose one above 1023",
+        }.get(error.errno or 0, "this machine has no such address")
+        raise StartError(f"cannot listen on {address} ({setting}): {problem}") from None

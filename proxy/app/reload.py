@@ -36,6 +36,7 @@ class Reloader:
         self._asked = True
 
     async def prepare(self, config: Config) -> None:
+        """Sets up what this file needs, before it comes into force. Raises StartError if that cannot be done."""
         if config.intercepts:
             await self._parts.certificates.ensure_ca()
         if config.has_rates and config.server.redis is None:

@@ -1,4 +1,4 @@
-"""Starts a program on Windows: found as cmd.exe finds it, and in a job, which holds on to orphans."""
+"""Starts a program on Windows: found as cmd.exe finds it, and in a job object, so that orphans can be ended."""
 
 import errno
 import os
@@ -61,6 +61,6 @@ def _find(name: str, environment: dict[str, str]) -> Path:
         folders = [] if "NODEFAULTCURRENTDIRECTORYINEXEPATH" in environment else folders
         folders += [folder.strip('"') for folder in environment.get("PATH", "").split(";") if folder]
     for path in (Path(folder, one) for folder in folders for one in names):
-        if os.path.isfile(path):  # noqa: PTH113 (it takes a folder that may not be read for an empty one)
+        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a folder that may not be read)
             return Path(win32api.GetFullPathName(str(path)))  # as Windows reads it: `job.cmd.` is a batch file
     raise FileNotFoundError(errno.ENOENT, "it is not in this folder or on PATH, with any ending in PATHEXT")

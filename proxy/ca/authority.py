@@ -152,6 +152,6 @@ def _system_roots() -> list[x509.Certificate]:
     return roots
 
 
-if __name__ == "__main__":  # STATE_DIR [CERT KEY]
+if __name__ == "__main__":  # run by `Certificates.ensure_ca`, with STATE_DIR [CERT KEY]
     folder, *own = map(Path, sys.argv[1:])
     Authority(folder, (own[0], own[1]) if own else None)

@@ -53,7 +53,7 @@ class Certificates:
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
             done = await asyncio.to_thread(subprocess.run, command, capture_output=True, env=environment)
             if done.returncode:
-                await self.authority()  # here too, for its message
+                await self.authority()  # which fails in the same way, and raises the reason
             self._ensured = True
 
     async def authority(self) -> "Authority":

@@ -48,8 +48,8 @@ def publish(path: Path, content: bytes, mode: int = 0o644) -> None:
         draft.replace(path)
 
 
-def kept(folder: Path, content: bytes, name: str, mode: int = 0o644) -> Path:
-    """A file that never changes, so that programs with different settings can share the folder."""
+def publish_by_hash(folder: Path, content: bytes, name: str, mode: int = 0o644) -> Path:
+    """Under the hash of its content, so that programs with different settings can share the folder."""
     path = folder / hashlib.sha256(content).hexdigest()[:16] / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from proxy.config.rules import Config
 
 
 def chained(config: Config, environment: Mapping[str, str]) -> Config:
-    """With the proxy that the environment names, unless `defaults` has a word on that."""
+    """The config with the proxy that the environment names, unless `defaults` sets `upstream_proxy`."""
     if "upstream_proxy" in config.unlisted.rule.source:
         return config
     inherited = inherited_from(environment)
@@ -21,10 +21,10 @@ def chained(config: Config, environment: Mapping[str, str]) -> Config:
 
 
 def _serves_the_same_file(proxy: Url, config: Config) -> bool:
-    """As after `outrigger env`. It would count each call again, and take a job's delivery for a resend."""
+    """True after `outrigger env`. That proxy would count each call again, and take a job's delivery for a resend."""
     server = config.written_server
     is_local = proxy.host == server.listen.host or Address(proxy.host, proxy.port).is_loopback
-    if config.path and is_local and proxy.port == server.listen.port:  # which is Squid's too
+    if config.path and is_local and proxy.port == server.listen.port:  # ask it, since Squid has that port too
         with suppress(NoAnswer):
             return str(status_at(server.admin, hosts=1, of_file=config.path)["listen"]).endswith(f":{proxy.port}")
     return False

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from proxy.addresses import Address
 from proxy.ca.loader import open_authority
-from proxy.ca.public import Public, kept
+from proxy.ca.public import Public, publish_by_hash
 from proxy.cli.java_options import JavaOptions
 from proxy.config.rules import Config
 from proxy.failure import StartError
@@ -60,10 +60,11 @@ def _bundles(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str
 
 
 def _joined(ours: Path, theirs: str | None, folder: Path) -> str:
+    """The path of a PEM file with the certificates of both."""
     content = ours.read_bytes()
     blocks = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", _content(theirs))
     more = [block + b"\n" for block in blocks if block not in content]
-    return str(kept(folder, content + b"".join(more), "bundle.pem") if more else ours.absolute())
+    return str(publish_by_hash(folder, content + b"".join(more), "bundle.pem") if more else ours.absolute())
 
 
 def _content(path: str | None) -> bytes:
@@ -75,7 +76,7 @@ def _content(path: str | None) -> bytes:
 def _php(bundle: str, folder: Path, given: Mapping[str, str]) -> dict[str, str]:
     """PHP's curl reads no variable. An empty entry in the list stands for PHP's own folder."""
     ini = "".join(f"{name} = '{bundle}'\n" for name in ("curl.cainfo", "openssl.cafile"))
-    ours = kept(folder, os.fsencode(ini), "outrigger.ini").parent
+    ours = publish_by_hash(folder, os.fsencode(ini), "outrigger.ini").parent
     folders = [*given.get("PHP_INI_SCAN_DIR", "").split(os.pathsep), str(ours)]
     return {"PHP_INI_SCAN_DIR": os.pathsep.join(dict.fromkeys(folders))}
 
@@ -87,17 +88,19 @@ def _wget(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str, s
     bundle = _joined(public.bundle, os.fsdecode(named[-1]) if named else None, folder)
     settings = _WGET_CA.sub(b"", own).strip()
     content = settings + b"\nca_certificate = " + os.fsencode(bundle) + b"\n"
-    return {"WGETRC": str(kept(folder, content, "wgetrc", 0o600 if settings else 0o644))}
+    return {"WGETRC": str(publish_by_hash(folder, content, "wgetrc", 0o600 if settings else 0o644))}
 
 
 def _python(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
-    startup = kept(folder, files("proxy.cli").joinpath("python_startup.py").read_bytes(), "sitecustomize.py")
+    startup = publish_by_hash(folder, files("proxy.cli").joinpath("python_startup.py").read_bytes(), "sitecustomize.py")
     own_path = given["PYTHONPATH"].split(os.pathsep) if given.get("PYTHONPATH") else []
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys([str(startup.parent), *own_path]))}
 
 
 def _node(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
-    startup = kept(folder, files("proxy.cli").joinpath("node_startup.cjs").read_bytes(), "outrigger.cjs").as_posix()
+    startup = publish_by_hash(
+        folder, files("proxy.cli").joinpath("node_startup.cjs").read_bytes(), "outrigger.cjs"
+    ).as_posix()
     # Node before 12 knows no quotes here.
     option = "--require " + (
         '"' + re.sub(r'["\\]', r"\\\g<0>", startup) + '"' if re.search('[ "]', startup) else startup

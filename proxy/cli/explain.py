@@ -87,7 +87,7 @@ def _explain(
     denied = host.key is None and config.server.unlisted == "deny"
     tunnelled = url.scheme == "https" and not host.intercepted
     way = "intercepted, so the policy applies" if url.scheme == "https" else "plain HTTP, so the policy applies"
-    verdict = _verdict(policy, method, repeatable=idempotency.repeatable)
+    verdict = _whether_retried(policy, method, repeatable=idempotency.repeatable)
     if denied:
         way, verdict = "refused: the host is not named, and `server.unlisted` is `deny`", "no"
     elif tunnelled:
@@ -105,7 +105,7 @@ def _explain(
         "way": way,
         "write": idempotency.write,
         "repeatable": idempotency.repeatable,
-        "retried": idempotency.repeatable and not (denied or tunnelled or _is_off(policy)),
+        "retried": idempotency.repeatable and not (denied or tunnelled or _retries_are_off(policy)),
         "verdict": verdict,
         "replies": [
             {"rule": _described(one, str if place and place.profile else mask.text), "source": _source(config, place)}
@@ -140,13 +140,13 @@ def _described(rule: ReplyRule, shown: Callable[[str], str]) -> str:
     return f"{', '.join(statuses) or 'any status'}{when}: {', '.join(effect for effect in effects if effect)}"
 
 
-def _is_off(policy: Policy) -> bool:
+def _retries_are_off(policy: Policy) -> bool:
     return policy.retry.attempts == policy.retry.throttled_attempts == 1
 
 
-def _verdict(policy: Policy, method: str, *, repeatable: bool) -> str:
+def _whether_retried(policy: Policy, method: str, *, repeatable: bool) -> str:
     retry, header = policy.retry, policy.idempotency.header
-    if _is_off(policy):
+    if _retries_are_off(policy):
         return "no: retries are off"
     if repeatable:
         why = f"{method} is in retry.methods" if method in retry.methods else f"it has an idempotency key ({header})"

@@ -10,7 +10,7 @@ from pathlib import Path
 from proxy.addresses import Address
 from proxy.ca.bundle import certificates_in
 from proxy.ca.keystore import as_jks, trusted_in
-from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, kept
+from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, publish_by_hash
 from proxy.cli.java_exceptions import non_proxy_hosts
 from proxy.config.inherited import no_proxy_entries
 
@@ -47,7 +47,7 @@ class JavaOptions:
                     self._warn(f"{problem}; import `outrigger ca` into it with keytool")
                     return
                 self._warn(f"{problem}, so its CAs are left out; set -D{_STORE}Password in JAVA_TOOL_OPTIONS")
-        self._set(_STORE, str(kept(folder, as_jks(list(dict.fromkeys(trusted)), password), "trust.jks")))
+        self._set(_STORE, str(publish_by_hash(folder, as_jks(list(dict.fromkeys(trusted)), password), "trust.jks")))
 
     def variables(self) -> dict[str, str]:
         no_proxy = no_proxy_entries(self._given)

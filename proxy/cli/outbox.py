@@ -23,7 +23,7 @@ from proxy.store.access import opened, place_of
 from proxy.store.jobs import FORMAT, SHORT_ID, Job
 
 _COLUMNS = ("id", "state", "time", "method", "host", "path", "reference", "correlation_id", "attempts", "status")
-_OPTIONS = {
+_OPTIONS = {  # that each action takes
     None: ("all", "check", "json", "state"),
     "show": ("ids", "json"),
     "retry": ("ids", "state", "not_saved", "force"),

@@ -19,7 +19,7 @@ def main(arguments: Namespace) -> int:
 
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,79}", arguments.name):
         raise StartError("--name: write up to 80 letters, digits, - and _, such as Outrigger-ERP")
-    file = Path(os.path.abspath(arguments.config)) if arguments.config else None  # noqa: PTH100 (as jobs name it)
+    file = Path(os.path.abspath(arguments.config)) if arguments.config else None  # noqa: PTH100 (links stay, as in a job's scope)
     if arguments.verb == "remove":
         lines = remove(arguments.name, file)
     elif file:

@@ -51,7 +51,7 @@ def unknown_key(key: str, known: list[str], given: object = None, within: str = 
         if key in key_names(model) and "addresses" not in known and not within.startswith("replies"):
             line = line_for(f"{home.strip('`')}.{key}", given, keys=2) if not within else None
             return f"unknown key here; it belongs under {home}" + (f", as in {line}" if line else "")
-    word = key.lower().replace("-", "_").replace("retries", "retry")  # which is nearer to `replies`
+    word = key.lower().replace("-", "_").replace("retries", "retry")  # or it would suggest `replies`
     if near := get_close_matches(word, known, n=1, cutoff=_NEAR):
         line = line_for(within + near[0], given) if isinstance(given, str) else None
         return f"unknown key; did you mean `{near[0]}`" + (f", as in {line}?" if line else "?")

@@ -10,7 +10,8 @@ from proxy.ca.public import draft_of
 from proxy.failure import StartError
 
 _FORMAT = b"Outrigger variables, format 1\n"
-_FOR_THIS_MACHINE = 4  # CRYPTPROTECT_LOCAL_MACHINE: the folder keeps other users out, and this a copy's reader
+# CRYPTPROTECT_LOCAL_MACHINE: a copy is useless on another machine. On this one, the folder keeps other users out.
+_FOR_THIS_MACHINE = 4
 
 
 def save(path: Path, values: dict[str, str]) -> None:

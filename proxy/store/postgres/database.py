@@ -1,4 +1,4 @@
-"""One store's connection, behind its thread. No job waits long for a server that is slow or away."""
+"""One store's connection, behind its thread. Nothing waits long for a server that is slow or away."""
 
 import asyncio
 from collections import Counter

@@ -30,7 +30,7 @@ class Leases:
         return self._connection().execute(query, (owner,)).fetchone() is not None
 
     def release(self, owner: str) -> None:
-        """Its database has done that as it closed."""
+        """Nothing is left to do: `give_up` ran as the connection closed."""
 
     def give_up(self, connection: Sql) -> None:
         connection.executemany("DELETE FROM leases WHERE owner = ?", [(owner,) for owner in self._claimed])

@@ -45,7 +45,7 @@ class Postgres:
         except Refused as error:
             raise StartError(f"cannot use server.database: {error}") from None
         except StoreError:
-            pass  # which the journal is about to report
+            pass  # the journal tries next, and reports it
         self.carry_over.report()
 
     async def tend(self) -> None:
@@ -94,7 +94,7 @@ def _closed_on_failure(connection: Connection) -> Iterator[Connection]:
 
 @contextmanager
 def transaction(url: str, form: Format, *, writes: bool) -> Iterator[tuple[Sql, Leases]]:
-    """For a command."""
+    """A command's one transaction. Every fault becomes one message."""
     try:
         with closing(Connection(url)) as connection:
             schema.prepare(connection, None, may_migrate=False)

@@ -25,7 +25,7 @@ class RedisLeases:
         self._values, self._members = values, members
         self._batches: Batches[bool, _Request] = Batches(tasks, self._serve, refusal=False)
         self._held: dict[str, set[str]] = {}
-        self._left: dict[str, set[str]] = {}  # holders that may still have a place in the key's wait queue
+        self._withdrawn: dict[str, set[str]] = {}  # holders that may still have a place in the key's wait queue
 
     async def acquire(self, key: str, holder: str, slots: int) -> bool:
         try:
@@ -37,7 +37,7 @@ class RedisLeases:
     def release(self, key: str, holder: str) -> None:
         holder, held = self._members.name + holder, self._held.get(key, set())
         if holder not in held:
-            self._left.setdefault(key, set()).add(holder)
+            self._withdrawn.setdefault(key, set()).add(holder)
         held.discard(holder)
         if not held:
             self._held.pop(key, None)
@@ -48,7 +48,7 @@ class RedisLeases:
             self._batches.schedule(key)
 
     async def _serve(self, key: str, waiting: Waiting[bool, _Request]) -> None:
-        name, left = f"slots:{key}", self._left.pop(key, set())
+        name, left = f"slots:{key}", self._withdrawn.pop(key, set())
 
         def step(stored: dict[str, bytes], now: float) -> tuple[dict[str, Write], _Grants]:
             state = leases.renew(_decode(stored[name]), self._members.name, self._held.get(key, ()), now)

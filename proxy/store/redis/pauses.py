@@ -1,6 +1,6 @@
 """Pauses across instances: published for those that listen, and stored for those that join or come back later.
 
-A lift is published as a pause whose end is minus the time of the lift. A release without lifts takes that for a
+A lift is published as a pause whose end is minus the time of the lift, so a version that knows no lifts takes it for a
 pause that is over.
 """
 
