@@ -26,10 +26,13 @@ _SAMPLES, _MINUTE = int(RECENT) // SAMPLE_SECONDS, 60 // SAMPLE_SECONDS
 _ENOUGH_FOR_A_SHARE = 20
 _REJECTION_COUNTS_FOR = 600.0
 _LESSONS_SHOWN, _MOST_NAMES = 6, 4096
+_FAULT = list(Kind).index(Kind.FAULT)
 _RANKS = {level: rank for rank, level in enumerate(Level)}
 
 
 class Counts(NamedTuple):
+    """Since the start."""
+
     calls: int = 0
     failed: int = 0
     retries: int = 0
@@ -37,6 +40,11 @@ class Counts(NamedTuple):
     attempts: int = 0
     tunnels: int = 0
     by_kind: tuple[int, ...] = (0,) * len(Kind)
+    without_token: int = 0
+
+    @property
+    def faults(self) -> int:
+        return self.by_kind[_FAULT]
 
 
 _NOTHING = Counts()
@@ -52,7 +60,21 @@ class Elsewhere(NamedTuple):
 
 
 class Row:
-    __slots__ = ("label", "series", "failures", "host", "limits", "samples", "counts", "succeeded", "health", "rank")
+    """One host on the page."""
+
+    __slots__ = (
+        "label",
+        "series",
+        "failures",
+        "host",
+        "limits",
+        "samples",
+        "counts",
+        "succeeded",
+        "lacks_token",
+        "health",
+        "rank",
+    )
 
     host: Host
     limits: list[Configured]
@@ -61,6 +83,7 @@ class Row:
         self.label, self.series, self.failures = label, series, failures
         self.samples, self.counts = deque([_NOTHING], _SAMPLES), _NOTHING
         self.succeeded = 0, -inf  # how many calls, and when that was seen to change
+        self.lacks_token = False
         self.health: Health | None = None
         self.rank = -1, 0, label  # until it is judged, so that a new host is among the first
 
@@ -76,14 +99,14 @@ class Hosts:
         self._rows: dict[str, Row] = {}
         self._config: Config | None = None
         self._in_file: dict[str, Host] = {}
-        self._known = 0  # hosts of the metrics
+        self._hosts_seen = 0  # how many the metrics had at the last update
         self._offset = 0.0
 
     def rows(self) -> list[Row]:
         """Trouble first, as each was last judged."""
         config, seen = self._around.router.config, self._metrics.hosts
-        if config is not self._config or len(seen) != self._known:
-            self._take_in(config)
+        if config is not self._config or len(seen) != self._hosts_seen:
+            self._update_rows(config)
         self._limits.refresh()
         return sorted(self._rows.values(), key=lambda row: row.rank)
 
@@ -100,7 +123,9 @@ class Hosts:
     def judge(self, row: Row, elsewhere: Elsewhere) -> list[Lesson]:
         """Brings the row up to date. Returns what the API has taught."""
         now, series, failures, label = self._around.clock.now(), row.series, row.failures, row.label
-        if (counts := _counts(row)) != row.counts:  # else the samples share one tuple
+        if (counts := _counts(row)) != row.counts:  # an idle host's samples share one tuple, which saves memory
+            if counts.faults != row.counts.faults:
+                row.lacks_token = counts.without_token != row.counts.without_token
             row.counts = counts
             if (succeeded := failures.succeeded()) != row.succeeded[0]:
                 row.succeeded = succeeded, now
@@ -119,6 +144,7 @@ class Hosts:
             throttled=counts.throttled - then.throttled,
             tunnels=counts.tunnels - then.tunnels,
             failing=failures.failing(recent),
+            lacks_token=row.lacks_token,
             was_called=counts != _NOTHING,
             succeeded_at=row.succeeded[1],
             usual_seconds=sum([one.duration_sum - one.wait_sum for one in series]) / max(counts.calls, 1),
@@ -168,7 +194,7 @@ class Hosts:
     def is_in_file(self, row: Row) -> bool:
         return row.label in self._in_file
 
-    def _take_in(self, config: Config) -> None:
+    def _update_rows(self, config: Config) -> None:
         stale = list(self._rows.values()) if config is not self._config else []
         if config is not self._config:
             self._config, self._in_file = config, {host.key: host for host in config.hosts.values() if host.key}
@@ -181,7 +207,7 @@ class Hosts:
         for row in stale:
             row.host = self._in_file.get(row.label, config.unlisted)
             row.limits = configured_limits(row.label, row.host)
-        self._known = len(self._metrics.hosts)
+        self._hosts_seen = len(self._metrics.hosts)
 
     def _label_of(self, host: str) -> str:
         if host not in self._labels:
@@ -210,12 +236,13 @@ def has_traffic(row: Row) -> bool:
 
 
 def _counts(row: Row) -> Counts:
-    retries = throttled = attempts = tunnels = 0
+    retries = throttled = attempts = tunnels = without_token = 0
     for one in row.series:
         retries, throttled = retries + one.retries.total(), throttled + one.throttled
         attempts, tunnels = attempts + one.attempts, tunnels + one.tunnels
+        without_token += one.errors["token_failed"]
     by_kind = tuple(row.failures.counts.values())
-    return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind)
+    return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind, without_token)
 
 
 def _totals(routes: list[Series]) -> dict[str, int]:
