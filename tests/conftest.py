@@ -9,12 +9,13 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.journals import engine
 from tests.support.peers import Api
-from tests.support.programs import HOST, Outrigger, find
+from tests.support.programs import HOST, Outrigger, find, forks
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+forks.allowed = True
 
 SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
 

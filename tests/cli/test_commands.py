@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from proxy import __version__
-from tests.support.programs import OUTRIGGER, Outrigger, wait_for
+from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
 
 COMMANDS = [
     "run",
@@ -27,10 +27,6 @@ COMMANDS = [
     "report",
     "demo",
 ]
-
-
-def outrigger(*words):
-    return subprocess.run([*OUTRIGGER, *words], capture_output=True, text=True)
 
 
 def is_gone(pid):

@@ -14,7 +14,7 @@ from proxy.store.database import migrate
 from proxy.store.entries import FORMAT, put
 from tests.support.journals import START, entry
 from tests.support.peers import post, reset
-from tests.support.programs import OUTRIGGER, environment
+from tests.support.programs import environment, outrigger
 
 
 def journal_with(folder, *entries):
@@ -30,7 +30,7 @@ def journal(tmp_path):
     entries = entry("a-1", reference="A-17"), entry("a-2", reference="\x1b[2J\nB")
     with journal_with(tmp_path, *entries):
         env = environment(OUTRIGGER_STATE_DIR=str(tmp_path))
-        yield lambda *words: subprocess.run([*OUTRIGGER, "journal", *words], capture_output=True, text=True, env=env)
+        yield lambda *words: outrigger("journal", *words, env=env)
 
 
 def states(folder):

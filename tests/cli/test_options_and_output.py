@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.peers import get, post, reset
-from tests.support.programs import OUTRIGGER, Outrigger, wait_for
+from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0"}
 
@@ -14,7 +14,7 @@ ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0"}
     "line", ["check -c a -c b", "-c a check -c b", "-c a -c b check", "--config=a check -cb", "exec -c a -c b -- true"]
 )
 def test_two_files_are_refused(line):
-    done = subprocess.run([*OUTRIGGER, *line.split()], capture_output=True, text=True)
+    done = outrigger(*line.split())
     assert done.returncode == 2 and "choose one of: a, b" in done.stderr
 
 

@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from tests.support.programs import HOST, OUTRIGGER, environment
+from tests.support.programs import HOST, environment, outrigger
 
 
-def check(folder, url, command=OUTRIGGER):
+def check(folder, url):
     (file := folder / "outrigger.yaml").write_text(f"server:\n  redis: {url}\n")
-    done = subprocess.run([*command, "check", "-c", file], capture_output=True, text=True, env=environment())
+    done = outrigger("check", "-c", file)
     return done.returncode, done.stdout + done.stderr
 
 
@@ -42,5 +42,6 @@ def test_usable_options_pass(tmp_path):
 @pytest.mark.parametrize("url", ["off", f"redis://{HOST}?db=1"])
 def test_check_runs_without_the_redis_package(tmp_path, url):
     without = "import runpy, sys; sys.modules['redis'] = None; import proxy.app.proxy; runpy.run_module('proxy')"
-    code, said = check(tmp_path, url, [sys.executable, "-c", without])
-    assert code == 0 and "is valid" in said
+    (file := tmp_path / "outrigger.yaml").write_text(f"server:\n  redis: {url}\n")
+    line = [sys.executable, "-c", without, "check", "-c", file]
+    assert "is valid" in subprocess.check_output(line, text=True, env=environment())

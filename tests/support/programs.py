@@ -11,20 +11,26 @@ import tempfile
 import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
-from itertools import count
+from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forking import Fork, can_fork, run_fork
+
 HOST = "127.0.0.1"
 ROOT = Path(__file__).parents[2]
 OUTRIGGER = [sys.executable, "-m", "proxy"]
 _SLOWER = 10 if sys.platform == "win32" else 1  # as under Wine, on an emulated processor
+forks = SimpleNamespace(allowed=False)  # the tests allow them; benchmarks measure whole processes
 
 # Below the kernel's own range, so that no outgoing connection takes a port before its server does.
-_candidates = count(20_000 + os.getpid() % 12 * 1000)
+# Each of pytest's workers has a range of its own.
+_range = int(os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") or os.getpid()) % 12
+_candidates = cycle(range(20_000 + _range * 1000, 21_000 + _range * 1000))
 
 
 def unused_port():
@@ -49,6 +55,25 @@ def find(name):
 def environment(**added):
     unwanted = ("_proxy", "outrigger_config", "java_tool_options")
     return {name: value for name, value in os.environ.items() if not name.lower().endswith(unwanted)} | added
+
+
+def _is_forked(words, env):
+    return forks.allowed and words[: len(OUTRIGGER)] == OUTRIGGER and can_fork(env)
+
+
+def launch(words, stdout, stderr, env, cwd):
+    if not _is_forked(words, env):
+        return subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=env, cwd=cwd)
+    with Path(os.devnull).open() as nothing:
+        return Fork(words[len(OUTRIGGER) :], [nothing.fileno(), stdout, stderr], env, cwd)
+
+
+def outrigger(*words, env=None, **options):
+    """Runs a command to its end."""
+    line, env, timeout = [*OUTRIGGER, *words], environment() if env is None else env, 90 * _SLOWER
+    if _is_forked(line, env) and options.keys() <= {"input"}:
+        return run_fork(words, env, timeout, **options)
+    return subprocess.run(line, capture_output=True, text=True, env=env, timeout=timeout, **options)
 
 
 def is_listening(port, host=HOST):
@@ -77,9 +102,7 @@ class Program:
     def start(self, stdout=None):
         with self.output.open("ab") as output:
             words = [*self.prefix, *map(str, self.command())]
-            self.process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=stdout or output, stderr=output, env=self.env, cwd=self.folder
-            )
+            self.process = launch(words, stdout or output.fileno(), output.fileno(), self.env, self.folder)
         wait_for(lambda: self.process.poll() is not None or self.is_ready(), 30)
         assert self.process.poll() is None, self.output.read_text()
         return self
@@ -157,8 +180,7 @@ class Outrigger(Program):
         return events()
 
     def run(self, command, *words, **options):
-        line = [*OUTRIGGER, command, "-c", self.file, *words]
-        return subprocess.run(line, capture_output=True, text=True, env=self.env, timeout=90 * _SLOWER, **options)
+        return outrigger(command, "-c", self.file, *words, env=self.env, **options)
 
     def journal(self):
         return json.loads(self.run("journal", "--json").stdout)
