@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from dataclasses import MISSING
 
 from proxy.config.schema import default_of, settings_of
@@ -9,10 +10,27 @@ from proxy.config.validation import block_model
 from tests.support.programs import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+_FENCED = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.M | re.S)
+
+
+def fenced(page):
+    """Each block's language and text."""
+    return _FENCED.findall(page.read_text())
 
 
 def code_blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [text for tag, text in fenced(page) if tag == language]
+
+
+def code_spans(page):
+    return [span.replace("\n", " ") for span in re.findall(r"`([^`]+)`", _FENCED.sub("", page.read_text()))]
+
+
+def commands(page, program):
+    """What follows this program's name, in shell blocks and in inline code."""
+    shell = [line for tag, text in fenced(page) if tag in ("sh", "powershell") for line in text.splitlines()]
+    call = rf"(?:^|\$\(|[|&] |\\){program} ([^|>&#)]*)"
+    return [shlex.split(words) for line in (*shell, *code_spans(page)) for words in re.findall(call, line)]
 
 
 def reference(model):
