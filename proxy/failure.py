@@ -104,5 +104,9 @@ class BrokenBody(Exception):
     """A body can no longer end cleanly."""
 
 
+class BodyCutShort(BrokenBody):
+    """Its connection closed first."""
+
+
 class StartError(Exception):
     """A command cannot go on. The message is the whole story, and the exit status is 2."""

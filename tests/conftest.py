@@ -1,3 +1,4 @@
+import gc
 import os
 import ssl
 from contextlib import ExitStack
@@ -18,6 +19,12 @@ settings.load_profile("seeded")
 forks.allowed = True
 
 SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
+
+
+def pytest_collection_finish():
+    """The simulations make much garbage, and each collection would walk all of pytest's objects too."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def missing(what):

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from proxy.addresses import Address
 from proxy.ca import certificates
-from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, draft_of, publish
+from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, draft_of, publish, write_once
 from proxy.failure import StartError
 from proxy.net.tls import server_context
 from proxy.recent import Recent
@@ -95,10 +95,7 @@ class Authority:
         if not path.exists():
             key = certificates.new_key()
             content = _FORMAT + certificates.key_pem(key) + certificates.pem(certificates.new_ca(key, _now()))
-            with draft_of(self._state, content) as draft, suppress(FileExistsError):
-                with draft.open("ab") as file:
-                    os.fsync(file.fileno())
-                os.link(draft, path)  # unlike a rename, a link never replaces the CA of a process that was faster
+            write_once(path, content)
         if re.match(rb"# Outrigger CA, format (?!1\b)", path.read_bytes()):
             raise StartError(f"{path} was written by a newer Outrigger; upgrade, or use another server.state_dir")
         return read_ca(path, path)

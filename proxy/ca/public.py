@@ -37,6 +37,20 @@ def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
         Path(name).unlink(missing_ok=True)
 
 
+def write_once(path: Path, content: bytes) -> None:
+    """For a key: private, whole and on the disk. If another process was first, its file stays."""
+    with draft_of(path.parent, content) as draft, suppress(FileExistsError):
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        path.hardlink_to(draft)  # unlike a rename, a link never replaces a file
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 def publish(path: Path, content: bytes, mode: int = 0o644) -> None:
     """A reader finds the old file or the new one, never a part."""
     with draft_of(path.parent, content, mode) as draft:

@@ -135,12 +135,12 @@ def _show(server: Server, arguments: Namespace) -> int:
     }
     try:
         if sealed["request"]:
-            kept = unpack_request(keys.open(sealed["request"], f"{job.id} request"))
+            kept = unpack_request(keys.open(sealed["request"], job.request_name))
             shown["request"] = masked_request(
                 kept.request, kept.url, Capture(kept.body), job.correlation_id, frozenset()
             )
         if sealed["reply"]:
-            reply = unpack_reply(keys.open(sealed["reply"], f"{job.id} reply"))
+            reply = unpack_reply(keys.open(sealed["reply"], job.reply_name))
             shown["reply"] = masked_reply(reply, Capture(bytes(reply.body)), job.correlation_id)
     except Unreadable:
         print(

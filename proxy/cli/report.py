@@ -17,8 +17,8 @@ from rich.progress import Progress
 
 from proxy.cli.table import print_table
 from proxy.failure import StartError
-from proxy.observe.console import plain
-from proxy.observe.findings import advised_yaml, findings_of, spoken
+from proxy.observe.console import plain, spoken
+from proxy.observe.findings import advised_yaml, findings_of
 from proxy.observe.tally import HostTally, Tally
 
 _LONGEST_LINE = 1 << 20

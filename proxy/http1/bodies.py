@@ -1,6 +1,6 @@
 """Reads a body off a connection, and frames it afresh on the way out."""
 
-from proxy.failure import BrokenBody
+from proxy.failure import BodyCutShort
 from proxy.http1.chunks import Chunks
 from proxy.http1.trailers import passing_trailers
 from proxy.message import CHUNKED, UNTIL_CLOSE, Head, Reply, Request
@@ -51,7 +51,7 @@ class BodyReader:
         if not source.buffer:
             if source.ended:
                 if self._left != UNTIL_CLOSE or source.error is not None:
-                    raise BrokenBody("the connection closed within the body")
+                    raise BodyCutShort("the connection closed within the body")
                 self.done = True
             return source.take()  # nothing, but it ends a pause
         if (chunks := self._chunks) is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Protocol
 
-from proxy.failure import BrokenBody, Failure
+from proxy.failure import BodyCutShort, BrokenBody, Failure
 from proxy.http1.bodies import chunk, last_chunk
 from proxy.http1.spool import Spool, SpoolSpace
 from proxy.message import CHUNKED, Request
@@ -114,9 +114,9 @@ class Upload:
             return b""
         try:
             data = self.source.read()
+        except BodyCutShort as error:
+            raise Failure("cancelled", detail=str(error), unfinished=True) from None
         except BrokenBody as error:
-            if "closed" in str(error):
-                raise Failure("cancelled", detail=str(error), unfinished=True) from None
             raise Failure("bad_request", f"The request is refused: {error}.", unfinished=True) from None
         self.size += len(data)
         self.awaits_continue &= not data

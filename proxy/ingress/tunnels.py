@@ -92,9 +92,7 @@ class _Tunnel:
         self._arrivals, self._client, self._destination = arrivals, arrivals.client, destination
         self._connect, self._context_for, self._advised = connect, context_for, advised
         self._policy, self._series = destination.host.rule.policy, arrivals.entrance.router.route(destination).series
-        self._has_upstream = any(
-            rule.policy.upstream for rule in (destination.host.rule, *destination.host.route_rules)
-        )
+        self._has_upstream = any(rule.policy.upstream for rule in destination.host.rules)
         self._began = self._client.clock.now()
         self._client.keep_alive = False
 
@@ -249,7 +247,7 @@ async def _named_by_tls(arrivals: Arrivals, address: Destination, upstream: Conn
         named = router.destination("https", f"{hello.server_name}:{address.url.port}", address.remote)
     except Failure:
         return None
-    verifies = all(rule.policy.tls.verify for rule in (named.host.rule, *named.host.route_rules))
+    verifies = all(rule.policy.tls.verify for rule in named.host.rules)
     # A name that the file does not list must not lead out of the address's own policy.
     is_fit = named.host.intercepted and verifies and (named.host.key or not address.host.key)
     is_fit = is_fit and (arrivals.named is None or arrivals.named.may_call(named.url.host, named.url.port))

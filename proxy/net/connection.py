@@ -22,12 +22,12 @@ _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 _TCPI_UNACKED = struct.Struct("24xI")  # in Linux's struct tcp_info
 
 
-_outbox: list["Connection"] = []
+_unflushed: list["Connection"] = []
 
 
-def _empty_outbox() -> None:
-    connections = _outbox.copy()
-    _outbox.clear()
+def _flush_all() -> None:
+    connections = _unflushed.copy()
+    _unflushed.clear()
     for connection in connections:
         connection.flush()
 
@@ -257,9 +257,9 @@ class Connection(asyncio.BufferedProtocol):
         if len(data) > _SMALL:
             self.flush()
             return
-        if not _outbox:
-            asyncio.get_running_loop().call_soon(_empty_outbox)
-        _outbox.append(self)
+        if not _unflushed:
+            asyncio.get_running_loop().call_soon(_flush_all)
+        _unflushed.append(self)
 
     def _salvage(self) -> None:
         """A peer that answers early and closes fails our next write, with its answer still unread."""

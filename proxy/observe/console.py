@@ -14,7 +14,7 @@ def plain(value: object) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _time(milliseconds: float) -> str:
+def spoken(milliseconds: float) -> str:
     return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
 
 
@@ -28,18 +28,18 @@ def console_line(event: dict[str, Any], *, colour: bool) -> bytes:
         status = rest.pop("status")
         words.append(paint(status, _GREEN if status < 400 else _YELLOW if status < 500 else _RED))
         words.append(plain(f"{rest.pop('method', '-')} {rest.pop('host', '')}{rest.pop('path', '')}"))
-        words.append(_time(rest.pop("duration_ms")))
+        words.append(spoken(rest.pop("duration_ms")))
         if (attempts := rest.pop("attempts")) > 1:
             words.append(paint(f"{attempts} attempts", _YELLOW))
         if (waited := rest.pop("wait_ms")) >= 1:
-            words.append(paint(f"waited {_time(waited)}", _YELLOW))
+            words.append(paint(f"waited {spoken(waited)}", _YELLOW))
         if "error" in rest:
             words.append(paint(rest.pop("error"), _RED))
     elif event["event"] == "retry":
         words.append(paint("  ↻", _YELLOW))
         outcome = rest.pop("status", None) or rest.pop("error")
         words.append(plain(f"{rest.pop('host')} attempt {rest.pop('attempt')} got {outcome}"))
-        words.append(f"after {_time(rest.pop('duration_ms'))}, next in {_time(rest.pop('delay_ms'))}")
+        words.append(f"after {spoken(rest.pop('duration_ms'))}, next in {spoken(rest.pop('delay_ms'))}")
     else:
         words.append(paint(event["event"], _LEVEL_COLOURS[event["level"]]))
     below = [rest.pop(key) for key in _OWN_LINE if key in rest]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from proxy.config.values import format_duration
+from proxy.observe.console import spoken
 from proxy.observe.tally import OTHER_HOSTS, HostTally
 
 _FEW = 3
@@ -18,10 +19,6 @@ class Finding(NamedTuple):
     title: str
     evidence: str
     settings: dict[str, Any]
-
-
-def spoken(milliseconds: float) -> str:
-    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
 
 
 def findings_of(host: HostTally) -> list[Finding]:

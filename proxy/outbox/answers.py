@@ -79,7 +79,7 @@ def _without_reply(job: Job) -> Reply:
 
 def _api_reply(stored: Stored, store: JobStore) -> Reply | None:
     try:
-        reply = unpack_reply(store.keys.open(stored.sealed or b"", f"{stored.job.id} reply"))
+        reply = unpack_reply(store.keys.open(stored.sealed or b"", stored.job.reply_name))
     except Unreadable:
         return None
     reply.set("Outrigger-Job", stored.job.id)

@@ -98,7 +98,7 @@ class Deliveries:
         """The job as a call under today's file, and who sent it. It has to end in `send` or `discard`."""
         job, around = stored.job, self._around
         try:
-            kept = unpack_request(self._store.keys.open(stored.sealed or b"", f"{job.id} request"))
+            kept = unpack_request(self._store.keys.open(stored.sealed or b"", job.request_name))
         except (Unreadable, Failure):
             raise Held("its request cannot be read") from None
         destination, path = kept.destination(around.router), kept.request.target.partition("?")[0]

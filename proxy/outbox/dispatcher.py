@@ -1,7 +1,7 @@
 """Watches the store, and keeps a queue going for each host that has jobs."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -22,6 +22,7 @@ from proxy.store.database import StoreError
 from proxy.store.job_upkeep import Survey
 from proxy.store.jobs import SHORT_ID, Job
 from proxy.store.outbox import JobStore
+from proxy.tasks import Tasks
 
 log = structlog.get_logger()
 
@@ -39,7 +40,7 @@ class Dispatcher:
         self._queues: dict[str, Queue] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._disowned: dict[str, Job] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     @property
     def is_sending(self) -> bool:
@@ -70,7 +71,7 @@ class Dispatcher:
         """For a job that may have been stored, though its client was not told so."""
         self._disowned[job.id] = job
         self._queue(job.queue).skip.add(job.id)
-        self._start(self._take_back())
+        self._tasks.spawn(self._take_back())
 
     async def tend(self) -> None:
         before, lacked_key, began = self.survey, self.store.lacks_key, self._clock.now()
@@ -134,8 +135,7 @@ class Dispatcher:
         await self.store.close()
 
     def abandon(self) -> None:
-        for task in list(self._tasks):
-            task.cancel()
+        self._tasks.abandon()
 
     @property
     def _may_send(self) -> bool:
@@ -145,14 +145,14 @@ class Dispatcher:
         if name not in self._queues:
             look_up = partial(self._stir, name, looks_up=True)
             self._queues[name] = Queue(
-                name, self.store, self._deliveries, self._clock, self._random, self._start, look_up
+                name, self.store, self._deliveries, self._clock, self._random, self._tasks.spawn, look_up
             )
         return self._queues[name]
 
     def _stir(self, name: str, *, looks_up: bool) -> None:
         self._queue(name).stir(may_send=self._may_send)
         if looks_up and self._may_send and name not in self._asking:
-            self._asking[name] = self._start(self._ask(name))
+            self._asking[name] = self._tasks.spawn(self._ask(name))
 
     async def _ask(self, name: str) -> None:
         try:
@@ -177,13 +177,3 @@ class Dispatcher:
         for scope in survey.unled.keys() - before.unled.keys():
             advice = "Run the proxy with that file, or take them over with `outrigger outbox retry`."
             log.warning("outbox_jobs_held", detail=f"{survey.unled[scope]} belong to {scope}", advice=advice)
-
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._ended)
-        return task
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and task.exception() is not None:
-            log.error("internal_error", exc_info=task.exception())

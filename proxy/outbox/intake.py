@@ -217,7 +217,7 @@ class Intake:
             call.correlation_id,
             "",
             0,
-            *marks[:-1],
+            *(marks.key, marks.order, marks.twin, marks.reference, marks.url),
             int(call.idempotency.replaces),
             "" if call.caller.ended and not call.may_have_half_closed else owner,
             owner=owner,

@@ -64,4 +64,4 @@ class Candidates:
 
 
 def _of(candidate: Candidate) -> Iterator[str]:
-    return filter(None, candidate.marks[:3])
+    return filter(None, (candidate.marks.key, candidate.marks.order, candidate.marks.twin))

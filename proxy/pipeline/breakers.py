@@ -54,7 +54,7 @@ class Breakers:
         for label, authority, route in list(self._circuits):
             name, port = split_authority(authority)
             host = config.host(name, port or 0)
-            if not any(rule.policy.breaker for rule in (host.rule, *host.route_rules) if rule.route_key == route):
+            if not any(rule.policy.breaker for rule in host.rules if rule.route_key == route):
                 del self._circuits[label, authority, route]
 
     def _closed_or_due(self, call: Call) -> Circuit | None:

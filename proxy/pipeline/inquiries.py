@@ -1,7 +1,7 @@
 """Runs the lookups of the writes that are no jobs. They go on after their clients, and end in the journal."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 
 import structlog
 
@@ -9,6 +9,7 @@ from proxy.clock import Clock
 from proxy.pipeline.lookups import Finding, Inquiry, Lookups
 from proxy.store.entries import FOUND_BY_LOOKUP, MISSING, SAVED, UNKNOWN
 from proxy.store.journal import Journal
+from proxy.tasks import Tasks
 
 log = structlog.get_logger()
 
@@ -31,7 +32,7 @@ class Inquiries:
     def __init__(self, lookups: Lookups, journal: Journal, clock: Clock) -> None:
         self.lookups, self._journal, self._clock = lookups, journal, clock
         self._running: dict[Subject, Running] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     @property
     def is_busy(self) -> bool:
@@ -46,7 +47,7 @@ class Inquiries:
         if len(self._running) >= _MOST:
             self.end(next(iter(self._running)))
         running = self._running[subject] = Running(inquiry, entry_id)
-        running.task = self._start(self._run(running))
+        running.task = self._tasks.spawn(self._run(running))
         return running
 
     def end(self, subject: Subject) -> None:
@@ -58,7 +59,7 @@ class Inquiries:
     def record_late(self, running: Running) -> None:
         """For an entry that became `unknown` only after its lookup had ended."""
         if running.finding is not None:
-            self._start(self._record(running))
+            self._tasks.spawn(self._record(running))
 
     def close(self) -> None:
         for subject in list(self._running):
@@ -67,8 +68,12 @@ class Inquiries:
     async def _run(self, running: Running) -> None:
         inquiry = running.inquiry
         gives_up_at = inquiry.since + (inquiry.settings.after or 0) + GOES_ON_FOR
-        while (finding := await self.lookups.ask(inquiry)) is Finding.UNKNOWN and self._clock.now() < gives_up_at:
-            await asyncio.sleep(self.lookups.next_round(inquiry) - self._clock.now())
+        try:
+            while (finding := await self.lookups.ask(inquiry)) is Finding.UNKNOWN and self._clock.now() < gives_up_at:
+                await asyncio.sleep(self.lookups.next_round(inquiry) - self._clock.now())
+        except Exception:  # it still has to end, or its clients and `exec` would wait for it
+            log.exception("internal_error", correlation_id=inquiry.correlation_id)
+            finding = Finding.UNKNOWN
         del self._running[inquiry.control_key, inquiry.reference]
         self._tell(running, finding)
         await self._record(running)
@@ -87,8 +92,3 @@ class Inquiries:
         running.finding = finding
         for wake in running.waiters:
             wake()
-
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task

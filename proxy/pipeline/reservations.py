@@ -5,7 +5,6 @@ may spend from the same limit. So with a connection in hand a call is reserved o
 the last word: Redis if there is one, else the state folder. Mostly it leaves at once.
 """
 
-import asyncio
 from collections.abc import Awaitable
 from random import Random
 from typing import Protocol, TypeVar
@@ -14,10 +13,11 @@ from proxy.failure import Failure
 from proxy.limits.gate import Gate
 from proxy.limits.rate import Charge
 from proxy.pipeline.attempt import Attempt
-from proxy.pipeline.call import Call
+from proxy.pipeline.call import NOTICEABLE, Call
 from proxy.pipeline.waits import attend, hold_until
 from proxy.store.ledger import Meters, Reservation, local_key, shared_key
 from proxy.store.rates import FolderRates
+from proxy.tasks import Tasks
 
 Result = TypeVar("Result")
 
@@ -25,7 +25,6 @@ _HORIZON = 0.25  # a moment this near is reserved and waited for, so that instan
 _AT_ONCE = 0.002  # within the rate's margin
 _SLOT_POLL = 0.02
 _ONE_ANSWER = 0.6  # a store gets this long even for a call that may not wait, so that its rate holds
-_NOTICEABLE = 0.1  # a store that takes longer has held the call
 
 
 class Ledger(Protocol):
@@ -43,7 +42,7 @@ class Reservations:
         self, gate: Gate, rates: FolderRates, quotas: Ledger, shared: SharedLimiter | None, random: Random
     ) -> None:
         self._gate, self._rates, self._quotas, self._shared, self._random = gate, rates, quotas, shared, random
-        self._corrections: set[asyncio.Task[Reservation]] = set()
+        self._corrections = Tasks()
 
     async def reserve(self, call: Call, attempt: Attempt) -> float | None:
         """Returns None once the call may leave, or else the seconds until it might. What it has got, it keeps."""
@@ -76,12 +75,10 @@ class Reservations:
             if not (change and own and ledger in attempt.reserved):
                 continue
             if ledger is not self._rates or self._rates.reserve_alone(own, 0) is None:
-                self._corrections.add(task := asyncio.create_task(ledger.reserve(own, 0)))
-                task.add_done_callback(self._corrections.discard)
+                self._corrections.spawn(ledger.reserve(own, 0))
 
     async def finish(self) -> None:
-        if self._corrections:
-            await asyncio.wait(self._corrections, timeout=_ONE_ANSWER)
+        await self._corrections.wait(_ONE_ANSWER)
 
     async def wait(self, call: Call, attempt: Attempt, seconds: float) -> None:
         """For a call that got no reservation."""
@@ -122,7 +119,7 @@ async def _ask(call: Call, question: Awaitable[Result]) -> Result:
     try:
         return await attend(call, question, _store_is_slow, deadline)
     finally:
-        if (seconds := call.now() - began) > _NOTICEABLE:
+        if (seconds := call.now() - began) > NOTICEABLE:
             call.is_prompt, call.waited = False, call.waited + seconds
 
 

@@ -185,7 +185,7 @@ class Router:
         host = self.config.host(url.host, url.port)
         denied = host.key is None and not reverse and self.config.server.unlisted == "deny"
         name = join_authority(url.host, host.port)
-        is_known = any(api_of(rule.policy, url)[0] for rule in (host.rule, *host.route_rules))
+        is_known = any(api_of(rule.policy, url)[0] for rule in host.rules)
         selects, reads = is_known or host.routes is not None, is_known or host.reads_bodies
         return Destination(url, str(url), authority, remote, reverse, self.config, host, name, denied, selects, reads)
 

@@ -14,7 +14,7 @@ class SnapshotSteps:
 
     def load(self, config: Config, now: float) -> None:
         hosts = config.unlisted, *config.hosts.values()
-        settings = {(host.key, rule.policy.snapshots) for host in hosts for rule in (host.rule, *host.route_rules)}
+        settings = {(host.key, rule.policy.snapshots) for host in hosts for rule in host.rules}
         self._since = {one: self._since.get(one, now) for one in settings}
 
     def begin(self, call: Call) -> None:

@@ -10,10 +10,11 @@ from proxy.config.models import OAuth2
 from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.pipeline.attempt import Attempt
-from proxy.pipeline.call import Call
+from proxy.pipeline.call import NOTICEABLE, Call
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.pipeline.token_endpoint import LONGEST_FETCH, Token, TokenEndpoint
 from proxy.pipeline.waits import attend
+from proxy.tasks import Tasks
 
 if TYPE_CHECKING:
     from proxy.pipeline.token_rotation import Rotation
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _FIRST_REST, _FIRST_REST_AFTER_OUTAGE, _LONGEST_REST = 5.0, 1.0, 900.0
-_NOTICEABLE = 0.1  # a fetch that takes longer has held the call
 
 
 class _Grant:
@@ -44,7 +44,7 @@ class Tokens:
     def __init__(self, endpoint: TokenEndpoint, new_rotation: "Callable[[], Rotation]") -> None:
         self._endpoint, self._new_rotation = endpoint, new_rotation
         self._rotation: Rotation | None = None
-        self._refreshes: set[asyncio.Task[None]] = set()
+        self._refreshes = Tasks()
         self._grants: dict[OAuth2, _Grant] = {}
 
     def keep_only(self, settings: set[OAuth2 | None]) -> None:
@@ -52,8 +52,7 @@ class Tokens:
 
     async def close(self) -> None:
         """A refresh that is under way brings the only valid refresh token."""
-        if self._refreshes:
-            await asyncio.wait(self._refreshes, timeout=LONGEST_FETCH)
+        await self._refreshes.wait(LONGEST_FETCH)
         if self._refreshes:
             advice = "If the database was away, start again on this state folder. Else a new token may be needed."
             log.error("token_not_stored", detail="the proxy stops in the middle of a refresh", advice=advice)
@@ -119,10 +118,8 @@ class Tokens:
             log.info("token_refreshed", host=call.host, reason=reason, correlation_id=call.correlation_id)
 
         if grant.fetching is None:
-            grant.fetching = task = asyncio.create_task(renew())
-            if call.policy.oauth2 and call.policy.oauth2.refresh_token:
-                self._refreshes.add(task)
-                task.add_done_callback(self._refreshes.discard)
+            rotates = call.policy.oauth2 and call.policy.oauth2.refresh_token
+            grant.fetching = self._refreshes.spawn(renew()) if rotates else asyncio.create_task(renew())
 
     async def _fetch(self, route: ResolvedRoute, used: str | None) -> Token | Failure:
         if route.policy.oauth2 and route.policy.oauth2.refresh_token:
@@ -140,4 +137,4 @@ async def _await_fetch(call: Call, fetching: asyncio.Task[None]) -> None:
     try:
         await attend(call, asyncio.shield(fetching), lambda: Failure("token_failed", timeout=("total", total)))
     finally:
-        call.is_prompt &= call.now() < began + _NOTICEABLE
+        call.is_prompt &= call.now() < began + NOTICEABLE

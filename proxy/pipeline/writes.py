@@ -12,7 +12,7 @@ from proxy.failure import Failure
 from proxy.message import Reply, printable
 from proxy.observe.recorder import shown_path
 from proxy.pipeline.attempt import Attempt
-from proxy.pipeline.call import Call
+from proxy.pipeline.call import NOTICEABLE, Call
 from proxy.pipeline.dedupe import Original, original_of
 from proxy.pipeline.duplicates import REPLAYED_UP_TO, Duplicates, Tracked
 from proxy.pipeline.ids import new_uuid
@@ -29,7 +29,6 @@ from proxy.store.journal import Journal
 log = structlog.get_logger()
 
 _LONGEST_NOTE = 1.0  # a disk that takes longer holds no call
-_NOTICEABLE = 0.1
 _ANSWERS_FOR = 120.0  # how long the duplicates of a write that the proxy delayed are caught
 _FOR_FOLLOWERS = 1.0  # the duplicates that waited for a write share its outcome, however long it took
 _BACKLOG_SHOWS_IN = 0.03  # after a stall: which of the clients that piled up have left
@@ -387,7 +386,7 @@ class Write:
                 log.error("journal_slow", correlation_id=call.correlation_id, advice="A kill now would lose its entry.")
                 break
             await waker.wait(began + _LONGEST_NOTE)
-        if call.now() > began + _NOTICEABLE:
+        if call.now() > began + NOTICEABLE:
             call.is_prompt = False
 
 

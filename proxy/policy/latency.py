@@ -1,5 +1,6 @@
 """How long a route's replies have lately taken."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 
@@ -38,13 +39,18 @@ class Latency:
         """An attempt ended unanswered. Until a reply says otherwise, the next would take as long."""
         self._cut_off = now, seconds
 
-    def recent(self, endpoint: Callable[[], str], now: float, *, cautious: bool) -> float | None:
-        """The endpoint's usual time, or if `cautious`, one near its longest. For a new one, the route's usual."""
+    def recent(self, endpoint: Callable[[], str], now: float, *, cautious_below: float) -> float | None:
+        """A time near the endpoint's longest below that bound, but at least its usual. For a new one, the route's.
+
+        A rare reply that comes too late even for a call sent at once is no reason to refuse a held one.
+        """
         at_least = [] if self.first_sent_at is None else [now - self.first_sent_at]
         if self._cut_off is not None and now < self._cut_off[0] + _RECENT:
             at_least.append(self._cut_off[1])
         own = self._by_endpoint.get((self, endpoint())) if self._has_slow_endpoints else None
         if samples := own or self._all:
             times = sorted(seconds for at, seconds in samples if at > samples[-1][0] - _RECENT)
-            at_least.append(times[-1 - len(times) // 12 if cautious and own else (len(times) - 1) // 2])
+            at_least.append(times[(len(times) - 1) // 2])
+            if own:
+                at_least += times[: min(len(times) - len(times) // 12, bisect_left(times, cautious_below))][-1:]
         return max(at_least, default=None)

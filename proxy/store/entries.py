@@ -21,6 +21,7 @@ FOUND_BY_LOOKUP = "A lookup found it."  # the note of such an entry
 IS_OPEN = f"state IN {OPEN}"
 IS_UNDER_WAY = f"state = '{UNDER_WAY}'"
 HAS_FINGERPRINT = "fingerprint > ''"  # an overtaken row holds '', which a later save of its entry does not replace
+IS_UNTOLD = f"closed_at IS NOT NULL AND {HAS_FINGERPRINT}"  # as when a lookup found it after its client had left
 
 SOUGHT_BY = ("reference", "idempotency_key", "resource")
 
@@ -111,6 +112,7 @@ def _to_format_3(connection: Sql) -> None:
     for column, more in (("reference", ""), ("idempotency_key", ""), ("resource", f" AND {HAS_FINGERPRINT}")):
         connection.execute(f"DROP INDEX IF EXISTS by_{column}")
         connection.execute(f"CREATE INDEX by_{column} ON entries ({column}) WHERE {IS_OPEN}{more}")
+    connection.execute(f"CREATE INDEX IF NOT EXISTS untold ON entries (reference) WHERE {IS_UNTOLD}")
     connection.execute(
         "CREATE TABLE IF NOT EXISTS controls (key TEXT PRIMARY KEY, reference TEXT NOT NULL, time REAL NOT NULL)"
     )

@@ -73,6 +73,15 @@ class Job(NamedTuple):
         return self.progress in DOUBTFUL
 
     @property
+    def request_name(self) -> str:
+        """What its request is sealed under. This and the next are part of the stored format."""
+        return f"{self.id} request"
+
+    @property
+    def reply_name(self) -> str:
+        return f"{self.id} reply"
+
+    @property
     def state_when_expired(self) -> JobState:
         return JobState.UNKNOWN if self.in_doubt else JobState.EXPIRED
 

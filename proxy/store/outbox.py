@@ -56,7 +56,7 @@ class JobStore:
         """Returns once the job is on the disk, or with the job that it is a resend of."""
         if self.lacks_key or self.keys.current is None:
             raise StoreError("the key is not at hand")
-        sealed = self.keys.seal(request, f"{job.id} request")
+        sealed = self.keys.seal(request, job.request_name)
         job = job._replace(key_id=self.keys.current, size=ROW_SIZE + len(sealed))
 
         def insert(connection: Sql) -> Stored | None:
@@ -122,7 +122,7 @@ class JobStore:
         self, job: Job, state: JobState, now: float, replies: tuple[bytes, bytes] | None, room: int, **changes: object
     ) -> Job | None:
         """Records a try or a lookup, unless another has had the job since. `replies` is whole, and without its body."""
-        sealed = [self.keys.seal(reply, f"{job.id} reply") for reply in replies or ()]
+        sealed = [self.keys.seal(reply, job.reply_name) for reply in replies or ()]
 
         def move(connection: Sql) -> Job | None:
             # If another process took this one for dead, the outcome still counts, until the job is sent anew.

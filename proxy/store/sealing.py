@@ -10,7 +10,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from proxy.ca.public import draft_of
+from proxy.ca.public import write_once
 
 _NONCE = 12
 
@@ -35,7 +35,7 @@ class Keys:
     def load(self, *, may_make: bool) -> None:
         """Call it again and again: it notices a file that was restored, and puts back one that was deleted."""
         if not self.path.exists() and self._configured is None and (self._own or may_make):
-            self._write(self._own or secrets.token_hex(32))
+            write_once(self.path, f"{self._own or secrets.token_hex(32)}\n".encode())
         with suppress(FileNotFoundError):
             self._own = self.path.read_text("utf-8-sig", "replace").strip() or self._own
         for secret in filter(None, (self._own, self._configured)):
@@ -54,18 +54,6 @@ class Keys:
             return self._ciphers[key_id].decrypt(nonce, rest, name.encode())
         except (KeyError, InvalidTag, ValueError):
             raise Unreadable from None
-
-    def _write(self, secret: str) -> None:
-        with draft_of(self.path.parent, f"{secret}\n".encode()) as draft, suppress(FileExistsError):
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            self.path.hardlink_to(draft)  # unlike a rename, this fails if another process was first
-        if os.name == "posix":
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
 
 
 @lru_cache(maxsize=8)

@@ -3,13 +3,18 @@
 LINE marks the place for a row's line of code.
 """
 
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 PROGRAMS = Path(__file__).parent / "programs"
 JARS = Path("/usr/share/java")
+JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]  # which halves the CPU of a short run
+FOR_JAVA_TOOLS = [f"-J{option}" for option in JAVA[1:]]
 
 
 @dataclass
@@ -25,11 +30,20 @@ class Client:
         return [words[0] for words in (self.build, self.command) if words and "/" not in words[0]]
 
     def prepared(self, folder, line=""):
-        if self.file:
-            (folder / self.file).write_text(self.source.replace("LINE", line))
+        source = self.source.replace("LINE", line)
         if self.build:
-            subprocess.run(self.build, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            shutil.copytree(_built(self.file, source, *self.build).name, folder, dirs_exist_ok=True)
+        elif self.file:
+            (folder / self.file).write_text(source)
         return self.command
+
+
+@cache
+def _built(file, source, *command):
+    folder = TemporaryDirectory()
+    Path(folder.name, file).write_text(source)
+    subprocess.run(command, cwd=folder.name, check=True, stdout=subprocess.DEVNULL)
+    return folder
 
 
 def python(code):
@@ -43,8 +57,12 @@ def node(code):
 
 def java(body, *jars):
     source = f"public class Main {{ public static void main(String[] words) throws Exception {{ {body} }} }}"
-    class_path = ":".join(str(JARS / f"{jar}.jar") for jar in jars) or "."
-    return Client(["java", "-XX:TieredStopAtLevel=1", "-cp", class_path, "Main.java"], "Main.java", source)
+    return compiled_java("Main", source, *jars)
+
+
+def compiled_java(name, source, *jars):
+    class_path, file = ["-cp", ":".join([".", *(str(JARS / f"{jar}.jar") for jar in jars)])], f"{name}.java"
+    return Client([*JAVA, *class_path, name], file, source, ["javac", *FOR_JAVA_TOOLS, *class_path, file])
 
 
 def apache(clients, get, *jars):
@@ -103,7 +121,7 @@ CLIENTS = {
     "Node: https with its own agent": node(NODE_GET % "{agent: new (require(url.split(':')[0]).Agent)()}"),
     "Node: axios": node("require('axios').get(url).then((reply) => console.log(reply.data));"),
     "Deno": Client(["deno", "run", "--allow-net", "main.js"], "main.js", f"const url = Deno.args[0]; {FETCH}"),
-    "Java: HttpURLConnection": Client(["java", "-XX:TieredStopAtLevel=1", str(PROGRAMS / "Fetch.java")]),
+    "Java: HttpURLConnection": compiled_java("Fetch", (PROGRAMS / "Fetch.java").read_text()),
     "Java: HttpClient": java(
         "var request = java.net.http.HttpRequest.newBuilder(java.net.URI.create(words[0])).build();"
         "var text = java.net.http.HttpResponse.BodyHandlers.ofString();"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.catalogue import PROGRAMS
+from tests.clients.catalogue import FOR_JAVA_TOOLS, JAVA, PROGRAMS
 from tests.support.programs import Outrigger
 
 pytestmark = [pytest.mark.needs("java", "javac", "keytool"), pytest.mark.usefixtures("bare_machine", "class_path")]
 
-FETCH = ["java", "Fetch"]
+FETCH = [*JAVA, "Fetch"]
 NO_PASSWORD = ["-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE"]
 MANY = [f"service-{n}.corp.test" for n in range(40)]
 
@@ -20,7 +20,7 @@ MANY = [f"service-{n}.corp.test" for n in range(40)]
 @pytest.fixture(scope="module")
 def classes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classes")
-    subprocess.run(["javac", "-d", folder, *PROGRAMS.glob("*.java")], check=True)
+    subprocess.run(["javac", *FOR_JAVA_TOOLS, "-d", folder, *PROGRAMS.glob("*.java")], check=True)
     return folder
 
 
@@ -31,14 +31,14 @@ def class_path(classes, monkeypatch):
 
 def routes(variables, hosts):
     """Java is only asked which way it would go, and connects nowhere."""
-    done = Outrigger(env=variables).run("exec", "--", "java", "Route", *hosts)
+    done = Outrigger(env=variables).run("exec", "--", *JAVA, "Route", *hosts)
     return done.stdout.split(), [line for line in done.stderr.splitlines() if line.startswith("outrigger: ")]
 
 
 def keytool(store, ca, *options, password="changeit"):
     store.parent.mkdir(parents=True, exist_ok=True)
     words = ["-importcert", "-noprompt", "-file", ca, "-keystore", store, "-storepass", password, *options]
-    subprocess.run(["keytool", *words], check=True, capture_output=True)
+    subprocess.run(["keytool", *FOR_JAVA_TOOLS, *words], check=True, capture_output=True)
 
 
 def test_names_networks_ports_and_addresses_are_translated():

@@ -307,3 +307,14 @@ async def test_connect_does_not_carry_a_held_write_to_just_before_a_usual_timeou
     await stage.post()
     stage.connect_takes = 0.8
     assert (await stage.post()).status == 200 and stage.times()[1] > 5.1
+
+
+@pytest.mark.parametrize(("slow", "sent"), [(1, 5), (5, 1)])
+@on_stage(rate_limit="10/s")
+async def test_reply_that_no_client_could_wait_for_refuses_held_writes_only_if_it_is_the_rule(stage, slow, sent):
+    stage.script(*[(3.3, 200)] * slow, 200)
+    for n in range(3 + slow):
+        await stage.post(body=b"%d" % n)
+    await sleep(1)
+    replies = await together(stage.post(body=b"new %d" % n, headers={"Request-Timeout": 3}) for n in range(5))
+    assert [got.status for got in replies].count(200) == sent

@@ -201,3 +201,13 @@ async def test_journal_that_cannot_be_read_refuses_no_write(stage):
     Erp(stage)
     stage.database.failing = True
     assert (await order(stage, "a")).status == 201
+
+
+@pytest.mark.parametrize(("timeout", "status", "saved"), [(0.5, 502, ["a"]), (60, 201, ["a", "a"])])
+@on_stage(**LOOKUP, idempotency={"dedupe": "10m"})
+async def test_dedupe_guards_a_reference_until_a_client_hears_that_it_was_found(stage, timeout, status, saved):
+    erp = Erp(stage, lag=1, a=(True, RESET))
+    await order(stage, "a", timeout, at=1)
+    await sleep(10)
+    assert states(stage) == ["saved"]
+    assert ((await order(stage, "a", at=2)).status, erp.saved) == (status, saved)

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -22,6 +23,7 @@ from tempfile import TemporaryFile
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 _FIRST_ENVIRONMENT = dict(os.environ)
 _LEFT_TO_EACH = ("__main__", "windows", "_startup", "service", "acl")
+_KEYS = deque()  # making an RSA key takes as long as the rest of a start, so the forks take these in turn
 
 
 def can_fork(env):
@@ -88,6 +90,7 @@ def _server():
 
 
 def _load():
+    from proxy.ca import certificates
     from proxy.config.load import compile_config
 
     for path in sorted(Path("proxy").rglob("*.py")):
@@ -95,13 +98,21 @@ def _load():
             import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
     import_module("uvloop")
     compile_config(b"{server: {drain: 1}, hosts: {a.test: {routes: [{match: GET /a, rate_limit: 1/s}]}}}")
+    _KEYS.extend(certificates.new_key() for _ in range(7))
+    certificates.new_key = _next_key
     gc.freeze()
+
+
+def _next_key():
+    _KEYS.rotate()
+    return _KEYS[0]
 
 
 def _serve(orders):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while (received := socket.recv_fds(orders, 1 << 20, 4))[0]:
         order, (*streams, report) = received[:2]
+        _KEYS.rotate(2)
         if os.fork() == 0:  # only a parent learns how a process ends, so each gets one that waits for it
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             if (pid := os.fork()) == 0:

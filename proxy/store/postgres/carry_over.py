@@ -152,7 +152,7 @@ class CarryOver:
         if jobs.select(connection, "WHERE id = ?", job.id):
             return
         parts = [jobs.payload(folder, job, part) for part in ("request", "reply")]
-        for n, name in enumerate((f"{job.id} request", f"{job.id} reply")):
+        for n, name in enumerate((job.request_name, job.reply_name)):
             with suppress(Unreadable):
                 parts[n] = parts[n] and self._keys.seal(self._keys.open(parts[n] or b"", name), name)
         moved = job._replace(scope=self._scope, key_id=self._keys.current or "", lookup_since=None)

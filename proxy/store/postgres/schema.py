@@ -16,6 +16,7 @@ _VERSION_1 = (
     "CREATE INDEX by_fingerprint ON entries (fingerprint) WHERE fingerprint IS NOT NULL",
     *(f"CREATE INDEX by_{name} ON entries ({name}) WHERE {entries.IS_OPEN}" for name in entries.SOUGHT_BY),
     "CREATE INDEX by_closing ON entries (closed_at) WHERE closed_at IS NOT NULL",
+    f"CREATE INDEX untold ON entries (reference) WHERE {entries.IS_UNTOLD}",
     "CREATE TABLE unlogged_verdicts (id TEXT PRIMARY KEY)",
     "CREATE TABLE last_seen (id INTEGER PRIMARY KEY, time FLOAT NOT NULL)",
     "CREATE TABLE gaps (since FLOAT NOT NULL, until FLOAT NOT NULL)",

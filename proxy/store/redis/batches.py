@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from proxy.store.redis.tasks import Tasks
+from proxy.tasks import Tasks
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")

@@ -11,8 +11,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError, ResponseError
 
-from proxy.store.redis.tasks import Tasks
 from proxy.store.redis.timing import Timing
+from proxy.tasks import Tasks
 
 Command = Sequence[str | bytes | float]
 

@@ -9,8 +9,8 @@ from proxy.limits import leases
 from proxy.store.redis.batches import Batches, Waiting
 from proxy.store.redis.client import Down
 from proxy.store.redis.members import Members
-from proxy.store.redis.tasks import Tasks
 from proxy.store.redis.values import Contended, Values, Write
+from proxy.tasks import Tasks
 
 _Grants = dict[asyncio.Future[bool], tuple[str, bool]]  # the holder, and whether it got a slot
 

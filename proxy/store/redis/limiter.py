@@ -14,9 +14,9 @@ from proxy.store.redis.leases import RedisLeases
 from proxy.store.redis.members import Members
 from proxy.store.redis.pauses import OnPause, RedisPauses
 from proxy.store.redis.rates import RedisRates
-from proxy.store.redis.tasks import Tasks
 from proxy.store.redis.timing import Timing
 from proxy.store.redis.values import Contended, Values
+from proxy.tasks import Tasks
 
 _BEAT = 0.5
 

@@ -16,8 +16,8 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError, ReadOnlyError, ResponseError
 
 from proxy.store.redis.client import CONNECT_TIMEOUT, FAILURES, PREFIX, Command, Down, RedisClient, send
-from proxy.store.redis.tasks import Tasks
 from proxy.store.redis.timing import Timing
+from proxy.tasks import Tasks
 
 OnPause = Callable[[str, str | None, float], None]
 _Target = tuple[str | None, str | None]  # a key and a subject

@@ -15,9 +15,9 @@ from proxy.store.ledger import Meters, Reservation, decode, encode
 from proxy.store.redis.batches import Batches, Waiting
 from proxy.store.redis.client import TIMEOUT, Down
 from proxy.store.redis.members import Members
-from proxy.store.redis.tasks import Tasks
 from proxy.store.redis.timing import Timing
 from proxy.store.redis.values import Contended, Values, Write
+from proxy.tasks import Tasks
 
 _MOST_KEYS = 200  # in one compare-and-set
 _SYNCED_EACH_BEAT = 10

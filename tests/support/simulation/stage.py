@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import json
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache, wraps
 from pathlib import Path
 from random import Random
@@ -148,6 +148,7 @@ class ProxiedStage(Stage):
         self.database, self.log, self._liveness, self._seed = empty_database(entries.FORMAT), [], MemoryLiveness(), seed
         self.outbox_database = empty_database(jobs.FORMAT)
         self.connect_takes, self.accepts, self.connections = 0.001, True, 0
+        self._stirred = asyncio.Event()
         self._text = json.dumps({"hosts": {self.host: policy}})
         structlog.configure(processors=[self._keep_event], wrapper_class=structlog.make_filtering_bound_logger(0))
         self._start()
@@ -167,12 +168,14 @@ class ProxiedStage(Stage):
     def reload(self, **policy):
         self._text = json.dumps({"hosts": {self.host: policy}})
         self.parts.reload(_config(self._text))
+        self._stir()
         if self.parts.outbox is not None:
             self._tasks.add(asyncio.create_task(self.parts.outbox.reload()))
 
     async def connect(self, end, source):
         while not self._is_up:
             await asyncio.sleep(0.001)
+        self._stir()
         self._sockets.append(join(end, self.parts.new_session(), source)[1])
         if len(self._sockets) % 1000 == 0:
             self._sockets = [socket for socket in self._sockets if not socket.is_closing()]
@@ -202,6 +205,7 @@ class ProxiedStage(Stage):
     def _start(self):
         clock, self._sockets, self.disk = self._loop.clock, [], _Disk(self.database)
         self._liveness.clear()
+        self._stir()
         journal = Journal(self.disk, self._liveness, clock)
         writer = SimpleNamespace(level=20, emit=self.log.append)
         config, self.outbox_disk = _config(self._text), _Disk(self.outbox_database)
@@ -225,15 +229,28 @@ class ProxiedStage(Stage):
     async def _do_chores(self, parts):
         while True:
             await parts.journal.tend()
-            await asyncio.sleep(5)
+            await self._next_round(5)
             parts.sweep()
 
     async def _run_outbox(self, parts, config):
         await parts.open_outbox(config)
         self._is_up = True
         while True:
-            await asyncio.sleep(0.5 if self.now() < 70 else 20)  # or a simulated hour would take seconds
+            await self._next_round(0.5)
             await parts.outbox.tend()
+
+    async def _next_round(self, usually):
+        """Rounds thin out while no call or reload comes, or a simulated hour would take seconds."""
+        await asyncio.sleep(usually)
+        if (more := (self.now() - self._stirred_at) / 6 - usually) > 0:
+            self._stirred.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(more):
+                    await self._stirred.wait()
+
+    def _stir(self):
+        self._stirred_at = self.now()
+        self._stirred.set()
 
     async def _dial(self, origin, timeout):
         disk = self.disk
