@@ -20,6 +20,7 @@ class Exchange:
         "request",
         "host",
         "path",
+        "masked_path",
         "client_address",
         "client_name",
         "correlation_id",
@@ -41,6 +42,7 @@ class Exchange:
     request: Request  # as it goes upstream
     host: str  # the real name, with its port if the file names one
     path: str  # as the client asked for it, without the query
+    masked_path: str | None  # once `shown_path` has made it
     client_address: str
     client_name: str | None
     correlation_id: str

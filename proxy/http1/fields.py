@@ -13,7 +13,8 @@ MAX_HEAD = 128 << 10
 MAX_FIELDS = 256
 
 LENGTH, _HOST = istr("Content-Length"), istr("Host")
-_FIELD = re.compile(rf"\r\n({TOKEN}+): *+([ -~]*+)(?<! )(?=\r\n)")  # printable ASCII, with no space at its end
+VALUE = "[ -~]*+(?<! )"  # printable ASCII, with no space at its end
+_FIELD = re.compile(rf"\r\n({TOKEN}+): *+({VALUE})(?=\r\n)")
 _NO_LENGTH = ["0"]
 
 

@@ -1,13 +1,13 @@
 """Finds heads in a stream of bytes, and reads them. What has one meaning is accepted; what has two is not."""
 
 import re
-from functools import lru_cache
 
 from multidict import CIMultiDict, istr
 
 from proxy.failure import Failure
 from proxy.http1.fields import LENGTH, MAX_FIELDS, MAX_HEAD, strict_fields
-from proxy.message import CHUNKED, HOP_BY_HOP, TOKEN, UNTIL_CLOSE, Head, Headers, Reply, Request, from_wire
+from proxy.http1.layouts import Layouts
+from proxy.message import CHUNKED, HOP_BY_HOP, TOKEN, UNTIL_CLOSE, Head, Reply, Request, from_wire
 from proxy.net.connection import Connection
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -19,11 +19,11 @@ _METHOD_SO_FAR = re.compile(rf"{TOKEN}(?: [^\x00-\x1f]*\r?)?".encode())
 _FIELD = re.compile(rf"({TOKEN})([ \t]*):(.*)", re.S)
 _UNSAFE = re.compile(r"[\x00\r\x0b\x0c]")
 _HOP_FIELDS = re.compile(rf"\r\n(?=[CKPTUckptu])(?i:{'|'.join(HOP_BY_HOP)}):[^\r]*", re.A)
-_MOST_REMEMBERED = 4096
 _NEVER_HOP = ("content-length", "host", "close", "keep-alive", "upgrade", "")
 
 _CONNECTION, _PROXY_CONNECTION, _UPGRADE = istr("Connection"), istr("Proxy-Connection"), istr("Upgrade")
 _ENCODING = istr("Transfer-Encoding")
+_OF_REQUESTS, _OF_REPLIES = Layouts(), Layouts()
 
 
 class Malformed(Exception):
@@ -59,25 +59,13 @@ def parse_request(raw: bytearray) -> Request:
     if not text.isascii() and (request.authority or request.method == "CONNECT"):  # a name may come in raw UTF-8
         request.authority = from_wire(request.authority or request.target.rstrip("/"))
     request.http11 = http11 = minor != "0"
-    fields = text[line.end() :]
-    read = _recent_request_fields if len(fields) < _MOST_REMEMBERED else _request_fields
-    request.headers, request.block, request.length, request.codings, request.keep_alive, request.upgrade = read(
-        fields, http11
-    )
+    if not _OF_REQUESTS.read(request, text, start := line.end(), http11):
+        try:
+            _read_fields(request, text[start:], http11, 0)
+        except Malformed as error:
+            raise Failure("bad_request", f"The request is refused: {error}.") from None
+        _OF_REQUESTS.missed(request, text, start, http11)
     return request
-
-
-def _request_fields(fields: str, http11: bool) -> tuple[Headers, str, int, str, bool, str | None]:
-    head = Request()
-    try:
-        _read_fields(head, fields, http11, 0)
-    except Malformed as error:
-        raise Failure("bad_request", f"The request is refused: {error}.") from None
-    return head.headers, head.block, head.length, head.codings, head.keep_alive, head.upgrade
-
-
-# A program's calls often differ in their first line alone. Not parsing the rest again saves 3 µs and more.
-_recent_request_fields = lru_cache(maxsize=64)(_request_fields)
 
 
 def parse_reply(raw: bytearray, method: str) -> Reply:
@@ -87,7 +75,9 @@ def parse_reply(raw: bytearray, method: str) -> Reply:
     reply = Reply()
     minor, code, reply.reason = line.groups("")
     reply.status = status = int(code)
-    _read_fields(reply, text[line.end() :], minor != "0", UNTIL_CLOSE)
+    if not _OF_REPLIES.read(reply, text, start := line.end(), http11 := minor != "0"):
+        _read_fields(reply, text[start:], http11, UNTIL_CLOSE)
+        _OF_REPLIES.missed(reply, text, start, http11)
     if status < 200 or status == 204 or status == 304 or method == "HEAD":  # RFC 9112, section 6.3
         # A server that announces a body where none may follow might send it, into the next call's reply.
         reply.keep_alive &= status != 204 or reply.length in (0, UNTIL_CLOSE)

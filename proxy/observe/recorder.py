@@ -3,7 +3,6 @@
 import logging
 from bisect import bisect_left
 from datetime import UTC, datetime
-from functools import lru_cache
 
 import structlog
 from multidict import istr
@@ -26,12 +25,10 @@ _REQUEST_IDS = tuple(map(istr, ("X-Request-Id", "Request-Id", "X-Amzn-RequestId"
 
 
 def shown_path(exchange: Exchange) -> str:
-    return _shown(exchange.path) if len(exchange.path) < 1000 else _shown.__wrapped__(exchange.path)
-
-
-@lru_cache(maxsize=256)
-def _shown(path: str) -> str:
-    return mask.path(path if path.isascii() else printable(from_wire(path)))
+    if (shown := exchange.masked_path) is None:
+        path = exchange.path
+        shown = exchange.masked_path = mask.path(path if path.isascii() else printable(from_wire(path)))
+    return shown
 
 
 class Recorder:

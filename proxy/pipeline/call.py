@@ -95,7 +95,7 @@ class Call(Exchange):
         self.waiting_since: float | None = None
         self.waited = 0.0
         self.reply = self.failure = self.api_version = self.left_after = self.reference = self.judged = None
-        self.errand = self.retried = self.client_name = None
+        self.errand = self.retried = self.client_name = self.masked_path = None
         self.on_left: Callable[[], None] | None = None
         self._keys: tuple[ResolvedRoute, LimitKeys] | None = None  # where they take work to find
         self._estimate: float | None = None

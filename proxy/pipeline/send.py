@@ -23,7 +23,7 @@ async def send(call: Call, attempt: Attempt, upstream: Connection) -> Reply:
     if upload is None:
         upstream.write(_head(call))
     else:
-        if not (call.idempotency.repeatable or call.policy.resends_any):
+        if not (upload.source.done or call.idempotency.repeatable or call.policy.resends_any):
             upload.keep_at_most(0)
         upload.rewind()
         upstream.write(_head(call) + upload.next())

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from hashlib import sha256
 
+from multidict import istr
+
 from proxy.message import Request
 
 _KEY_OR_TOKEN = re.compile(r"authorization$|(?:^|[-_])auth$|key$|token$|secret$|session[-_]?id$", re.I)
@@ -35,7 +37,6 @@ _WITH_A_SIGNATURE_PAIR = re.compile(
     rf"(?:{_SIGNER}?(?:signature_?)?(?:nonce|timestamp|ts|expires)|{_SIGNER}date)=.*", re.I
 )
 _LONGEST_REMEMBERED = 4096
-_NO_NAMES: tuple[str, ...] = ()
 
 
 def digest(text: str) -> str:
@@ -45,10 +46,9 @@ def digest(text: str) -> str:
 def credential_of(request: Request, key_header: str | None) -> str:
     """A line for each value that says who calls. `key_header` carries an idempotency key, whatever its name."""
     headers, small = request.headers, len(request.block) < _LONGEST_REMEMBERED
-    names, has_cookies, block = _NO_NAMES, False, request.block.lower()
-    if "auth" in block or "key" in block or "token" in block or "cookie" in block or "sess" in block or "secr" in block:
-        names, has_cookies = (_telling_headers if small else _telling_headers.__wrapped__)(tuple(headers), key_header)
-    names_a_key = "keyid=" in block
+    telling = _telling_headers if small else _telling_headers.__wrapped__
+    names, has_cookies, has_signature = telling(tuple(headers), key_header)
+    names_a_key = has_signature and "keyid=" in request.block.lower()
     if "?" not in request.target and not (has_cookies or names_a_key) and len(names) < 2:
         return (_signer if small else _signer.__wrapped__)(headers[names[0]]) if names else ""
     found = [_signer.__wrapped__(value) for name in names for value in headers.getall(name)]
@@ -91,10 +91,11 @@ def unsigned_target(request: Request) -> str:
 
 
 @lru_cache(maxsize=256)
-def _telling_headers(names: tuple[str, ...], key_header: str | None) -> tuple[tuple[str, ...], bool]:
-    """A program's calls have the same few sets of names, whatever their values."""
+def _telling_headers(names: tuple[str, ...], key_header: str | None) -> tuple[tuple[str, ...], bool, bool]:
+    """With whether there is a cookie, and a signature. A program's calls have the same few sets of names."""
     lower = [name for name in dict.fromkeys(name.lower() for name in names) if name != (key_header or "").lower()]
-    return tuple(name for name in lower if _KEY_OR_TOKEN.search(name) and not _CHANGES.search(name)), "cookie" in lower
+    telling = tuple(istr(name) for name in lower if _KEY_OR_TOKEN.search(name) and not _CHANGES.search(name))
+    return telling, "cookie" in lower, any(name in lower for name in _NAME_THEIR_KEY)
 
 
 @lru_cache(maxsize=256)
