@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 
+from proxy.cli.options import with_file
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server
@@ -56,5 +57,5 @@ def _list(server: Server, arguments: Namespace) -> int:
         advice = (
             "Check each open one with the API, then close it: outrigger journal resolve ID --saved (or --not-saved)"
         )
-        print(advice if any_open else f"No write is open in {place_of(server)}.")
+        print(with_file(advice, arguments.config) if any_open else f"No write is open in {place_of(server)}.")
     return int(arguments.check and any_open)

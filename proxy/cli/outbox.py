@@ -7,9 +7,10 @@ from argparse import Namespace
 from collections import Counter
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 from proxy.cli.left_in_folder import files_with_jobs
-from proxy.cli.options import seconds_of
+from proxy.cli.options import seconds_of, with_file
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server, server_setting
@@ -68,9 +69,10 @@ def _counts(server: Server) -> Counter[str]:
         return job_commands.counts(connection, liveness, SYSTEM_CLOCK.epoch())
 
 
-def _say_what_is_left(server: Server) -> int:
+def _say_what_is_left(server: Server, file: Path | None) -> int:
     left = ", ".join(f"{count} {name}" for name, count in _counts(server).items())
-    print(f"Jobs left: {left}. `outrigger outbox` lists them." if left else f"No job is left in {place_of(server)}.")
+    advice = with_file("`outrigger outbox` lists them.", file)
+    print(f"Jobs left: {left}. {advice}" if left else f"No job is left in {place_of(server)}.")
     return int(_point_out_the_folder(server) or bool(left))
 
 
@@ -98,7 +100,7 @@ def _shown(job: Job, arguments: Namespace) -> dict[str, object]:
 
 def _list(server: Server, arguments: Namespace) -> int:
     if arguments.check and not (arguments.json or arguments.all or arguments.state):
-        return _say_what_is_left(server)
+        return _say_what_is_left(server, arguments.config)
     found = []
     if not _is_unused(server):
         with opened(server, FORMAT) as (connection, liveness):
@@ -110,7 +112,7 @@ def _list(server: Server, arguments: Namespace) -> int:
     elif found:
         columns = (*_COLUMNS, "error", "held") if "held" in kinds else (*_COLUMNS, "error")
         print_table([name.upper() for name in columns], ([job[name] for name in columns] for job in found))
-        print("".join(f"\n{advice}" for kind, advice in _ADVICE.items() if kind in kinds))
+        print("".join(f"\n{with_file(advice, arguments.config)}" for kind, advice in _ADVICE.items() if kind in kinds))
     else:
         print(f"No job is {arguments.state or 'left'} in {place_of(server)}.")
     in_folder = not arguments.state and _point_out_the_folder(server)
@@ -182,4 +184,4 @@ def _drain(server: Server, arguments: Namespace) -> int:
         awaits_carry_over = path_of(arguments.config) in files_with_jobs(server)
     if awaits_carry_over or _counts(server):
         drain(arguments.config, seconds, inf if arguments.timeout else _GIVES_UP_AFTER)
-    return _say_what_is_left(server)
+    return _say_what_is_left(server, arguments.config)

@@ -5,6 +5,7 @@ from collections import Counter
 from proxy.app.bypass import Bypass
 from proxy.app.proxy import Proxy
 from proxy.cli.draining import jobs_left
+from proxy.cli.options import with_file
 from proxy.config.inherited import covers
 from proxy.observe.console import plain
 
@@ -35,10 +36,13 @@ def summary(proxy: Proxy, bypasses: list[Bypass]) -> list[str]:
     for one in status["client_timeouts"][:_SHOWN]:
         lines.append(f"the program gives up on {one['host']} after {one['seconds']:g} s")
     lines += _on_hosts_that_were_missed(proxy, bypasses)
+    file = proxy.parts.router.config.path
     if opened := proxy.parts.journal.opened:
-        lines.append(f"writes that are unknown or whose reply was missed: {opened}; see `outrigger journal`")
+        lines.append(
+            with_file(f"writes that are unknown or whose reply was missed: {opened}; see `outrigger journal`", file)
+        )
     if left := jobs_left(proxy):
-        lines.append(f"left in the outbox: {left}; see `outrigger outbox`")
+        lines.append(with_file(f"left in the outbox: {left}; see `outrigger outbox`", file))
     return lines
 
 

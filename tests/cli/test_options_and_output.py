@@ -1,10 +1,13 @@
 import json
 import os
+import re
+import shlex
 import subprocess
+import sys
 
 import pytest
 
-from tests.support.peers import get, post, reset
+from tests.support.peers import close, get, post, reset
 from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0"}
@@ -69,3 +72,10 @@ def test_snapshots_as_json_parse(start, api):
     wait_for(lambda: len(json.loads(proxy.run("snapshots", "--json").stdout)) == 3)
     found = json.loads(proxy.run("snapshots", "twice", "--json").stdout)
     assert [one["correlation_id"] for one in found] == ["twice", "twice"]
+
+
+def test_advice_names_the_file_so_that_it_works_as_printed(api):
+    proxy, code = Outrigger(), f"import requests; requests.post({api(close).url!r})"
+    advised = re.search("see `outrigger (.*)`", proxy.run("exec", "--", sys.executable, "-c", code).stderr)[1]
+    listed = outrigger(*shlex.split(advised)).stdout
+    assert "unknown" in listed and f"outrigger -c {proxy.file} journal resolve" in listed
