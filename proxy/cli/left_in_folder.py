@@ -14,4 +14,4 @@ def files_with_jobs(server: Server) -> list[str]:
     if not (server.database and os.path.exists(state / "outbox.db")):  # noqa: PTH110
         return []
     with in_folder(state, jobs.FORMAT, writes=False) as folder:
-        return sorted(jobs.scopes_left(folder))
+        return sorted(jobs.files_left(folder))

@@ -1,6 +1,7 @@
 """Values of the command line's options."""
 
 import shlex
+import sys
 from pathlib import Path
 
 from proxy.config.values import duration
@@ -16,4 +17,5 @@ def seconds_of(option: str, given: object) -> float:
 
 def with_file(advice: str, file: Path | None) -> str:
     """Gives the file to each command in the advice. Without it they might look into another state folder."""
-    return advice.replace("outrigger ", f"outrigger -c {shlex.quote(str(file))} ") if file else advice
+    quoted = f'"{file}"' if sys.platform == "win32" else shlex.quote(str(file))
+    return advice.replace("outrigger ", f"outrigger -c {quoted} ") if file else advice

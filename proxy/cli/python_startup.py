@@ -71,7 +71,8 @@ def _proxy_for(url):
     variables = getproxies_environment()
     proxy = variables.get("https" if url.scheme in ("https", "wss") else "http")
     exempt = variables.get("no", "").replace(",", " ").replace(";", " ").split()
-    if not proxy or proxy_bypass_environment("%s:%s" % (url.raw_host, url.port), {"no": ",".join(exempt)}):
+    names = "*" if "*" in exempt else ",".join(entry.lstrip("*") for entry in exempt)
+    if not proxy or proxy_bypass_environment("%s:%s" % (url.raw_host, url.port), {"no": names}):
         return None
     return None if _is_in_a_network(url.raw_host, exempt) else type(url)(proxy)
 

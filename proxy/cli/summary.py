@@ -38,9 +38,8 @@ def summary(proxy: Proxy, bypasses: list[Bypass]) -> list[str]:
     lines += _on_hosts_that_were_missed(proxy, bypasses)
     file = proxy.parts.router.config.path
     if opened := proxy.parts.journal.opened:
-        lines.append(
-            with_file(f"writes that are unknown or whose reply was missed: {opened}; see `outrigger journal`", file)
-        )
+        advice = f"writes that were unknown or whose reply was missed: {opened}; see `outrigger journal` for open ones"
+        lines.append(with_file(advice, file))
     if left := jobs_left(proxy):
         lines.append(with_file(f"left in the outbox: {left}; see `outrigger outbox`", file))
     return lines

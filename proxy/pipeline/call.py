@@ -24,7 +24,7 @@ from proxy.policy.cost import DEAREST
 from proxy.policy.credentials import digest, unsigned_target
 from proxy.policy.idempotency import Idempotency
 from proxy.policy.latency import Latency
-from proxy.policy.send_window import MARGIN, SendWindow, around_likely_timeouts, declared_timeout, last_moment
+from proxy.policy.send_window import SendWindow, around_likely_timeouts, declared_timeout, last_moment
 
 NOTICEABLE = 0.1  # a step that takes longer has held the call
 _HALF_CLOSE_WITHIN = 0.1
@@ -208,7 +208,7 @@ class Call(Exchange):
         learned, likely, ruled_out = self.around.client_timeouts.known(self.client_key, now)
         own = min(learned, declared_timeout(self.asked.headers))
         timeout = min(own, timeouts.total)
-        latency = self.latency().recent(self.endpoint, now, cautious_below=timeout - MARGIN if write else 0)
+        latency = self.latency().recent(self.endpoint, now, cautious_below=timeout if write else 0)
         closes = min(closes, last_moment(self.arrived, timeout, latency, write=write))
         if write and own == inf:
             return around_likely_timeouts(self.arrived, now, closes, latency or 0, likely, ruled_out)

@@ -26,13 +26,15 @@ class Original(NamedTuple):
 
     def refusal(self) -> Failure:
         entry = self.entry
+        resolve = f"run `outrigger journal resolve {entry.id}` with the proxy's file"
         if entry.state == SAVED:
-            return Failure("outcome_unknown", "The same write was saved before, so this one was not sent.")
+            message = f"A write with this reference was saved before, so this one was not sent. To allow it, {resolve}."
+            return Failure("outcome_unknown", message)
         is_known = entry.state == REPLY_MISSED
         what = f"was status {entry.status}, in a reply that is not held" if is_known else "is unknown"
         message = (
             f"The same write was sent before and its outcome {what}, so this one was not sent. "
-            f"Check with the API, then run `outrigger journal resolve {entry.id}`."
+            f"Check with the API, then {resolve}."
         )
         return Failure("outcome_unknown", message)
 

@@ -212,7 +212,7 @@ class Write:
             self.on_answered(self._was_taken)
 
     def _open(self, entry: Entry) -> None:
-        self._journal.opened += 1
+        self._journal.opened += self._original is None
         log.warning("journal_entry", **entry.shown())
         self._keep_for_duplicates(entry)
 

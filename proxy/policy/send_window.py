@@ -13,7 +13,7 @@ from proxy.message import Headers
 
 USUAL_TIMEOUTS = (5.0, 10.0, 15.0, 20.0, 30.0, 60.0)
 PROOF = 0.2  # a client that is still there this long after such a mark has a longer timeout
-MARGIN = 0.5  # kept in hand beyond the time that a reply takes
+_MARGIN = 0.5
 _TO_ANSWER = 0.1  # for the proxy's own answer to reach the client
 _FREE_AFTER_MARK = 1.0  # replies may be so slow that no moment is safe, and this is then the safest
 _DECLARED_IN = ("X-Stainless-Timeout", "X-Stainless-Read-Timeout", "Request-Timeout")
@@ -34,7 +34,7 @@ def last_moment(arrived: float, timeout: float, latency: float | None, *, write:
     """After this, the reply would come too late."""
     if latency is None and not write:
         return arrived + timeout - min(_TO_ANSWER, timeout / 20)
-    return arrived + timeout - (latency or 0) - MARGIN
+    return arrived + timeout - (latency or 0) - _MARGIN
 
 
 def around_likely_timeouts(
@@ -46,7 +46,7 @@ def around_likely_timeouts(
     """
     opens = now
     for mark in likely:
-        begins, ends = arrived + max(mark - latency - MARGIN, earlier + _FREE_AFTER_MARK), arrived + mark + PROOF
+        begins, ends = arrived + max(mark - latency - _MARGIN, earlier + _FREE_AFTER_MARK), arrived + mark + PROOF
         if begins < closes <= ends:
             closes = begins
         elif begins <= now < ends:

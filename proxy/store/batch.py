@@ -30,14 +30,13 @@ class Overtaking(NamedTuple):
         )
 
     def stored_ids(self, connection: Sql) -> list[str]:
-        wanted = {"reference": self.write.reference, "resource": self.write.resource if self.by_resource else None}
-        return [
-            entry.id
-            for column, value in wanted.items()
-            if value
-            for entry in entries.select_unclosed(connection, column, value, HAS_FINGERPRINT)
-            if self.overtakes(entry)
-        ]
+        write = self.write
+        found = entries.select_untold(connection, write.resource, None if self.by_resource else write.reference)
+        if write.reference:
+            found += entries.select_unclosed(connection, "reference", write.reference, HAS_FINGERPRINT)
+        if self.by_resource and write.resource:
+            found += entries.select_unclosed(connection, "resource", write.resource, HAS_FINGERPRINT)
+        return [entry.id for entry in found if self.overtakes(entry)]
 
 
 class KeyedSuccess(NamedTuple):

@@ -21,7 +21,7 @@ FOUND_BY_LOOKUP = "A lookup found it."  # the note of such an entry
 IS_OPEN = f"state IN {OPEN}"
 IS_UNDER_WAY = f"state = '{UNDER_WAY}'"
 HAS_FINGERPRINT = "fingerprint > ''"  # an overtaken row holds '', which a later save of its entry does not replace
-IS_UNTOLD = f"closed_at IS NOT NULL AND {HAS_FINGERPRINT}"  # as when a lookup found it after its client had left
+IS_UNTOLD = f"closed_at IS NOT NULL AND {HAS_FINGERPRINT}"  # a little wider than `Entry.is_untold`
 
 SOUGHT_BY = ("reference", "idempotency_key", "resource")
 
@@ -58,6 +58,11 @@ class Entry(NamedTuple):
     def was_left(self) -> bool:
         """By its client, while it is under way."""
         return self.state == UNDER_WAY and self.status == CLIENT_LEFT
+
+    @property
+    def is_untold(self) -> bool:
+        """A lookup found it, and no client has heard that yet. Until one does, it keeps its fingerprint."""
+        return self.note == FOUND_BY_LOOKUP and bool(self.fingerprint)
 
     def shown(self) -> dict[str, object]:
         shown = {name: value for name, value in self.storable()._asdict().items() if name not in _NOT_SHOWN}
@@ -112,7 +117,7 @@ def _to_format_3(connection: Sql) -> None:
     for column, more in (("reference", ""), ("idempotency_key", ""), ("resource", f" AND {HAS_FINGERPRINT}")):
         connection.execute(f"DROP INDEX IF EXISTS by_{column}")
         connection.execute(f"CREATE INDEX by_{column} ON entries ({column}) WHERE {IS_OPEN}{more}")
-    connection.execute(f"CREATE INDEX IF NOT EXISTS untold ON entries (reference) WHERE {IS_UNTOLD}")
+    connection.execute(f"CREATE INDEX IF NOT EXISTS untold ON entries (resource, reference) WHERE {IS_UNTOLD}")
     connection.execute(
         "CREATE TABLE IF NOT EXISTS controls (key TEXT PRIMARY KEY, reference TEXT NOT NULL, time REAL NOT NULL)"
     )
@@ -145,6 +150,13 @@ def select_unclosed(connection: Sql, column: str, value: str, condition: str, *v
         *select(connection, f"INDEXED BY by_{column} WHERE {IS_OPEN} AND {wanted}", value, *values),
         *select(connection, f"INDEXED BY by_state WHERE {IS_UNDER_WAY} AND {wanted}", value, *values),
     ]
+
+
+def select_untold(connection: Sql, resource: str | None, reference: str | None) -> list[Entry]:
+    """Without a reference, all those of the resource."""
+    if reference is None:
+        return select(connection, f"WHERE {IS_UNTOLD} AND resource = ?", resource)
+    return select(connection, f"WHERE {IS_UNTOLD} AND resource = ? AND reference = ?", resource, reference)
 
 
 def orphans(connection: Sql, liveness: Alive, but: str = "") -> list[Entry]:

@@ -11,6 +11,7 @@ from proxy.store.database import Format, Sql
 SHORT_ID = 8  # of 32 digits; the whole ID fetches a reply
 BY_URL, BY_REFERENCE = 1, 2  # how a job was overtaken
 SUPERSEDED = "a newer write has gone before it"  # the one reason to hold a job that no file can mend
+ON_THE_WAY = "on the way to the database from "  # before a scope: no proxy sends the jobs of such a one
 _SHOWN = ("state", "time", "method", "host", "path", "reference", "correlation_id", "attempts", "status", "error")
 
 
@@ -193,6 +194,6 @@ def tallies(connection: Sql) -> list[Tally]:
     return list(map(Tally._make, connection.execute("SELECT * FROM tallies")))
 
 
-def scopes_left(connection: Sql) -> set[str]:
+def files_left(connection: Sql) -> set[str]:
     """The files that have jobs which are not closed."""
-    return {one.scope for one in tallies(connection) if one.state in LEFT}
+    return {one.scope.removeprefix(ON_THE_WAY) for one in tallies(connection) if one.state in LEFT}

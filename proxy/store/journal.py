@@ -12,7 +12,7 @@ from proxy.clock import Clock
 from proxy.store import entries, retention
 from proxy.store.batch import Batch, KeyedSuccess, Overtaking
 from proxy.store.database import Reading, Sql, Store, StoreError, result_of
-from proxy.store.entries import FOUND_BY_LOOKUP, IS_UNTOLD, MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
+from proxy.store.entries import MISSING, OPEN, UNDER_WAY, UNKNOWN, Entry, select, storable
 from proxy.store.liveness import Alive
 from proxy.store.notes import Notes
 
@@ -271,7 +271,7 @@ class Journal:
         found = select(connection, "WHERE fingerprint = ? AND time >= ?", write.fingerprint, since)
         if write.reference:
             found += entries.select_unclosed(connection, "reference", write.reference, "time >= ?", since)
-            found += select(connection, f"WHERE {IS_UNTOLD} AND reference = ? AND time >= ?", write.reference, since)
+            found += entries.select_untold(connection, write.resource, write.reference)
         others = {one.owner for one in found if one.state == UNDER_WAY} - {self._owner}
         dead = {owner for owner in others if not self._liveness.is_alive(owner)}
         found = [one._replace(state=UNKNOWN) if one.state == UNDER_WAY and one.owner in dead else one for one in found]
@@ -306,8 +306,8 @@ def _resembling(write: Entry, batches: list[Batch]) -> list[Entry]:
 def _repeats(write: Entry, entry: Entry) -> bool:
     identical = bool(write.fingerprint) and entry.fingerprint == write.fingerprint
     same_subject = bool(write.reference) and (entry.reference, entry.resource) == (write.reference, write.resource)
-    is_untold = entry.note == FOUND_BY_LOOKUP and bool(entry.fingerprint)  # which it keeps until a client is told
+    is_second_order = entry.is_untold and write.method not in ("PUT", "PATCH", "DELETE")  # those change the first
     return entry.shares_caller_with(write) and (
-        (identical and (is_untold or entry.state in OPEN))
-        or (same_subject and (is_untold or entry.state in (UNKNOWN, MISSING)))
+        (identical and (entry.is_untold or entry.state in OPEN))
+        or (same_subject and (is_second_order or entry.state in (UNKNOWN, MISSING)))
     )

@@ -6,7 +6,7 @@ from proxy.config.models import Server
 from proxy.failure import StartError
 from proxy.store.access import opened
 from proxy.store.database import Sql
-from proxy.store.entries import FORMAT, IS_OPEN, IS_UNDER_WAY, Entry, orphans, put_verdicts, select, storable
+from proxy.store.entries import FORMAT, IS_OPEN, IS_UNDER_WAY, IS_UNTOLD, Entry, orphans, put_verdicts, select, storable
 from proxy.store.liveness import Alive
 from proxy.store.notes import left_by_the_dead
 
@@ -17,9 +17,13 @@ def list_entries(server: Server, *, closed_too: bool = False) -> list[Entry]:
 
 
 def resolve(server: Server, names: list[str], verdict: str, note: str | None, now: float) -> list[Entry]:
-    """Closes the open entries with these IDs, correlation IDs or references: all of them, or none."""
+    """Closes the open entries with these IDs, correlation IDs or references: all of them, or none.
+
+    An ID may also name an entry that a lookup closed, which then stops no more duplicates.
+    """
     with opened(server, FORMAT, writes=True) as (connection, liveness):
         found = _entries(server, connection, liveness, IS_OPEN)
+        found += [one for one in select(connection, f"WHERE {IS_UNTOLD}") if one.is_untold and one.id in names]
         named = {entry.id: entry for name in names for entry in _named(found, storable(name))}
         closed = [entry._replace(state=verdict, note=note, closed_at=now) for entry in named.values()]
         put_verdicts(connection, closed)

@@ -11,7 +11,7 @@ from proxy.config.models import Server
 from proxy.failure import StartError
 from proxy.store import reconcile
 from proxy.store.database import migrate
-from proxy.store.entries import FORMAT, put
+from proxy.store.entries import FORMAT, FOUND_BY_LOOKUP, put
 from tests.support.journals import START, entry
 from tests.support.peers import post, reset
 from tests.support.programs import environment, outrigger
@@ -155,3 +155,11 @@ def test_broken_file_without_a_state_dir_says_which_folder_is_used(tmp_path, mon
     monkeypatch.setenv("OUTRIGGER_STATE_DIR", "/usual")
     (file := tmp_path / "o.yaml").write_text(BROKEN)
     assert str(load_server(file).state_folder) == "/usual" and "/usual" in capsys.readouterr().err
+
+
+def test_resolving_an_entry_that_a_lookup_closed_lets_its_duplicate_through(tmp_path):
+    found = entry("a-1", "saved", note=FOUND_BY_LOOKUP, closed_at=1.0)
+    with journal_with(tmp_path, found):
+        server = Server(state_dir=tmp_path)
+        reconcile.resolve(server, ["a-1"], "saved", None, 2.0)
+        assert [(one.state, one.note) for one in reconcile.list_entries(server, closed_too=True)] == [("saved", None)]

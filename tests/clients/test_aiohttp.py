@@ -27,7 +27,7 @@ def test_passwords_in_netrc_are_not_sent(api, tmp_path):
     assert "authorization" not in server.calls[0].headers
 
 
-@pytest.mark.parametrize("entry", ["127.0.0.1", "127.0.0.1:{port}", "127.0.0.0/8", "*"])
+@pytest.mark.parametrize("entry", ["127.0.0.1", "127.0.0.1:{port}", "127.0.0.0/8", "*", "a.test,*", "*.0.0.1"])
 def test_no_proxy_holds(api, entry):
     server = api()
     proxy = Outrigger(env={"NO_PROXY": entry.format(port=server.port)}, server={"unlisted": "deny"})

@@ -318,3 +318,11 @@ async def test_reply_that_no_client_could_wait_for_refuses_held_writes_only_if_i
     await sleep(1)
     replies = await together(stage.post(body=b"new %d" % n, headers={"Request-Timeout": 3}) for n in range(5))
     assert [got.status for got in replies].count(200) == sent
+
+
+@on_stage(rate_limit="1/s")
+async def test_slow_reply_that_was_just_in_time_still_counts(stage):
+    stage.script((4.6, 200), 200)
+    for n in range(4):
+        await stage.post(body=b"%d" % n)
+    assert (await stage.post(headers={"Request-Timeout": 5})).error == "rate_limited"

@@ -211,3 +211,14 @@ async def test_dedupe_guards_a_reference_until_a_client_hears_that_it_was_found(
     await sleep(10)
     assert states(stage) == ["saved"]
     assert ((await order(stage, "a", at=2)).status, erp.saved) == (status, saved)
+
+
+@pytest.mark.parametrize("dedupe", [False, "10m"])
+@on_stage()
+async def test_write_that_was_found_after_its_client_left_is_overtaken_like_any_other(stage, dedupe):
+    await stage.restart_with(routes=[{"match": "PUT /orders/*", **LOOKUP}], idempotency={"dedupe": dedupe}, retry=False)
+    erp = Erp(stage, lag=1, a=(True, RESET))
+    for value, timeout in ((5, 0.5), (3, 60), (5, 60)):
+        await order(stage, "a", timeout, "PUT", "/orders/a", value=value)
+        await sleep(10)
+    assert (erp.saved, states(stage)) == (["a"] * 3, ["saved"])

@@ -3,16 +3,19 @@
 import asyncio
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psycopg
 import pytest
 
 from proxy.config.load import compile_config
+from proxy.store.jobs import ON_THE_WAY
 from proxy.store.postgres import server as postgres_server
 from tests.support.peers import Api, Client, answer, get, hang, message, post, reset, sleep
 from tests.support.postgres import PASSWORD, Postgres
@@ -247,10 +250,13 @@ def test_outbox_check_points_out_the_jobs_that_are_left_in_the_folder(start, dat
     assert ((done := proxy.run("outbox", "--check")).returncode, done.stderr) == (0, "")
 
 
-def test_drain_delivers_the_files_own_jobs_that_are_not_carried_over_yet(start, database, keep):
+@pytest.mark.parametrize("mark", ["", ON_THE_WAY], ids=["not begun", "broken off"])
+def test_drain_delivers_the_files_own_jobs_that_are_not_carried_over_yet(start, database, keep, mark):
     proxy, port = start(hosts=OUTBOX), unused_port()
     order(proxy, port)
     proxy.stop()
+    with closing(sqlite3.connect(proxy.state / "outbox.db", isolation_level=None)) as folder:
+        folder.execute("UPDATE jobs SET scope = ? || scope", (mark,))
     proxy.configure({"database": database} | KEY, hosts=OUTBOX)
     erp = keep(Api(201, port=port))
     assert (proxy.run("outbox", "drain").returncode, len(erp.calls)) == (0, 1)

@@ -19,7 +19,6 @@ from proxy.store.sealing import Keys, Unreadable
 log = structlog.get_logger()
 
 _CARRIED = "Carried over to the database {}."
-_ON_THE_WAY = "on the way to the database from "  # no proxy sends the jobs of such a scope
 _AT_ONCE = 200
 
 
@@ -59,7 +58,7 @@ class CarryOver:
             if not (self._folder / "outbox.db").exists():
                 self.files_with_jobs = set()
         with suppress(StartError), in_folder(self._folder, jobs.FORMAT, writes=False) as folder:
-            self.files_with_jobs = jobs.scopes_left(folder)
+            self.files_with_jobs = jobs.files_left(folder)
         self.is_pending = self._folder_is_in_use() or self._old_scope in self.files_with_jobs
 
     def report(self) -> None:
@@ -129,7 +128,7 @@ class CarryOver:
 
     def _jobs(self, connection: Connection) -> int:
         """This file's alone, and only once no proxy delivers them from the folder."""
-        on_the_way, count = _ON_THE_WAY + self._old_scope, 0
+        on_the_way, count = jobs.ON_THE_WAY + self._old_scope, 0
         with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
             leader = folder.execute("SELECT owner FROM leaders WHERE scope = ?", (self._old_scope,)).fetchone()
             ours = [one for one in jobs.tallies(folder) if one.scope == self._old_scope and one.state in LEFT]
@@ -137,7 +136,7 @@ class CarryOver:
                 folder.execute("UPDATE jobs SET scope = ? WHERE scope = ?", (on_the_way, self._old_scope))
         while True:
             with in_folder(self._folder, jobs.FORMAT, writes=True) as folder:
-                self.files_with_jobs = jobs.scopes_left(folder) - {on_the_way}
+                self.files_with_jobs = jobs.files_left(folder)
                 if not (found := jobs.select(folder, f"WHERE scope = ? LIMIT {_AT_ONCE}", on_the_way)):
                     return count
                 connection.begin(jobs.FORMAT.name, writes=True)

@@ -16,7 +16,7 @@ _VERSION_1 = (
     "CREATE INDEX by_fingerprint ON entries (fingerprint) WHERE fingerprint IS NOT NULL",
     *(f"CREATE INDEX by_{name} ON entries ({name}) WHERE {entries.IS_OPEN}" for name in entries.SOUGHT_BY),
     "CREATE INDEX by_closing ON entries (closed_at) WHERE closed_at IS NOT NULL",
-    f"CREATE INDEX untold ON entries (reference) WHERE {entries.IS_UNTOLD}",
+    f"CREATE INDEX untold ON entries (resource, reference) WHERE {entries.IS_UNTOLD}",
     "CREATE TABLE unlogged_verdicts (id TEXT PRIMARY KEY)",
     "CREATE TABLE last_seen (id INTEGER PRIMARY KEY, time FLOAT NOT NULL)",
     "CREATE TABLE gaps (since FLOAT NOT NULL, until FLOAT NOT NULL)",
@@ -41,7 +41,7 @@ def prepare(connection: Connection, key_id: str | None, *, may_migrate: bool = T
     connection.begin("schema", writes=may_migrate)
     if not connection.execute("SELECT to_regclass('version')").fetchone()[0]:
         if not may_migrate:
-            raise Refused("it has no tables of Outrigger's yet; give the proxy's own file with -c")
+            raise Refused("it has no tables of Outrigger's yet; start the proxy once, or give its own file with -c")
         if not connection.execute("SELECT to_regnamespace(?)", (SCHEMA,)).fetchone()[0]:
             connection.execute(f"CREATE SCHEMA {SCHEMA}")
         connection.execute("CREATE TABLE version (version INTEGER NOT NULL, key_id TEXT, id TEXT NOT NULL)")
