@@ -116,11 +116,11 @@ def for_credentials(origin: Origin, policy: Policy) -> Origin:
 class Router:
     def __init__(self, config: Config, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._latencies: EndpointSamples = Recent(_MOST_ENDPOINTS)
         self.load(config)
 
     def load(self, config: Config) -> None:
         self.config = config
+        self._latencies: EndpointSamples = Recent(_MOST_ENDPOINTS)
         self._destinations: dict[tuple[str, str, bool], Destination] = {}
         nowhere = Destination(Url("http", "", 0), "", "", False, False, config, config.unlisted, "")
         self.nowhere = self._resolve(nowhere, config.unlisted.rule, OTHER)  # for requests refused before routing

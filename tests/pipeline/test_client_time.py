@@ -326,3 +326,12 @@ async def test_slow_reply_that_was_just_in_time_still_counts(stage):
     for n in range(4):
         await stage.post(body=b"%d" % n)
     assert (await stage.post(headers={"Request-Timeout": 5})).error == "rate_limited"
+
+
+@on_stage()
+async def test_reply_times_of_an_earlier_file_are_let_go(stage):
+    stage.script((1, 200))
+    for _ in range(3):
+        stage.reload()
+        await stage.get()
+    assert len(stage.parts.router._latencies) == 1
