@@ -2,6 +2,7 @@ import datetime as dt
 import ssl
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 import trustme
@@ -17,7 +18,7 @@ def pem_of(folder):
 
 
 def test_processes_that_start_at_once_end_with_one_private_ca(tmp_path):
-    with ProcessPoolExecutor(4) as pool:
+    with ProcessPoolExecutor(4, get_context("spawn")) as pool:  # a fork could inherit a lock that a thread holds
         assert set(pool.map(pem_of, [tmp_path] * 4)) == {(tmp_path / "public/ca.pem").read_bytes()}
     assert (tmp_path / "ca.key").stat().st_mode & 0o777 == 0o600
     public = {path.name: path.read_bytes() for path in (tmp_path / "public").iterdir()}

@@ -212,7 +212,7 @@ class ProxiedStage(Stage):
         store = JobStore(self.outbox_disk, self._liveness, _Keys(), "outrigger.yaml")
         self.parts = Parts(config, writer, World(clock, lambda: Random(self._seed), self._dial, journal, store))
         self.parts.quotas.reserve, self._is_up = _no_disk, not config.has_outbox
-        self._chores = [asyncio.create_task(self._do_chores(self.parts))]
+        self._chores = [asyncio.create_task(chore(self.parts)) for chore in (self._tend_journal, self._sweep)]
         if config.has_outbox:
             self._chores.append(asyncio.create_task(self._run_outbox(self.parts, config)))
 
@@ -226,10 +226,14 @@ class ProxiedStage(Stage):
         for task in (*self._chores, *(session.task for session in self.parts.sessions)):
             task.cancel()
 
-    async def _do_chores(self, parts):
+    async def _tend_journal(self, parts):
         while True:
             await parts.journal.tend()
             await self._next_round(5)
+
+    async def _sweep(self, parts):
+        while True:
+            await asyncio.sleep(5)
             parts.sweep()
 
     async def _run_outbox(self, parts, config):
