@@ -102,6 +102,7 @@ class Proxy:
         self.status.look_for_damage()
         if parts.redis is not None:
             await parts.redis.start()
+        parts.around.stalls.start()  # first, since clients pile up from the moment that a port is open
         self.address = await self._listen_for_clients("server.listen", config.server.listen, None)
         for entry in config.server.reverse:
             self.reverse_addresses.append(
@@ -120,7 +121,6 @@ class Proxy:
             (0, self.reloader.await_change),
         )
         self._tasks = [asyncio.create_task(_repeat(*chore)) for chore in chores]
-        parts.around.stalls.start()
         self.reloader.announce(config)
         log.info(
             "listening", version=__version__, proxy=f"http://{self.address}", status=f"http://{self.admin_address}/"
