@@ -29,6 +29,9 @@ class Client(Connection):
     def body_of(self, request: Request) -> BodyReader:
         return BodyReader(self, request)
 
+    def take_body(self, size: int) -> bytearray | None:
+        return self.take(size) if len(self.buffer) >= size else None
+
     def base_url(self, request: Request) -> str:
         host = request.headers.get("Host") or join_authority(*self.transport.get_extra_info("sockname")[:2])
         return f"http://{to_wire(host)}"

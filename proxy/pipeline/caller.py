@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from proxy.http1.pool import Pinned
-from proxy.http1.upload import BodySource, Upload
+from proxy.http1.upload import BodySource, Data, Upload
 from proxy.message import Reply, Request
 from proxy.net.connection import Connection
 from proxy.net.waker import Waker
@@ -18,6 +18,9 @@ class Caller(Protocol):
     pinned: Pinned | None
 
     def body_of(self, request: Request) -> BodySource: ...
+
+    def take_body(self, size: int) -> Data | None:
+        """In place of `body_of`, if all of a body of this size has arrived."""
 
     def base_url(self, request: Request) -> str:
         """What it takes the proxy for, behind a `reverse` listener."""

@@ -20,6 +20,9 @@ class Detached:
     def body_of(self, request: Request) -> "Detached":
         return self
 
+    def take_body(self, size: int) -> None:
+        pass
+
     def read(self) -> bytes:
         body, self._body, self.done = self._body, b"", True
         return body

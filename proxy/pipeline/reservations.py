@@ -56,10 +56,8 @@ class Reservations:
                     attempt.reserved = [*attempt.reserved, limit.key.name]
         for ledger, own in self._by_ledger(attempt, Charge(attempt.permit.reserved_cost)):
             if own and ledger not in attempt.reserved:
-                now = call.now()
-                horizon = max(min(_HORIZON, call.send_window(now).closes - now), _AT_ONCE)
-                at_once = self._rates.reserve_alone(own, horizon) if ledger is self._rates else None
-                granted, seconds = at_once or await _ask(call, ledger.reserve(own, horizon))
+                at_once = self._reserve_in_memory(call, own) if ledger is self._rates else None
+                granted, seconds = at_once or await _ask(call, ledger.reserve(own, _horizon(call)))
                 if not granted:
                     return seconds
                 attempt.reserved = [*attempt.reserved, ledger]
@@ -93,6 +91,11 @@ class Reservations:
             self._shared.release(key, _holder(attempt))
         attempt.leases = attempt.reserved = ()
 
+    def _reserve_in_memory(self, call: Call, meters: Meters) -> Reservation | None:
+        """How long the call may wait is dear to work out, and seldom matters."""
+        found = self._rates.reserve_alone(meters, _AT_ONCE)
+        return found if found is None or found.granted else self._rates.reserve_alone(meters, _horizon(call))
+
     def _by_ledger(self, attempt: Attempt, charge: Charge) -> list[tuple[Ledger, Meters]]:
         key_of, limits = shared_key if self._shared else local_key, attempt.permit.limits
         meters = {key_of(limit.key, meter): meter.charging(charge) for limit in limits for meter in limit.meters}
@@ -106,6 +109,11 @@ class Reservations:
             await hold_until(call, call.now() + seconds, queued=True)
         finally:
             self._gate.hold(attempt.permit, -1)
+
+
+def _horizon(call: Call) -> float:
+    now = call.now()
+    return max(min(_HORIZON, call.send_window(now).closes - now), _AT_ONCE)
 
 
 def _holder(attempt: Attempt) -> str:

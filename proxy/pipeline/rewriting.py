@@ -43,7 +43,8 @@ async def point_links_back(call: Call, attempt: Attempt | None, reply: Reply) ->
     asked = call.route.destination
     assert call.route.upstream is not None
     base = call.caller.base_url(call.asked) if asked.reverse else f"{asked.url.scheme}://{asked.url.authority}"
-    rewrite.point_links_back(reply, call.route.upstream, base)
+    if "Location" in reply.headers or "Link" in reply.headers:
+        rewrite.point_links_back(reply, call.route.upstream, base)
     if "Set-Cookie" in reply.headers:
         rewrite.point_cookies_back(reply, call.route.upstream, secure=base.startswith("https:"))
     return reply

@@ -9,7 +9,7 @@ from proxy.config.selectors import LARGEST_BODY, Content
 from proxy.failure import Failure
 from proxy.http1.pool import Pinned
 from proxy.http1.spool import SpoolSpace
-from proxy.http1.upload import Upload
+from proxy.http1.upload import ShortUpload, Upload
 from proxy.message import Reply
 from proxy.net.connection import Connection
 from proxy.observe.recorder import Recorder
@@ -33,6 +33,7 @@ from proxy.recent import Recent
 
 log = structlog.get_logger()
 
+_SHORT = 8 << 10  # a body that weighs no more than its call needs no place in the spool
 _READ_FIRST = 64 << 10  # a body up to this size leaves in one piece with its head
 _BODY_FOLLOWS_WITHIN = 0.25  # else the client may be waiting for an early answer, such as a 401
 _BODY_TO_ROUTE_BY = 1.0  # a longer silence, and the call is routed without it
@@ -66,7 +67,7 @@ class Pipeline:
                     outcome = await steps.answer_itself(call)
                 call.idempotency = idempotency_of(call.policy, call.request)
                 self._take_in(call, steps)
-                if outcome is None and call.upload is not None and _is_worth_waiting_for(call.upload, call):
+                if outcome is None and (upload := call.upload) and not upload.source.done and _is_due(upload, call):
                     await read_body(call, most=_READ_FIRST, patience=_BODY_FOLLOWS_WITHIN)
                 if outcome is None and call.idempotency.write:
                     outcome = await (write := steps.new_write(call)).guard()
@@ -164,7 +165,11 @@ class Pipeline:
         if self._recorder.writer.level <= DEBUG:
             self._recorder.started(call)
         if request.length and call.upload is None:
-            call.upload = Upload(caller.body_of(request), request, self._spool_space, policy.retry.max_body)
+            room = policy.retry.max_body
+            if 0 < request.length <= _SHORT <= room and (body := caller.take_body(request.length)):
+                call.upload = ShortUpload(body)
+            else:
+                call.upload = Upload(caller.body_of(request), request, self._spool_space, room)
         for step in steps.on_request:
             step(call)
         if call.request is not request:
@@ -228,7 +233,8 @@ class Pipeline:
                 step(call, write.entry.id if write and write.entry else None)
 
 
-def _is_worth_waiting_for(upload: Upload, call: Call) -> bool:
+def _is_due(upload: Upload, call: Call) -> bool:
+    """Whether more of the body is about to arrive."""
     upload.absorb()
     return not (upload.is_full or upload.awaits_continue or call.request.length < 0)
 

@@ -180,7 +180,9 @@ class Write:
         reply, retries, original, note = self._reply, self._retries, self._original, self._note
         saved_by_key = self.call.idempotency.keyed and retries is not None and retries.state is State.SAVED
         if self.entry is None:
-            missed = reply is not None and await self._was_missed(reply)
+            missed = reply is not None and self.call.reply is reply and not reply.whole
+            if reply is not None and self.call.caller.ended:
+                missed = await self._left_without(reply, broke=missed)
             self._was_taken = reply is not None and not missed
             record = RECORD[retries.state][missed] if retries is not None and self._tracked.sent else None
             if record is not None:
@@ -306,10 +308,10 @@ class Write:
             replay = call.replay if call.replay and call.replay.whole else None
             self._duplicates.keep(tracked, entry, replay, call.now() + seconds)
 
-    async def _was_missed(self, reply: Reply) -> bool:
+    async def _left_without(self, reply: Reply, *, broke: bool) -> bool:
+        """For a client that has closed its side."""
         call = self.call
-        broke = call.reply is reply and not reply.whole
-        if call.left_after is None and call.caller.ended and reply.is_event_stream:  # which clients hang up on
+        if call.left_after is None and reply.is_event_stream:  # which clients hang up on
             return False
         if call.left_after is None and not call.left_within_reply:
             return broke

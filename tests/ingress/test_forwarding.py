@@ -38,7 +38,7 @@ def test_only_hop_by_hop_headers_go_and_only_an_id_is_added(shared, api):
     assert (server.calls[0].target, uuid.UUID(made).version, str(uuid.UUID(made))) == ("/", 4, made)
 
 
-@pytest.mark.parametrize("size", [0, 70_000, 3 << 20])
+@pytest.mark.parametrize("size", [0, 200, 70_000, 3 << 20])
 @pytest.mark.parametrize("chunked", [False, True])
 def test_body_of_any_size_and_framing_is_resent_whole(shared, api, size, chunked):
     server, body = api(reset, 503, lambda seen: answer(200, seen.body)), os.urandom(size)

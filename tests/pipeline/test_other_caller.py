@@ -1,7 +1,6 @@
 """The pipeline needs no client's socket."""
 
 from asyncio import get_running_loop
-from types import SimpleNamespace
 
 from proxy.http1.heads import parse_request
 from proxy.net.waker import Waker
@@ -17,14 +16,10 @@ class Stored:
     ended_at, pinned = 0.0, None
 
     def __init__(self, body):
-        self.waker, self._pieces = Waker(get_running_loop().clock), [body]
+        self.waker, self._body = Waker(get_running_loop().clock), body
 
-    def body_of(self, request):
-        def read():
-            source.done = True
-            return self._pieces.pop()
-
-        return (source := SimpleNamespace(done=False, trailers="", read=read))
+    def take_body(self, size):
+        return self._body
 
     def begin_reply(self, request, upload, reply, fields):
         self.reply = reply.status, bytes(reply.body)
