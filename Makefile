@@ -6,10 +6,10 @@ BIN := .venv/bin
 run: .venv/installed
 	$(BIN)/outrigger run -c config/example.yaml
 
-# More workers than cores, since many tests wait for a real server. Some of them: make test ONLY=tests/outbox
+# More workers than cores, since many tests wait for a real server. Cached bytecode spares each process its compiling.
+# Some of them: make test ONLY=tests/outbox
 test: .venv/installed
-	$(BIN)/python -m compileall -q proxy
-	$(BIN)/pytest -n 5 --dist worksteal $(ONLY)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 5 --dist worksteal $(ONLY)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

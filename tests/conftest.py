@@ -17,14 +17,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 forks.allowed = True
+gc.set_threshold(20_000)  # the simulations make much garbage
 
 SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
 
 
 def pytest_collection_finish():
-    """The simulations make much garbage, and each collection would walk all of pytest's objects too."""
+    """Or each collection of garbage would walk all of pytest's objects too."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def missing(what):

@@ -149,6 +149,10 @@ def _system_roots() -> list[x509.Certificate]:
     return roots
 
 
-if __name__ == "__main__":  # run by `Certificates.ensure_ca`, with STATE_DIR [CERT KEY]
-    folder, *own = map(Path, sys.argv[1:])
-    Authority(folder, (own[0], own[1]) if own else None)
+def main(state: str, cert: str = "", key: str = "") -> None:
+    """Run by `Certificates.ensure_ca`, in a process of its own."""
+    Authority(Path(state), (Path(cert), Path(key)) if cert else None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -41,6 +41,7 @@ def java_truststore(certificates: list[x509.Certificate], password: str) -> byte
         serialization.PrivateFormat.PKCS12.encryption_builder()
         .key_cert_algorithm(pkcs12.PBES.PBESv1SHA1And3KeyTripleDESCBC)
         .hmac_hash(hashes.SHA1())
+        .kdf_rounds(2048)  # every Java program pays for them at its start
         .build(password.encode())
     )
     entries = [pkcs12.PKCS12Certificate(entry, b"root-%d" % n) for n, entry in enumerate(certificates)]

@@ -5,10 +5,11 @@ import ssl
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from tests.support.peers import CHUNKED_200, Client, answer, get, message
-from tests.support.programs import wait_for
+from tests.support.programs import forks, wait_for
 
 
 def test_bodies_that_arrive_in_one_burst_are_not_all_in_memory(with_policy, api):
@@ -51,3 +52,10 @@ def test_client_that_stops_reading_costs_at_most_256_kib_and_can_go_on(start, ap
     wait_for(lambda: len(server.calls) == 81 and is_at_rest(), 30)
     assert (proxy.memory() - before) / 80 <= 256 << 10
     assert clients[0].reply().body == body
+
+
+def test_proxy_that_makes_a_ca_but_no_certificate_never_loads_the_library(start, monkeypatch):
+    monkeypatch.setattr(forks, "allowed", False)
+    proxy = start(hosts={"api.test": {}})
+    assert (proxy.state / "public/ca.pem").exists()
+    assert not [part for part in psutil.Process(proxy.process.pid).memory_maps() if "cryptography" in part.path]

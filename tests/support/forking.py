@@ -15,10 +15,11 @@ import threading
 import traceback
 from collections import deque
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryFile
+from types import SimpleNamespace
 
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 _FIRST_ENVIRONMENT = dict(os.environ)
@@ -90,7 +91,7 @@ def _server():
 
 
 def _load():
-    from proxy.ca import certificates
+    from proxy.ca import authority, certificates, loader
     from proxy.config.load import compile_config
 
     for path in sorted(Path("proxy").rglob("*.py")):
@@ -100,12 +101,30 @@ def _load():
     compile_config(b"{server: {drain: 1}, hosts: {a.test: {routes: [{match: GET /a, rate_limit: 1/s}]}}}")
     _KEYS.extend(certificates.new_key() for _ in range(7))
     certificates.new_key = _next_key
+    loader.subprocess = SimpleNamespace(run=_make_ca)
+    authority._system_roots = partial(_known_roots, authority._system_roots, authority._system_roots())
     gc.freeze()
 
 
 def _next_key():
     _KEYS.rotate()
     return _KEYS[0]
+
+
+def _make_ca(command, **_):
+    """In place of the process that would load the library again, which took a sixth of the whole suite."""
+    from proxy.ca.authority import main
+
+    try:
+        main(*command[4:])
+    except Exception:
+        return SimpleNamespace(returncode=1)
+    return SimpleNamespace(returncode=0)
+
+
+def _known_roots(read, known):
+    is_usual = all(os.environ.get(name) == _FIRST_ENVIRONMENT.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+    return known if is_usual else read()
 
 
 def _serve(orders):
