@@ -17,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 forks.allowed = True
-gc.set_threshold(20_000)  # the simulations make much garbage
+gc.set_threshold(50_000, 100)  # the simulations make much garbage
 
 SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
 

@@ -19,7 +19,7 @@ MARKUP = "<img/src=x/onerror=alert(1)>"
 SINCE = r" since \d+:\d\d:\d\d"
 ONCE = {"retry": False}
 # The page asks again as soon as a test wants, and not after its own two seconds.
-HURRY = "const later = setTimeout; window.setTimeout = (run, ms) => later(run, ms === 2000 ? 100 : ms)"
+HURRY = "const later = setTimeout; window.setTimeout = (run, ms) => later(run, ms === 2000 ? 200 : ms)"
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,8 @@ import pytest
 from tests.support.peers import answer
 from tests.support.programs import Outrigger
 
+pytestmark = pytest.mark.usefixtures("bare_machine")
+
 DENY = {"unlisted": "deny"}
 STRIPE = "import asyncio, stripe; customers = stripe.StripeClient('sk_test_1').v1.customers; "
 FETCH = (

@@ -10,6 +10,8 @@ import pytest
 from tests.support.peers import answer, close
 from tests.support.programs import Outrigger
 
+pytestmark = pytest.mark.usefixtures("bare_machine")
+
 PROGRAM = Path(__file__).parent / "programs/use_sdk.py"
 
 

@@ -258,11 +258,11 @@ async def test_drain_gives_up_once_the_api_has_kept_failing(stage, answer):
     assert 10 <= stage.now() < 11
 
 
-@on_stage(**AT_ONCE, rate_limit="1/min")
+@on_stage(**AT_ONCE, rate_limit="1/10s")
 async def test_drain_waits_for_a_limit(stage):
     for no in "ab":
         await order(stage, no)
-    await stage.parts.outbox.drain(10)
+    await stage.parts.outbox.drain(2)
     assert stage.states() == ["delivered"] * 2
 
 

@@ -7,15 +7,17 @@ own, with its own signals, environment and exit status.
 import gc
 import json
 import os
+import select
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import traceback
 from collections import deque
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -102,7 +104,9 @@ def _load():
     _KEYS.extend(certificates.new_key() for _ in range(7))
     certificates.new_key = _next_key
     loader.subprocess = SimpleNamespace(run=_make_ca)
-    authority._system_roots = partial(_known_roots, authority._system_roots, authority._system_roots())
+    # No test calls a public server, and every proxy and client would spend a tenth of a second on the usual roots.
+    few_roots = certificates.pem(*authority._system_roots()[:3]).decode()
+    ssl.SSLContext.load_default_certs = lambda context, *_: context.load_verify_locations(cadata=few_roots)
     gc.freeze()
 
 
@@ -122,29 +126,37 @@ def _make_ca(command, **_):
     return SimpleNamespace(returncode=0)
 
 
-def _known_roots(read, known):
-    is_usual = all(os.environ.get(name) == _FIRST_ENVIRONMENT.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
-    return known if is_usual else read()
-
-
 def _serve(orders):
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while (received := socket.recv_fds(orders, 1 << 20, 4))[0]:
-        order, (*streams, report) = received[:2]
-        _KEYS.rotate(2)
-        if os.fork() == 0:  # only a parent learns how a process ends, so each gets one that waits for it
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    running = {}  # each fork and the pipe for its report, by a pipe that closes when it ends
+    while True:
+        ready = select.select([*running, orders], [], [])[0][0]
+        if ready is not orders:
+            pid, report = running.pop(ready)
+            _tell(report, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            done_with = ready, report
+        elif (received := socket.recv_fds(orders, 1 << 20, 4))[0]:
+            order, (*done_with, report) = received[:2]
+            ended, alive = os.pipe()
+            _KEYS.rotate(2)
             if (pid := os.fork()) == 0:
-                os.close(report)
-                os._exit(_run(*json.loads(order), streams))
-            for descriptor in streams:
-                os.close(descriptor)
-            with suppress(OSError):
-                os.write(report, b"%d\n" % pid)
-                os.write(report, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            os._exit(0)
-        for descriptor in (*streams, report):
-            os.close(descriptor)
+                _close(report, ended, *running, *(other for _, other in running.values()))
+                os._exit(_run(*json.loads(order), done_with))
+            running[ended] = pid, report
+            os.close(alive)
+            _tell(report, pid)
+        else:
+            return
+        _close(*done_with)
+
+
+def _tell(report, number):
+    with suppress(OSError):
+        os.write(report, b"%d\n" % number)
+
+
+def _close(*descriptors):
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def _run(words, env, cwd, streams):
