@@ -23,15 +23,17 @@ HURRY = "const later = setTimeout; window.setTimeout = (run, ms) => later(run, m
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """Each test gets a tab, since a window costs a second."""
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=find("chromium")) as browser:
-        yield browser
+        (window := browser.new_context(viewport={"width": 1280, "height": 800})).new_page()  # which keeps it open
+        yield window
 
 
 @pytest.fixture
-def visit(browser):
+def visit(window):
     """Opens a proxy's page. It may ask nobody else, and may not fail."""
-    page, asked, homes = browser.new_page(viewport={"width": 1280, "height": 800}), [], []
+    page, asked, homes = window.new_page(), [], []
     page.add_init_script(HURRY)
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", lambda error: asked.append(str(error)))
@@ -104,7 +106,7 @@ def test_an_outage_after_many_good_calls_and_the_recovery(start, api, visit):
     calls(proxy, 5, "http://shop.test/")
     reads(row(page, "shop.test"), f"down{SINCE}", "1,005 calls, 5 failed", "The API answered 503")
     expect(page.get_by_role("img", name="1,005 calls in 5 minutes, of which 5 failed")).to_be_visible()
-    assert page.locator("path.bad").bounding_box()["height"] > 2
+    assert page.evaluate("document.querySelector('path.bad').getBoundingClientRect().height") > 2
     calls(proxy, 200, "http://shop.test/")
     server.answers[:] = [200]
     calls(proxy, 30, "http://shop.test/")
@@ -305,4 +307,5 @@ def test_who_uses_a_host_on_the_page_in_the_terminal_and_in_the_report(start, ap
     reads(page.locator("#failures"), "Client nightly")
     said = proxy.run("status").stdout
     assert re.search(r"erp.test +shop +1 +25% +60% of 100/hour +\d+ ms", said) and "erp.test/ by nightly" in said
+    proxy.logged("call", 4)
     assert re.search(r"erp.test +nightly +3 +3 +75% +[23] ", proxy.run("report", proxy.output).stdout)
