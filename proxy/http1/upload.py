@@ -137,7 +137,7 @@ _ENDED = _Ended()
 
 
 class ShortUpload(Upload):
-    """A short body that came with its head, as most do. With no reader and no spool, a POST costs 7% less."""
+    """A short body that came with its head, as most do. It skips the CPU cost of a reader and a spool."""
 
     __slots__ = ("_body",)
 
