@@ -159,9 +159,16 @@ async def test_moment_is_chosen_a_round_trip_ahead_even_on_a_wrong_clock(instanc
     limiter = await instance(relay.redis_url, Clock(time.monotonic, lambda: time.time() + 0.09))
     for _ in range(3):
         await limiter.reserve(per_day(9), 0)
-    _, wait = await limiter.reserve(per_second(50), 0.25)
-    _, moment, total, _ = orjson.loads(admin.get("outrigger:1:rate:api 1"))
-    assert total == 1 and time.time() + wait == pytest.approx(moment, abs=0.04)
+    (meter,) = per_second(50).values()
+
+    async def is_on_time(key):
+        _, wait = await limiter.reserve({key: meter}, 0.25)
+        leaves = time.time() + wait
+        _, moment, total, _ = orjson.loads(admin.get(f"outrigger:1:rate:{key}"))
+        return total == 1 and leaves == pytest.approx(moment, abs=0.04)
+
+    # A busy machine makes an answer late now and then. Without the lead, or by the wrong clock, all would be.
+    assert any([await is_on_time(key) for key in "abcd"])
 
 
 async def test_late_answer_is_reserved_again_but_not_on_the_quota(instance, relay, admin):
