@@ -1,8 +1,6 @@
 """Several processes that share one limit, and one outbox."""
 
 import signal
-import socket
-import struct
 import subprocess
 import sys
 import time
@@ -16,12 +14,12 @@ from proxy.addresses import Address
 from proxy.demo.erp import Erp
 from proxy.demo.export import send_order
 from proxy.store.liveness import LEASE
+from tests.support.peers import arrival
 from tests.support.postgres import Postgres
 from tests.support.programs import HOST, OUTRIGGER, Outrigger, Redis
 
 ORDERS, PER_SECOND, RATE, OUTAGE = 3000, 30, 40, 20
 _TRIES, _TWIN_EVERY, _STUCK_AFTER = 30, 20, 15
-_LAST_DATA_RECEIVED = 52  # its place in Linux's `struct tcp_info`
 
 _CALLS_EACH, _JOB_RATE = 200, 25
 _JOB = f"""
@@ -44,10 +42,8 @@ class TimedErp(Erp):
         self.times = []
 
     async def _handle(self, request):
-        # By the kernel's account, since this thread may get to several calls late and all at once.
         if request.transport is not None:
-            facts = request.transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
-            insort(self.times, time.monotonic() - struct.unpack_from("I", facts, _LAST_DATA_RECEIVED)[0] / 1000)
+            insort(self.times, arrival(request.transport.get_extra_info("socket")))
         return await super()._handle(request)
 
 

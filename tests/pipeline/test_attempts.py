@@ -20,6 +20,7 @@ from tests.support.peers import (
     post,
     reset,
     sleep,
+    stamp_arrival,
 )
 from tests.support.programs import HOST, unused_port, wait_for
 
@@ -112,7 +113,8 @@ def test_attempt_whose_client_left_is_not_retried(start, api):
 def test_calls_that_a_slow_connect_bunched_up_still_keep_the_rate(start, api, pki):
     context, ready = pki.server(), time.monotonic() + 2.5
     context.sni_callback = lambda *_: time.sleep(max(ready - time.monotonic(), 0))
-    server, proxy = api(tls=context), start(hosts={"localhost": pki.trusted | {"rate_limit": "5/s"}})
+    server = api([stamp_arrival, 200], tls=context)
+    proxy = start(hosts={"localhost": pki.trusted | {"rate_limit": "5/s"}})
     assert {reply.status for reply in at_once(12, lambda _: get(proxy, server.url))} == {200}
     times = sorted(seen.at for seen in server.calls)
     assert min(later - earlier for earlier, later in zip(times, times[5:], strict=False)) > 0.95

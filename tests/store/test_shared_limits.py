@@ -7,7 +7,7 @@ from bisect import bisect_left
 import pytest
 import redis
 
-from tests.support.peers import Client, answer, at_once, get, hang, message, post, sleep
+from tests.support.peers import Client, answer, at_once, get, hang, message, post, sleep, stamp_arrival
 from tests.support.programs import HOST, Redis, wait_for
 
 
@@ -44,7 +44,7 @@ def instances(start, store):
 @pytest.mark.needs("redis-server")
 @pytest.mark.parametrize("trouble", ["none", "dead", "frozen", "restarted"])
 def test_rate_holds_across_instances_whatever_happens_to_redis(instances, store, api, trouble):
-    server, proxies = api(), instances(3, rate_limit="30/s")
+    server, proxies = api([stamp_arrival, 200]), instances(3, rate_limit="30/s")
 
     def work(n):
         if n == 70 and trouble != "none":
@@ -57,7 +57,7 @@ def test_rate_holds_across_instances_whatever_happens_to_redis(instances, store,
         return get(proxies[n % 3], server.url).status
 
     assert set(at_once(150, work)) == {200}
-    # The stamps of a threaded API lag on a busy machine, hence the shorter window. `make bench` checks the full one.
+    # A proxy can send late on a busy machine, hence the shorter window. `make bench` checks the full one.
     assert most_within(server.calls, 0.9) <= (30 if trouble == "none" else 33)
     wait_for(lambda: proxies[0].metric("redis_up") == (trouble != "dead"))
 

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from tests.support.programs import HOST
 
 CHUNKED_200 = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+_LAST_DATA_RECEIVED = 52  # its place in Linux's `struct tcp_info`
 
 
 def _fields(headers):
@@ -64,6 +65,16 @@ def echo(call):
 
 def sleep(seconds):
     return lambda call: time.sleep(seconds)
+
+
+def arrival(sock):
+    """When its last data came, by Linux's account. A busy thread may get to several calls late and all at once."""
+    facts = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
+    return time.monotonic() - struct.unpack_from("I", facts, _LAST_DATA_RECEIVED)[0] / 1000
+
+
+def stamp_arrival(call):
+    call.at = arrival(call.socket)
 
 
 class Api(socketserver.ThreadingTCPServer):
