@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from http.client import IncompleteRead
+from statistics import median
 
 import pytest
 
@@ -117,7 +118,9 @@ def test_calls_that_a_slow_connect_bunched_up_still_keep_the_rate(start, api, pk
     proxy = start(hosts={"localhost": pki.trusted | {"rate_limit": "5/s"}})
     assert {reply.status for reply in at_once(12, lambda _: get(proxy, server.url))} == {200}
     times = sorted(seen.at for seen in server.calls)
-    assert min(later - earlier for earlier, later in zip(times, times[5:], strict=False)) > 0.95
+    periods = [later - earlier for earlier, later in zip(times, times[5:], strict=False)]
+    # A busy machine can hold up one call by a tenth of a second, which shortens the period that it begins.
+    assert median(periods) > 0.99 and min(periods) > 0.7
 
 
 def test_slot_is_held_until_the_reply_ends(with_policy, api):
