@@ -63,7 +63,7 @@ class Tracked:
 class Duplicates:
     def __init__(self) -> None:
         self._sent: Index = {}  # by caller and URL, and by caller and reference
-        self._unsorted: dict[Tracked, None] = {}  # they join that index when it is read. Most have ended by then.
+        self._unindexed: dict[Tracked, None] = {}  # they join that index when it is read. Most have ended by then.
         self._guarded: Index = {}  # those under way, by shape
         self._missed: OrderedDict[tuple[str, str | None], Tracked] = OrderedDict()  # by caller and fingerprint
         self._missed_shapes: Counter[Hashable] = Counter()
@@ -81,7 +81,7 @@ class Duplicates:
 
     def abandoned_of_reference(self, write: Tracked) -> Tracked | None:
         """A write under way to the same URL with the same reference, whose client has left."""
-        others = self._sorted().get((write.who, None, write.reference), ())
+        others = self._indexed().get((write.who, None, write.reference), ())
         return next((other for other in others if other.url == write.url and _is_abandoned(other)), None)
 
     def missed(self, write: Tracked, now: float) -> Tracked | None:
@@ -101,7 +101,7 @@ class Duplicates:
 
     def answer_for_all(self) -> None:
         """After the proxy stalled, which delayed every write under way."""
-        for write in {write for writes in self._sorted().values() for write in writes if not write.ended}:
+        for write in {write for writes in self._indexed().values() for write in writes if not write.ended}:
             self.answer_for(write)
 
     def send(self, write: Tracked, *, replaces: bool) -> None:
@@ -115,7 +115,8 @@ class Duplicates:
 
     def expect(self, write: Tracked) -> None:
         """From here on a newer write can overtake it."""
-        write.listed, self._unsorted[write] = True, None
+        write.listed = True
+        self._unindexed[write] = None
 
     def keep(self, write: Tracked, entry: Entry, reply: Reply | None, until: float) -> None:
         """For a write whose client missed its outcome."""
@@ -155,7 +156,7 @@ class Duplicates:
             self.forget(write)
 
     def _overtake(self, subject: Hashable, write: Tracked) -> None:
-        for older in list(self._sorted().get(subject, ())):
+        for older in list(self._indexed().get(subject, ())):
             if older.arrived <= write.arrived and not (
                 write.fingerprint() and older.fingerprint() == write.fingerprint()
             ):
@@ -165,15 +166,15 @@ class Duplicates:
                 if older.on_overtaken is not None:
                     older.on_overtaken()
 
-    def _sorted(self) -> Index:
-        for write in self._unsorted:
+    def _indexed(self) -> Index:
+        for write in self._unindexed:
             for key in _subjects(write):
                 self._sent.setdefault(key, {})[write] = None
-        self._unsorted.clear()
+        self._unindexed.clear()
         return self._sent
 
     def _unlist(self, write: Tracked) -> None:
-        self._unsorted.pop(write, None)
+        self._unindexed.pop(write, None)
         if write.listed and self._sent:
             for key in _subjects(write):
                 _remove(self._sent, key, write)

@@ -2,18 +2,18 @@
 
 import signal
 import time
-from bisect import bisect_left
 
 import pytest
 import redis
 
+from tests.support.limits import most_in
 from tests.support.peers import Client, answer, at_once, get, hang, message, post, sleep, stamp_arrival
 from tests.support.programs import HOST, Redis, wait_for
 
 
 def most_within(calls, seconds):
-    times = sorted(seen.at for seen in calls)
-    return max(bisect_left(times, at + seconds) - n for n, at in enumerate(times))
+    assert calls
+    return most_in(sorted(seen.at for seen in calls), seconds)
 
 
 def test_quota_outlives_a_kill_and_is_shared_through_the_folder(start, api):
@@ -93,7 +93,8 @@ def test_pause_reaches_other_instances_and_late_ones_without_the_credential(inst
     (late,) = instances(1)
     assert [post(proxy, server.url, key).code_word for proxy in (two, late)] == ["paused"] * 2
     with redis.Redis(HOST, store.port) as client:
-        assert b"hunter2" not in b"".join(name + client.dump(name) for name in client.scan_iter())
+        # A key can expire between the scan and its dump.
+        assert b"hunter2" not in b"".join(name + (client.dump(name) or b"") for name in client.scan_iter())
         before = client.info("stats")["total_commands_processed"]
         assert {get(two, server.url).status for _ in range(200)} == {200}
         assert client.info("stats")["total_commands_processed"] - before < 200  # only the instances' heartbeats
