@@ -5,8 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from proxy.app.observer import Observer
-from proxy.auth.tokens import Tokens
-from proxy.config.models import HeaderEdits, Policy
+from proxy.auth.credentials import Credentials
+from proxy.config.models import HeaderEdits
 from proxy.pipeline import rewriting
 from proxy.pipeline.attempts import AttemptLoop
 from proxy.pipeline.breakers import Breakers
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True)
 class Layers:
     attempts: AttemptLoop
-    tokens: Tokens
+    credentials: Credentials
     breakers: Breakers
     snapshots: SnapshotSteps
     writes: Writes
@@ -34,7 +34,7 @@ class Layers:
     def chain_for(self, route: ResolvedRoute) -> Chain:
         """From the innermost handler outwards."""
         policy = route.policy
-        attempts: Handler = partial(self.attempts.run, self._attempt_steps(policy))
+        attempts: Handler = partial(self.attempts.run, self._attempt_steps(route))
         handler = self.writes.around(route, attempts)
         if route.upstream is not None:
             handler = partial(rewriting.point_links_back, handler)
@@ -45,8 +45,7 @@ class Layers:
             chain.on_request.append(rewriting.address_to_upstream)
         if policy.headers != HeaderEdits():
             chain.on_request.append(rewriting.edit_headers)
-        if policy.oauth2 is not None:
-            chain.on_request.append(rewriting.drop_authorization)
+        chain.on_request.extend(self.credentials.on_request(route))
         if policy.api_version is not None:
             chain.on_request.append(rewriting.set_api_version)
         if policy.snapshots is not None:
@@ -54,13 +53,9 @@ class Layers:
             chain.on_end.append(self.snapshots.end)
         return chain
 
-    def _attempt_steps(self, policy: Policy) -> AttemptSteps:
-        steps = AttemptSteps()
-        if policy.oauth2 is not None:
-            steps.before.append(self.tokens.authorize)
-            steps.after_waiting.append(self.tokens.authorize)  # the token may have expired meanwhile
-            steps.after.append(self.tokens.observe)
-            steps.reauthorize = self.tokens.renew
+    def _attempt_steps(self, route: ResolvedRoute) -> AttemptSteps:
+        policy = route.policy
+        steps = self.credentials.attempt_steps(route)
         if policy.breaker is not None:
             steps.before.append(self.breakers.refuse_if_open)
             steps.on_admitted.append(self.breakers.let_through)

@@ -12,6 +12,7 @@ from proxy.addresses import Url
 from proxy.app.chains import Layers
 from proxy.app.observer import Observer
 from proxy.app.stores import Stores
+from proxy.auth.credentials import Credentials
 from proxy.auth.token_endpoint import TokenEndpoint
 from proxy.auth.tokens import Tokens
 from proxy.ca.loader import Certificates
@@ -110,11 +111,12 @@ class Parts:
         endpoint = TokenEndpoint(connect, clock, random)
         of_tokens = self.stores if world.store_of_tokens is None else Stores(world.store_of_tokens, errors)
         self.tokens = Tokens(endpoint, lambda: _rotation(of_tokens, endpoint, clock))
+        self._credentials = Credentials(config, self.tokens)
         self._snapshot_steps = SnapshotSteps(self.snapshots.save)
         self._snapshot_steps.load(config, clock.now())
         attempts = AttemptLoop(admission, self.gate, self.router, self.recorder, clock, random)
         layers: Layers = Layers(
-            attempts, self.tokens, self.breakers, self._snapshot_steps, self.writes.handler, observer, self.tracer
+            attempts, self._credentials, self.breakers, self._snapshot_steps, self.writes.handler, observer, self.tracer
         )
         self.pipeline = Pipeline(self.deliveries, self.router, self.keeper)
 
@@ -131,7 +133,7 @@ class Parts:
         self._has_quotas = _has_quotas(config)
         self.writes.reload(config)
         self._snapshot_steps.load(config, self.keeper.clock.now())
-        self.tokens.keep_only({rule.policy.oauth2 for rule in config.rules()})
+        self._credentials.reload(config)
         self.breakers.reload(config)
         for part in (self.entrance, self.deliveries, self.gate, self.costs):
             part.reload()

@@ -10,7 +10,8 @@ import structlog
 from proxy.admin.status import Status
 from proxy.app.parts import Parts
 from proxy.config.load import ConfigError, load
-from proxy.config.rules import Config, file_version
+from proxy.config.rules import Config
+from proxy.config.secret_files import CUT_SHORT, WRITTEN_WITHIN, file_version
 from proxy.config.treatment import hosts_by_treatment
 from proxy.failure import StartError
 from proxy.notify.receivers import check_receivers
@@ -38,10 +39,7 @@ class Reloader:
         self._parts, self._status = parts, status
         self._first = parts.router.config
         self._asked = False
-        self._seen = {
-            file: self._first.version if file == self._first.path else file_version(file)
-            for file in self._first.files()
-        }
+        self._seen = _versions_as_read(self._first)
         self._log_follows_file = log_follows_file
 
     def ask(self) -> None:
@@ -69,24 +67,30 @@ class Reloader:
             if self._versions() == self._seen:
                 break
         await self._reload()
-        self._seen = {file: self._seen.get(file, file_version(file)) for file in self._parts.router.config.files()}
 
     def _versions(self) -> dict[Path, object]:
         return {file: file_version(file) for file in self._seen}
 
     async def _reload(self) -> None:
         parts, first = self._parts, self._first
+        secret_files = parts.router.config.secret_files
         try:
             running = {name: getattr(first.server, name) for name in _NEED_A_RESTART}
-            config = replace(await asyncio.to_thread(load, first.path, **running), inherited=first.inherited)
+            config = replace(
+                await asyncio.to_thread(load, first.path, secret_files, **running), inherited=first.inherited
+            )
             if config.blank and not parts.router.config.blank:
                 raise ConfigError([f"{first.path}:1: the file is empty; to go back to the defaults, write `hosts:`"])
             await self.prepare(config)
         except StartError as error:
+            if isinstance(error, ConfigError):
+                self._seen = {file: file_version(file) for file in error.secret_files} | self._seen
             self._status.problems = str(error).splitlines()
             parts.metrics.reloads["rejected"] += 1
             log.error("config_rejected", problems=self._status.problems, advice="The previous settings stay in force.")
             return
+        self._seen = {file: self._seen.get(file, version) for file, version in _versions_as_read(config).items()}
+        self._report_secret_files(config)
         parts.reload(config)
         self._status.protection.reload()
         await parts.writes.outbox.reload()
@@ -100,3 +104,17 @@ class Reloader:
         self._status.restart_needed = changed
         if changed:
             log.warning("restart_needed", settings=changed, advice="These settings apply after a restart.")
+
+    def _report_secret_files(self, config: Config) -> None:
+        for path, file in config.secret_files.items():
+            if file.problem == CUT_SHORT:  # if it stays like that, it is whole after all
+                asyncio.get_running_loop().call_later(WRITTEN_WITHIN, self.ask)
+            if file.problem and not self._parts.router.config.secret_files[path].problem:
+                detail = f"{path} {file.problem}"
+                log.warning("secret_file_unusable", detail=detail, advice="Its previous value stays in force.")
+
+
+def _versions_as_read(config: Config) -> dict[Path, object]:
+    """A file that has changed since it was read then shows as changed."""
+    known = {config.path: config.version} | {path: file.version for path, file in config.secret_files.items()}
+    return {file: known[file] if file in known else file_version(file) for file in config.files()}

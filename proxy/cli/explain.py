@@ -16,17 +16,19 @@ from proxy import addresses
 from proxy.cli.saved_reply import read_file, read_reply, tried
 from proxy.cli.table import print_table
 from proxy.cli.verdict import LABELS, Verdict
-from proxy.config.document import FromEnvironment, Place, Table
+from proxy.config.checks import may_be_secret
+from proxy.config.document import Place, Table
 from proxy.config.load import load
 from proxy.config.models import Policy, ReplyRule
 from proxy.config.rules import Config
 from proxy.config.schema import as_typed
 from proxy.config.selection import select
 from proxy.config.selectors import Content
+from proxy.config.substitution import Substituted
 from proxy.config.validation import block_model
 from proxy.config.values import format_duration
 from proxy.failure import StartError
-from proxy.message import CREDENTIAL_NAME, Reply, Request, to_wire
+from proxy.message import Reply, Request, to_wire
 from proxy.observe import mask
 from proxy.observe.console import plain
 from proxy.policy.verdict import BUILT_IN
@@ -191,11 +193,11 @@ def _settings(model: Any, source: Table | None, prefix: str = "") -> Iterator[Se
             yield from _settings(value, written, f"{name}.")
         elif isinstance(value, dict) and isinstance(written, Table):
             for header, text in written.items():
-                secret = CREDENTIAL_NAME.search(header) or isinstance(text, FromEnvironment)
+                secret = may_be_secret(header, text)
                 yield f"{name}.{header}", mask.HIDDEN if secret else mask.text(text), written.places[header]
         elif isinstance(value, addresses.Url):
             yield name, mask.url(str(value)), line
-        elif not field.repr or (isinstance(value, str) and isinstance(written, FromEnvironment)):
+        elif not field.repr or (isinstance(value, str) and isinstance(written, Substituted)):
             yield name, mask.HIDDEN, line
         else:
             yield name, False if block_model(field.type) else as_typed(field, value), line

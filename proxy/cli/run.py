@@ -23,7 +23,7 @@ def main(arguments: Namespace) -> int:
                 overrides[name] = listen_address(given)
         except ValueError as error:
             raise StartError(f"--{name}: {error}") from None
-    loop.run(_serve(load(arguments.config, **overrides)))
+    loop.run(_serve(load(arguments.config, earlier=None, **overrides)))
     return 0
 
 

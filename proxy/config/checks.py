@@ -9,6 +9,7 @@ from proxy.config import apis
 from proxy.config.document import Fault, place_of
 from proxy.config.models import Lookup, Policy, RateLimit, ReplyRule, Tls
 from proxy.config.rules import Config, Host, Rule
+from proxy.config.substitution import Substituted, is_from_a_file
 from proxy.config.templates import PLACEHOLDER, body_kind
 from proxy.message import CREDENTIAL_NAME
 
@@ -38,7 +39,21 @@ def added_credentials(policy: Policy) -> Iterator[Setting]:
     if policy.tls.cert:
         yield ("tls", "cert")
     for block, headers in (("set", policy.headers.set), ("default", policy.headers.default)):
-        yield from (("headers", block, name) for name in headers if CREDENTIAL_NAME.search(name))
+        for name, value in headers.items():
+            if CREDENTIAL_NAME.search(name) or is_from_a_file(value):
+                yield ("headers", block, name)
+
+
+def may_be_secret(header: str, value: str) -> bool:
+    return bool(CREDENTIAL_NAME.search(header)) or isinstance(value, Substituted)
+
+
+def without_credentials(policy: Policy) -> Policy:
+    def harmless(headers: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in headers.items() if not may_be_secret(name, value)}
+
+    edits = replace(policy.headers, set=harmless(policy.headers.set), default=harmless(policy.headers.default))
+    return replace(policy, headers=edits, oauth2=None)
 
 
 def _of_one_api(policy: Policy) -> Iterator[Setting]:

@@ -3,14 +3,16 @@
 Scalars stay text, and each setting reads its own. YAML's guesses would make `1.10` a float and `1:30` ninety.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from proxy.config.secret_files import SecretFiles
+from proxy.config.substitution import substitute, variables_of
 from proxy.config.syntax import LOADER, NO_BREAK, diagnosed
 from proxy.message import CREDENTIAL_NAME
 
@@ -20,8 +22,6 @@ MAX_VALUES = 500_000  # with aliases expanded
 
 COMMA = "within { }, a comma ends a value; if this value holds one, put it in quotes"
 AFTER_COMMA = ",…"  # stands for a key that may be the rest of a secret
-
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 
 
 class Place(NamedTuple):
@@ -66,10 +66,6 @@ class Table(dict[str, Any]):
         return self.without(*(key for key in self if key not in keys))
 
 
-class FromEnvironment(str):
-    """A value that came from a variable, and so may be a secret."""
-
-
 class Items(list[Any]):
     def __init__(self) -> None:
         self.places: dict[int, Place] = {}
@@ -102,12 +98,12 @@ def place_of(table: Table, path: tuple[str | int, ...]) -> Place:
     return place
 
 
-def read_document(data: bytes, faults: list[Fault], profile: str = "") -> Table:
+def read_document(data: bytes, faults: list[Fault], profile: str = "", files: SecretFiles | None = None) -> Table:
     top = Place(1, "", profile)
     try:
         if len(data) > MAX_BYTES:
             raise _Unreadable(Fault(top, "the file is larger than 4 MiB"))
-        documents = _Reader(data, faults).documents(top)
+        documents = _Reader(data, faults, files or SecretFiles(Path())).documents(top)
         if len(documents) > 1 or (documents and not isinstance(documents[0], Table)):
             raise _Unreadable(Fault(top, "the file must be one YAML document of `server:`, `defaults:` and `hosts:`"))
         if documents:
@@ -126,7 +122,7 @@ def read_document(data: bytes, faults: list[Fault], profile: str = "") -> Table:
 def variables_in(data: bytes) -> list[str]:
     """What a valid file reads from the environment of a Windows process."""
     texts = [token.value for token in yaml.scan(data, LOADER) if isinstance(token, yaml.ScalarToken)]
-    names = {name for text in texts for escaped, name, _ in _VARIABLE.findall(text) if name and not escaped}
+    names = {name for text in texts for name in variables_of(text)}
     return sorted(names | {"USERPROFILE" for text in texts if text.startswith(("~/", "~\\"))})
 
 
@@ -137,9 +133,10 @@ def _is_plain(event: Any) -> bool:
 class _Reader:
     """Builds from the parser's events, so that depth and alias expansion are bounded as they happen."""
 
-    def __init__(self, data: bytes, faults: list[Fault]) -> None:
+    def __init__(self, data: bytes, faults: list[Fault], files: SecretFiles) -> None:
         self._events: Iterator[Any] = yaml.parse(data, LOADER)
         self._data, self._faults = data, faults
+        self._files = files
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
 
@@ -173,26 +170,12 @@ class _Reader:
         return value
 
     def _scalar(self, event: Any, place: Place) -> str | None:
-        def substitute(found: re.Match[str]) -> str:
-            escaped, name, fallback = found.groups()
-            if escaped:
-                return found[0][1:]
-            value = os.environ.get(name or "")
-            if fallback is not None:
-                return value or fallback
-            if value is None:
-                problem = f"the variable {name} is not set" if name else "write ${NAME} or ${NAME:-fallback}"
-                self._faults.append(Fault(place, problem))
-            return value or ""
-
         if not event.style and ":\xa0" in event.value:
             raise _Unreadable(Fault(Place(event.start_mark.line + 1, ""), NO_BREAK))
         if not event.style and event.value in ("~", "null", "Null", "NULL"):
             return None
-        text = _VARIABLE.sub(substitute, event.value)
-        if not text and not event.style:
-            return None
-        return text if text == event.value else FromEnvironment(text)
+        text = substitute(event.value, self._files, lambda problem: self._faults.append(Fault(place, problem)))
+        return text if text or event.style else None
 
     def _items(self, place: Place, depth: int) -> Items:
         items = Items()

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.config.document import FromEnvironment
+from proxy.config.substitution import Substituted
 
 _COUNT = r"[1-9][0-9]{0,3}"
 _DURATION = r"[1-9][0-9]{0,3}(?:\.[0-9])? ?(?:ms|s|m|min|h|d)?"
@@ -79,7 +79,7 @@ def line_for(setting: str, given: object, keys: int = 1) -> str | None:
 
 def _value_for(setting: str, given: object) -> str | None:
     items = given if isinstance(given, list) else [given]
-    if all(isinstance(item, str) and not isinstance(item, FromEnvironment) for item in items):
+    if all(isinstance(item, str) and not isinstance(item, Substituted) for item in items):
         text = f"[{', '.join(map(str, items))}]" if isinstance(given, list) else str(given)
         for key, pattern in _MEANT.get(setting, {}).items():
             if re.fullmatch(pattern, text):

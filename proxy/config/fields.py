@@ -13,6 +13,7 @@ from pydantic_core import core_schema
 from proxy import addresses
 from proxy.config import conditions, selectors, values
 from proxy.config.redis_options import check_options
+from proxy.config.substitution import Substituted
 from proxy.message import HOP_BY_HOP, TOKEN
 
 _USUAL_ONCE = 30 * 86_400.0
@@ -29,6 +30,10 @@ def _read_by(read: Callable[[Any], object], *json_types: str) -> GetPydanticSche
         return read(value)
 
     return _type_of(scalar, lambda: {"type": ["string", *json_types]})
+
+
+def _keeping_its_origin(read: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda value: Substituted.of(read(value), value.pieces) if isinstance(value, Substituted) else read(value)
 
 
 def _attempts(value: object) -> float:
@@ -64,6 +69,7 @@ def _matching(pattern: str, advice: str) -> Callable[[str], str]:
 
 
 _token = _matching(TOKEN, "write a name of letters, digits and hyphens, without spaces or a colon")
+_one_line = _matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "must be one line of text")
 _method = _matching("[A-Za-z][A-Za-z_-]*", "write a method such as POST")
 
 
@@ -245,11 +251,10 @@ Statuses = Annotated[
 ApiName = Annotated[str, _read_by(_api_name, "boolean")]
 Method = Annotated[str, _read_by(lambda value: _method(value).upper())]
 HeaderName = Annotated[str, _read_by(_header_name)]
-Text = Annotated[
-    str, _read_by(_matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "must be one line of text"), "number", "boolean")
-]
+Text = Annotated[str, _read_by(_one_line, "number", "boolean")]
+PrivateText = Annotated[str, _read_by(_keeping_its_origin(_one_line), "number", "boolean")]  # it may hold a secret
 Body = Annotated[str, _read_by(str, "number", "boolean")]
-Secret = Annotated[str, _read_by(_secret)]
+Secret = Annotated[str, _read_by(_keeping_its_origin(_secret))]
 LookupUrl = Annotated[str, _read_by(_lookup_url)]
 Network = Annotated[IPv4Network | IPv6Network, _read_by(_network)]
 Listen = Annotated[addresses.Address, _read_by(addresses.listen_address, "integer")]

@@ -1,6 +1,7 @@
 """Loads the file: whole or not at all for the proxy, and only a few settings of `server` for a command."""
 
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from proxy.config.checks import faults_between, named_limits
 from proxy.config.compiler import Compiler, linked
 from proxy.config.document import MAX_BYTES, Fault, Place, Table, read_document
 from proxy.config.models import Server
-from proxy.config.rules import Config, file_version
+from proxy.config.rules import Config
+from proxy.config.secret_files import SecretFile, SecretFiles, file_version
+from proxy.config.substitution import OF_THE_SURROUNDINGS
 from proxy.config.validation import Validator, key_names
 from proxy.config.values import is_off
 from proxy.failure import StartError
@@ -19,21 +22,23 @@ _MOST_FAULTS_SHOWN = 50
 
 
 class ConfigError(StartError):
-    def __init__(self, problems: list[str]) -> None:
+    def __init__(self, problems: list[str], secret_files: Collection[Path] = ()) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
+        self.secret_files = secret_files  # that the file names; a change to one of them may mend it
 
 
-def load(path: Path | None, **server_overrides: Any) -> Config:
+def load(path: Path | None, earlier: dict[Path, SecretFile] | None = None, **server_overrides: Any) -> Config:
+    """A secret file that cannot be used keeps its `earlier` value."""
     if path is None:
         return compile_config(b"", **server_overrides)
     version = file_version(path)
-    return replace(compile_config(_read(path), path, **server_overrides), version=version)
+    return replace(compile_config(_read(path), path, earlier, **server_overrides), version=version)
 
 
 def server_setting(path: Path | None, name: str) -> Server:
     """Only this setting is set, and only if it can be read. The rest of the file may be broken."""
-    return (path and _setting_alone(name, *_parsed(_read(path)))) or Server()
+    return (path and _setting_alone(name, *_parsed(_read(path), _files_beside(path)))) or Server()
 
 
 def load_server(path: Path | None) -> Server:
@@ -43,14 +48,18 @@ def load_server(path: Path | None) -> Server:
     """
     if path is None:
         return Server()
-    document, faults = _parsed(data := _read(path))
+    document, faults = _parsed(data := _read(path), _files_beside(path))
     server = _state_dir(path, data, document, faults)
     return replace(server, database=_database(path, data, document, faults))
 
 
-def _parsed(data: bytes) -> tuple[Table, list[Fault]]:
+def _files_beside(path: Path | None, earlier: dict[Path, SecretFile] | None = None) -> SecretFiles:
+    return SecretFiles(path.absolute().parent if path else Path.cwd(), earlier)
+
+
+def _parsed(data: bytes, files: SecretFiles) -> tuple[Table, list[Fault]]:
     faults: list[Fault] = []
-    return read_document(data, faults), faults
+    return read_document(data, faults, files=files), faults
 
 
 def _setting_alone(name: str, document: Table, faults: list[Fault]) -> Server | None:
@@ -75,13 +84,13 @@ def _state_dir(path: Path, data: bytes, document: Table, faults: list[Fault]) ->
     server, lines = _state_dir_alone(document, faults, path), salvage.content_lines(data)
     if faults and not document:
         for excerpt in salvage.server_excerpts(lines):
-            server = server or _state_dir_alone(*_parsed(excerpt), path)
+            server = server or _state_dir_alone(*_parsed(excerpt, _files_beside(path)), path)
     if server and server.state_dir:
         return server
     faults = faults.copy()
     Compiler(Validator(path.absolute().parent, faults)).config(document, path, {})  # which adds the other faults
-    # An operator's shell may lack the variables with the hosts' secrets.
-    unset = {fault.place for fault in faults if fault.message.startswith("the variable")}
+    # An operator's shell may lack the variables with the hosts' secrets, or the right to read their files.
+    unset = {fault.place for fault in faults if fault.message.startswith(OF_THE_SURROUNDINGS)}
     broken = any(fault.place not in unset for fault in faults)
     if server is None or (broken and salvage.state_dir_lines(lines)):
         raise ConfigError([*_described(faults, path), f"{path}: cannot tell `server.state_dir`; mend the file"])
@@ -110,16 +119,19 @@ def _read(path: Path) -> bytes:
         raise ConfigError([f"{path}: cannot read the file ({error.strerror})"]) from None
 
 
-def compile_config(data: bytes, path: Path | None = None, **server_overrides: Any) -> Config:
-    document, faults = _parsed(data)
+def compile_config(
+    data: bytes, path: Path | None = None, earlier: dict[Path, SecretFile] | None = None, **server_overrides: Any
+) -> Config:
+    files = _files_beside(path, earlier)
+    document, faults = _parsed(data, files)
     compiler = Compiler(Validator(path.absolute().parent if path else Path.cwd(), faults))
     config = compiler.config(document, path, server_overrides)
     faults += faults_between(config)
     if not faults:
         config = linked(config, compiler.patterns, named_limits(list(config.rules()), faults))
     if faults:
-        raise ConfigError(_described(faults, path))
-    return config
+        raise ConfigError(_described(faults, path), files.named)
+    return replace(config, secret_files=files.found)
 
 
 def _described(faults: list[Fault], path: Path | None) -> list[str]:
@@ -127,7 +139,7 @@ def _described(faults: list[Fault], path: Path | None) -> list[str]:
     first: dict[Place, list[str]] = {}
     for place, message in faults:
         messages = first.setdefault(place, [message])
-        if message not in messages and message.startswith(("needs `", "the variable")):
+        if message not in messages and message.startswith(("needs `", *OF_THE_SURROUNDINGS)):
             messages.append(message)
     lines = [
         f"{path or 'configuration'}:{place.line}: {place.key + ': ' if place.key else ''}{'; '.join(messages)}"

@@ -247,9 +247,9 @@ class Correlation(Settings):
 
 @dataclass(frozen=True, slots=True)
 class HeaderEdits(Settings):
-    set: dict[f.HeaderName, f.Text] = field(default_factory=dict)
+    set: dict[f.HeaderName, f.PrivateText] = field(default_factory=dict)
     """Headers to add, or to replace."""
-    default: dict[f.HeaderName, f.Text] = field(default_factory=dict)
+    default: dict[f.HeaderName, f.PrivateText] = field(default_factory=dict)
     """Headers to add where the client sent none."""
     remove: Annotated[tuple[f.HeaderName, ...], f.Listed] = ()
     """Headers to drop."""
@@ -275,13 +275,13 @@ class Tls(Settings):
 class OAuth2(Settings):
     token_url: f.Url
     """The token endpoint."""
-    client_id: f.Text
+    client_id: f.PrivateText
     """The client's ID."""
-    client_secret: f.Text | None = field(default=None, repr=False)
-    """The client's secret. Write `${NAME}` to read it from the environment. A `refresh_token` may do without."""
+    client_secret: f.PrivateText | None = field(default=None, repr=False)
+    """The client's secret. Best written as `${NAME}` or `${file:PATH}`. A `refresh_token` may do without."""
     refresh_token: f.Secret | None = field(default=None, repr=False)
     """Use the refresh token grant, starting from this token. Its successors are stored."""
-    params: dict[f.Text, f.Text] = field(default_factory=dict, hash=False)
+    params: dict[f.Text, f.PrivateText] = field(default_factory=dict, hash=False)
     """More fields for the form, such as `audience`."""
     scope: Annotated[tuple[f.Text, ...], f.Scopes] = ()
     """The scopes to ask for."""

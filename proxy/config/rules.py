@@ -11,16 +11,9 @@ from proxy.config.document import Table
 from proxy.config.inherited import Inherited
 from proxy.config.models import Policy, RateLimit, Server
 from proxy.config.routes import Routes
+from proxy.config.secret_files import SecretFile
 from proxy.config.selectors import Selector
 from proxy.message import printable
-
-
-def file_version(path: Path | None) -> object:
-    """Differs when the file does. It follows links, so the swap of a Kubernetes ConfigMap shows."""
-    try:
-        return path and ((found := path.stat()).st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)
-    except OSError:
-        return None
 
 
 def scope_of(path: Path | None, server: Server) -> str:
@@ -110,6 +103,7 @@ class Config:
     version: object = None  # of the file, from before it was read
     blank: bool = True  # the file holds no setting
     clients: dict[str, NamedClient] = field(default_factory=dict)
+    secret_files: dict[Path, SecretFile] = field(default_factory=dict)
     inherited: Inherited = Inherited()  # noqa: RUF009 (a tuple)
 
     def proxy_for(self, rule: Rule, url: Url) -> Url | None:
@@ -144,6 +138,6 @@ class Config:
         return scope_of(self.path, self.server)
 
     def files(self) -> list[Path]:
-        """The file itself and the certificates that it names: a change in any is a reload."""
+        """The file itself and the certificates and secrets that it names: a change in any is a reload."""
         named = {file for rule in self.rules() for tls in [rule.policy.tls] for file in (tls.ca, tls.cert, tls.key)}
-        return sorted(file for file in {self.path, *named} if file)
+        return sorted(file for file in {self.path, *named, *self.secret_files} if file)

@@ -102,6 +102,8 @@ class AttemptLoop:
             stream = await self._admission.admit(delivery, demand, attempt, steps)
             if delivery.bookkeeper is not None:
                 _begin_write(delivery, attempt, stream, retries, delivery.bookkeeper)
+            for complete in steps.before_sending:
+                complete(delivery)
             reply = attempt.outcome = await send(delivery, attempt, stream)
         except Failure as failure:
             if failure.code in _NOT_AN_ATTEMPT and not failure.sent:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 from proxy.addresses import DEFAULT_PORTS, Url, join_authority, split_authority
-from proxy.config.checks import added_credentials
+from proxy.config.checks import added_credentials, without_credentials
 from proxy.config.models import Policy
-from proxy.config.rules import Config, Host, Rule, file_version
+from proxy.config.rules import Config, Host, Rule
+from proxy.config.secret_files import file_version
 from proxy.config.selection import Selection, api_of, select
 from proxy.config.selectors import Content
 from proxy.failure import Failure
@@ -24,6 +25,7 @@ More = TypeVarTuple("More")
 
 _MOST_DESTINATIONS = _MOST_ENDPOINTS = 4096
 _MOST_CREDENTIALS = 16
+_ECHOED = frozenset({"TRACE", "TRACK"})  # the reply is the request itself; TRACK is IIS's
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -77,6 +79,17 @@ def _guarded_as(route: ResolvedRoute, rule: Rule) -> ResolvedRoute:
     idempotency = replace(route.policy.idempotency, dedupe=rule.policy.idempotency.dedupe)
     policy = replace(route.policy, once=rule.policy.once, idempotency=idempotency, reference=(), lookup=None)
     return replace(route, policy=policy, derived={})
+
+
+@cached_in_route
+def _for_an_echo(route: ResolvedRoute) -> ResolvedRoute:
+    """Without the file's credentials, which the client would read in the reply."""
+    origin = route.origin
+    if origin.tls is not None:
+        origin = replace(origin, tls=origin.tls._replace(cert=None, key=None))
+    if origin.via is not None and not origin.tunnelled:  # `Max-Forwards` can make that proxy the one that echoes
+        origin = replace(origin, via=origin.via._replace(authorization=""))
+    return replace(route, policy=without_credentials(route.policy), origin=origin, derived={})
 
 
 @dataclass(slots=True)
@@ -167,9 +180,16 @@ class Router:
     def route(
         self, destination: Destination, request: Request | None = None, path: str = "", content: Content | None = None
     ) -> ResolvedRoute:
+        if destination.selects and request is not None:
+            route = self._selected(destination, request, path, content)
+        else:
+            route = destination.routes.get(destination.host.rule) or self._route_of(destination, destination.host.rule)
+        return _for_an_echo(route) if request is not None and request.method.upper() in _ECHOED else route
+
+    def _selected(
+        self, destination: Destination, request: Request, path: str, content: Content | None
+    ) -> ResolvedRoute:
         host = destination.host
-        if not destination.selects or request is None:
-            return destination.routes.get(host.rule) or self._route_of(destination, host.rule)
         content = content or Content(request.target, request.headers, None if request.length else b"")
         route = self._route_of(destination, select(host, destination.url, request.method, path, content))
         if not content.is_undecided:

@@ -14,6 +14,7 @@ class AttemptSteps:
     before: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)
     after_waiting: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)
     on_admitted: list[Callable[[Delivery], None]] = field(default_factory=list)
+    before_sending: list[Callable[[Delivery], None]] = field(default_factory=list)  # no wait or edit follows these
     after: list[Callable[[Delivery, Attempt], None]] = field(default_factory=list)
     reauthorize: Callable[[Delivery], Awaitable[bool]] | None = None  # after a 401: whether there is a new token
 

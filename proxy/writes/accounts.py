@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from proxy.config.document import FromEnvironment
+from proxy.config.checks import may_be_secret
 from proxy.config.rules import Config, Host, Rule
-from proxy.message import CREDENTIAL_NAME
+from proxy.config.substitution import by_path
 from proxy.store.sealing import Hasher, Keys
 from proxy.writes.entry import ANY_ACCOUNT, Account
 
@@ -44,13 +44,13 @@ def _credentials_of(host: Host) -> tuple[str, ...]:
 
 
 def _added_by(rule: Rule) -> Iterator[str]:
+    """A secret file counts by its path, since a new key in it is the same account's."""
     policy = rule.policy
-    if (login := policy.oauth2) is not None:
-        yield f"oauth2 {login.client_id} {login.client_secret} {login.refresh_token} {sorted(login.params.items())}"
+    if (oauth2 := policy.oauth2) is not None:
+        client = " ".join(str(by_path(one)) for one in (oauth2.client_id, oauth2.client_secret, oauth2.refresh_token))
+        yield f"oauth2 {client} {sorted((name, by_path(value)) for name, value in oauth2.params.items())}"
     if policy.tls.cert is not None:
         yield f"certificate {policy.tls.cert}"
-    for block in ("set", "default"):
-        for name, value in ((rule.source.get("headers") or {}).get(block) or {}).items():
-            # A value from the environment may name a tenant, whatever its header is called.
-            if CREDENTIAL_NAME.search(name) or isinstance(value, FromEnvironment):
-                yield f"header {name.lower()} {value}"
+    for name, value in (*policy.headers.set.items(), *policy.headers.default.items()):
+        if may_be_secret(name, value):  # a value from the environment may name a tenant, whatever its header is called
+            yield f"header {name.lower()} {by_path(value)}"

@@ -64,7 +64,9 @@ def test_file_passes_check_and_the_schema(name, monkeypatch, pki, tmp_path):
     for variable in re.findall(r"\$\{(\w+)\}", FILES[name]):
         monkeypatch.setenv(variable, URLS.get(variable, "value"))
     pki.ca.issue_cert("a.test").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "any.pem")
-    assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key)\b", str(pem), FILES[name]).encode()).blank
+    (secret := tmp_path / "secret").write_text("postgresql://db.test/a")  # which also does for any other secret
+    text = re.sub(r"\$\{file:.*?\}", f"${{file:{secret}}}", FILES[name])
+    assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key)\b", str(pem), text).encode()).blank
     jsonschema.validate(yaml.safe_load(FILES[name]), json_schema())
 
 

@@ -1,0 +1,52 @@
+"""Values from `${file:…}` are applied to each attempt, so a call that has waited gets the key that is valid now."""
+
+from collections.abc import Iterator
+
+from proxy.config.models import Policy
+from proxy.config.rules import Config
+from proxy.config.substitution import by_path, is_from_a_file
+from proxy.pipeline.delivery import Delivery
+
+
+class FileSecrets:
+    def __init__(self, config: Config) -> None:
+        self.reload(config)
+
+    def reload(self, config: Config) -> None:
+        values = (value for rule in config.rules() for value in _values_of(rule.policy))
+        self._newest = {by_path(value): value for value in values if is_from_a_file(value)}
+
+    def newest(self, value: str) -> str:
+        return self._newest.get(by_path(value), value)
+
+    def fill_headers(self, delivery: Delivery) -> None:
+        for name, value in _headers_from_files(delivery):
+            delivery.edit().set(name, self.newest(value))
+
+
+def has_headers_from_files(policy: Policy) -> bool:
+    return any(map(is_from_a_file, (*policy.headers.set.values(), *policy.headers.default.values())))
+
+
+def name_headers_by_path(delivery: Delivery) -> None:
+    """Limits and pauses go by a call's credential, and have to carry on when the file's content changes."""
+    for name, value in _headers_from_files(delivery):
+        delivery.edit().set(name, str(by_path(value)))
+
+
+def _values_of(policy: Policy) -> Iterator[str]:
+    yield from policy.headers.set.values()
+    yield from policy.headers.default.values()
+
+
+def _headers_from_files(delivery: Delivery) -> Iterator[tuple[str, str]]:
+    edits = delivery.policy.headers
+    yield from ((name, value) for name, value in edits.set.items() if is_from_a_file(value))
+    for name, value in edits.default.items():
+        is_the_clients = name in delivery.call.facts.request.headers and not _is_among(name, edits.remove)
+        if is_from_a_file(value) and not (is_the_clients or _is_among(name, tuple(edits.set))):
+            yield name, value
+
+
+def _is_among(name: str, names: tuple[str, ...]) -> bool:
+    return name.lower() in map(str.lower, names)
