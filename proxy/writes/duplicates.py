@@ -48,6 +48,7 @@ class NewWrite(NamedTuple):
     since: float = inf  # the copies of writes from after this date are stopped
     waited_for: frozenset[str] = frozenset()  # it shares the outcome of these, however long they took
     is_fresh: bool = False  # it came so lately that the journal may not show yet that another process's client left
+    resends_after: float = inf  # once its client has left: the position at which it arrived
     has_lookup: bool = False
     is_named: bool = False  # by an idempotency key or a reference
     key_lifetime: float = 0  # for which an earlier write's key makes it safe to send again
@@ -116,6 +117,8 @@ def _under_once(write: NewWrite, earlier: Entry) -> Action | None:
 def _without_once(write: NewWrite, earlier: Entry) -> Action | None:
     if earlier.job is not None and (action := _for_a_job(write, earlier)):
         return action
+    if _has_served_its_resend(write, earlier):
+        return Action.DUPLICATE if earlier.state is State.SAVED else Action.UNKNOWN
     is_recent = earlier.time >= write.since or earlier.id in write.waited_for
     if earlier.job is None and earlier.standing is Standing.LATEST and is_copy(write.identity, earlier.identity):
         # A stalled store may hide that another process's write has become a job, or that its client has left.
@@ -123,13 +126,12 @@ def _without_once(write: NewWrite, earlier: Entry) -> Action | None:
         if earlier.state is State.UNDER_WAY and may_become_its_job:
             return Action.WAIT
         return _for_a_copy(write, earlier) if is_recent or write.now < earlier.guarded_until else None
-    is_suspect = is_namesake(write.identity, earlier.identity) and has_same_sender(write.identity, earlier.identity)
     # The proxy answers for its own delay, also to a client that logs in again before it resends.
     is_owed = write.now < earlier.guarded_until and not write.has_lookup
     is_stopped = (write.dedupe and is_recent) or (
         is_owed and differs_only_in_credential(write.identity, earlier.identity)
     )
-    return _for_a_namesake(write, earlier) if is_suspect and is_stopped else None
+    return _for_a_namesake(write, earlier) if is_stopped and _is_senders_namesake(write, earlier) else None
 
 
 def _for_a_job(write: NewWrite, job: Entry) -> Action | None:
@@ -183,6 +185,23 @@ def _by_order(write: NewWrite, earlier: Entry) -> Action:
     is_in_line = earlier.state in ACTIVE and job.lane in ("", *lanes_for(write.identity))
     must_follow = earlier.blocks and (is_in_line or is_for_one_record(write.identity, earlier.identity))
     return Action.QUEUE if must_follow else Action.SEND
+
+
+def _has_served_its_resend(write: NewWrite, entry: Entry) -> bool:
+    """A write that is held has no entry. So once its client has left, that client's resend may get ahead of it."""
+    if write.resends_after == inf or entry.time < write.since or entry.state not in (State.UNDER_WAY, State.SAVED):
+        return False
+    is_the_resend = entry.position > write.resends_after
+    has_answered_it = entry.id in write.waited_for and entry.is_told and entry.duplicates > 0
+    if not (is_the_resend or has_answered_it):
+        return False
+    is_suspect = write.dedupe and _is_senders_namesake(write, entry)
+    has_new_login = is_suspect and differs_only_in_credential(write.identity, entry.identity)
+    return has_new_login or is_copy(write.identity, entry.identity)
+
+
+def _is_senders_namesake(write: NewWrite, entry: Entry) -> bool:
+    return is_namesake(write.identity, entry.identity) and has_same_sender(write.identity, entry.identity)
 
 
 def _in_doubt(write: NewWrite, earlier: Entry) -> Action:

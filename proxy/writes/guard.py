@@ -37,6 +37,7 @@ class Guard:
         self.replaces_missing = False  # its claim closes the entry of a write that was not saved
         self.near_copies: set[str] = set()  # the hashes of the writes that it counts as a copy of, by resemblance
         self.waited_for: frozenset[str] = frozenset()
+        self._first_position = self.position
         self._delivery = delivery
         self._journal = journal
         self._clock = clock
@@ -59,6 +60,7 @@ class Guard:
             since=self._since,
             waited_for=self.waited_for,
             is_fresh=self._clock.now() < self._fresh_until,
+            resends_after=self._first_position if self._delivery.call.link.ended else inf,
             has_lookup=self.identified.search is not None,
             is_named=has_own_key or self.identified.reference is not None,
             key_lifetime=settings.lifetime if honours_keys and not idempotency.conditional else 0,

@@ -18,6 +18,9 @@ RARE = {
     "a control that was deleted under once teaches no field": 39368,
     "a named copy waits for a first try whose client closed at once": 39842,
     "a control that was deleted without once teaches no field": 41956,
+    "with a lookup, a held write is not sent after its resend": 46272,
+    "under dedupe, a held write is not sent after its resend with a new token": 61250,
+    "a write that waits for a lookup is not sent once its resend has taken the record": 73336,
 }
 
 

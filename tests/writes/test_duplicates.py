@@ -335,3 +335,27 @@ async def test_resend_that_is_read_one_turn_before_its_clients_hang_up_is_known(
     first.transport.close()
     await sleep(10)
     assert again.data.endswith(b"first")
+
+
+@pytest.mark.parametrize("reply_takes", [0.01, 2], ids=["answered", "under way"])
+@pytest.mark.parametrize(("timeout", "sent"), [(0.05, 1), (60, 2)], ids=["its client left", "its client waits"])
+@on_stage(instances=2, rate_limit={"concurrency": 1}, **DEDUPE)
+async def test_held_write_is_not_sent_after_its_resend_to_another_instance(stage, reply_takes, timeout, sent):
+    stage.script((1, 200), (reply_takes, FIRST))
+    calls = [create_task(stage.get())]
+    await sleep(0.1)
+    calls.append(create_task(stage.post(timeout=timeout)))
+    await sleep(0.1)
+    assert (await stage.post(instance=1)).body == b"first"
+    await sleep(10)
+    assert ([request.method for request in stage.requests].count("POST"), stage.journal()) == (sent, [])
+    assert all(call.done() for call in calls)
+
+
+@on_stage(idempotency={"dedupe": "1m"})
+async def test_saved_write_with_no_reference_is_kept_only_for_as_long_as_dedupe(stage):
+    await stage.post()
+    await sleep(50)
+    assert len(stage.store.records()) == 1
+    await sleep(50)
+    assert stage.store.records() == []

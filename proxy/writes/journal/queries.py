@@ -5,12 +5,13 @@ Each is one statement, and none grows with the number of rows that cannot change
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from math import inf
 
 from proxy.store.database import Query
 from proxy.writes.duplicates import NewWrite, lanes_for
 from proxy.writes.entry import Entry
 from proxy.writes.identity import Identity, homes_around, is_copy, is_for_one_record
-from proxy.writes.journal.table import SELECT, Hold, Kind, Watch, one_of
+from proxy.writes.journal.table import SELECT, Hold, Kind, Sought, Watch, one_of
 from proxy.writes.states import ACTIVE
 
 IS_A_JOB_LEFT = "kind = 2 AND closed_at IS NULL"  # SQLite uses a partial index only for a query that repeats its terms
@@ -30,7 +31,8 @@ _ALIKE = f"""
     {_IDS} INDEXED BY writes_by_reference
     WHERE reference = ? AND (path = ? OR record = ?) AND hold >= {Hold.SAVED:d} LIMIT 32"""
 _COPIES = f"""
-    {_IDS} INDEXED BY writes_by_copy WHERE copy IN ({{}}) AND sought IS NOT NULL ORDER BY sought, time DESC LIMIT 32"""
+    {_IDS} INDEXED BY writes_by_copy
+    WHERE copy IN ({{}}) AND sought IS NOT NULL AND sought <= ? ORDER BY sought, time DESC LIMIT 32"""
 _IN_LINE = f"{_IDS} INDEXED BY jobs_in_line WHERE {IS_A_JOB_LEFT} AND scope = ? AND queue = ? AND held = ''"
 _LAST_IN_LINE = f"{_IN_LINE} AND account = ? AND state = 'waiting' AND lane = '' ORDER BY position DESC LIMIT 1"
 _ANY_IN_LINE = f"{_IN_LINE} AND account IN ({{}}) AND {one_of(ACTIVE)} AND lane IN ('', ?, ?) LIMIT 1"
@@ -68,7 +70,8 @@ def for_new_write(write: NewWrite, entry_id: str, *, is_sent: bool) -> Query:
     parts: list[Query] = [(_ITSELF, (entry_id,)), *_namesakes(identity)]
     if identity.copy is not None:
         copies = (identity.copy, *identity.aliases)
-        parts.append((_with_marks(_COPIES, len(copies)), copies))
+        last_sought = Sought.ATTENDED if write.resends_after == inf else Sought.ANSWERED
+        parts.append((_with_marks(_COPIES, len(copies)), (*copies, int(last_sought))))
     ways = _ways_to_its_record(identity)
     parts += [(_filled(_WAITING_FOR_NEWS, way), (*values, identity.copy or "")) for way, values in ways]
     parts += [(_filled(_TO_OVERTAKE if is_sent else _LAST_TO_OVERTAKE, way), values) for way, values in ways]

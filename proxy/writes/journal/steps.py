@@ -126,7 +126,8 @@ def finish(
             if stored is None and ended.closed_at is not None:
                 return None
         is_worth_keeping = ended.closed_at is None or ended.reference or ended.job or ended.duplicates
-        if not is_worth_keeping:
+        may_be_a_resend = ended.state is State.SAVED and rows.now < ended.guarded_until
+        if not (is_worth_keeping or may_be_a_resend):
             rows.delete(ended)
             return None
         return rows.put_with_reply(ended, None if ended.is_deleted else reply)

@@ -30,6 +30,7 @@ class Sought(IntEnum):
 
     UNATTENDED = 0
     ATTENDED = 1  # its client still waits
+    ANSWERED = 2  # it may be the resend of a write that another process still holds
 
 
 class Watch(IntEnum):
@@ -246,6 +247,8 @@ def _erase_at(entry: Entry) -> float | None:
 def _expires(entry: Entry) -> float | None:
     if entry.state not in OPEN and entry.state not in CLOSED:
         return None
+    if _is_only_for_dedupe(entry) and not entry.duplicates:
+        return entry.guarded_until
     is_only_a_reply = entry.state is State.DELIVERED and entry.reference is None
     kept_for = REPLY_KEPT_FOR if is_only_a_reply else max(KEPT_FOR, entry.once or 0)
     return (entry.closed_at or entry.time) + max(kept_for, entry.job.keep if entry.job else 0)
@@ -254,6 +257,8 @@ def _expires(entry: Entry) -> float | None:
 def _sought(entry: Entry) -> Sought | None:
     if entry.identity.copy is None or entry.standing is not Standing.LATEST:
         return None
+    if _is_only_for_dedupe(entry):
+        return Sought.ANSWERED
     if entry.job is None:
         is_sought = entry.state not in CLOSED or (entry.state is State.SAVED and not entry.is_told)
     else:
@@ -266,8 +271,13 @@ def _sought(entry: Entry) -> Sought | None:
     return Sought.UNATTENDED if entry.client_at is None else Sought.ATTENDED
 
 
+def _is_only_for_dedupe(entry: Entry) -> bool:
+    is_answered = entry.state is State.SAVED and entry.is_told and entry.job is None
+    return is_answered and entry.reference is None and entry.guarded_until > 0
+
+
 def _watch(entry: Entry, sought: Sought | None) -> Watch | None:
-    if entry.identity.url is None:
+    if entry.identity.url is None or sought is Sought.ANSWERED:
         return None
     if entry.state in UNDELIVERED and entry.standing is not Standing.LATEST:
         return Watch.ON_SENDING if entry.standing is Standing.FOLLOWED or entry.blocks else None
