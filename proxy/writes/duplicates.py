@@ -123,6 +123,7 @@ def _without_once(write: NewWrite, earlier: Entry) -> Action | None:
     if earlier.job is None and earlier.standing is Standing.LATEST and is_copy(write.identity, earlier.identity):
         # A stalled store may hide that another process's write has become a job, or that its client has left.
         may_become_its_job = write.joins_its_job and (earlier.is_abandoned or earlier.owner != write.process)
+        may_become_its_job |= write.queue is not None and _may_be_abandoned(write, earlier)
         if earlier.state is State.UNDER_WAY and may_become_its_job:
             return Action.WAIT
         return _for_a_copy(write, earlier) if is_recent or write.now < earlier.guarded_until else None
