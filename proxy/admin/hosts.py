@@ -7,7 +7,14 @@ from operator import sub
 from typing import Any, NamedTuple
 
 from proxy.addresses import Url, split_authority
-from proxy.admin.limits_status import Configured, Lesson, LimitsView, configured_limits, described_limit
+from proxy.admin.limits_status import (
+    Configured,
+    Lesson,
+    LimitsView,
+    client_limits_by_host,
+    configured_limits,
+    described_limit,
+)
 from proxy.admin.shares import Shares, whole_rates
 from proxy.clock import Clock, iso_time
 from proxy.config.rules import Config, Host
@@ -227,9 +234,10 @@ class Hosts:
         for label, series in self._metrics.hosts.items():
             if label not in self._rows:
                 stale.append(self._rows.setdefault(label, Row(label, series, self._failures.of(label))))
+        of_clients = client_limits_by_host(config) if stale else {}
         for row in stale:
             row.host = self._in_file.get(row.label, config.unlisted)
-            row.limits = configured_limits(row.label, row.host)
+            row.limits = configured_limits(row.label, row.host, of_clients.get(row.label, ()))
         self._hosts_seen = len(self._metrics.hosts)
         self._by_limit = {}
         for row in self._rows.values():

@@ -5,15 +5,16 @@ out the rest of what is shown.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from heapq import nsmallest
 from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
 
+from proxy.config.clients import ClientLimit
 from proxy.config.models import RateLimit
-from proxy.config.rules import Host
+from proxy.config.rules import Config, Host
 from proxy.limits.bucket import Bucket
 from proxy.limits.gate import Gate
 from proxy.limits.keys import LimitKey
@@ -48,15 +49,28 @@ class Configured(NamedTuple):
     settings: RateLimit
     key: LimitKey  # of its only counter, if it has no `per`
     place: str  # what all its counters share
+    client: str | None = None
 
 
-def configured_limits(label: str, host: Host) -> list[Configured]:
+def client_limits_by_host(config: Config) -> dict[str, list[ClientLimit]]:
+    """By the key in `hosts` that each falls under, or else by its own host."""
+    found = defaultdict(list)
+    for client in config.clients.values():
+        for (name, port), limit in client.limits.items():
+            found[config.host(name, port or 0).key or name].append(limit)
+    return found
+
+
+def configured_limits(label: str, host: Host, of_clients: Iterable[ClientLimit]) -> list[Configured]:
     found = []
     for rule in host.rules:
         limit, at = (rule.route_limit, rule.route_limit_at) if rule.route else (rule.host_limit, rule.host_limit_at)
         if limit is not None and (limit.rate or limit.concurrency):
             place = f"name={limit.name}" if limit.name else f"{label} {rule.route_key}".strip()
             found.append(Configured(rule.route or None, limit, LimitKey(f"{place} ", at), place))
+    for own in of_clients:
+        key = LimitKey(f"{own.place} ", host.rule.host_limit_at)
+        found.append(Configured(None, own.settings, key, own._replace(host=label).place, own.client))
     return found[:_MOST_LIMITS]
 
 
@@ -120,15 +134,19 @@ class LimitsView:
             if (limit := self._counter(one)) is not None:
                 for meter, spent in zip(limit.meters, limit.spent, strict=True):
                     if meter.is_quota and spent.total >= meter.calls and (until := meter.earliest(spent, now)) > now:
-                        scope = f"The quota of {described_limit(one.settings)}" + (
-                            f" for {one.route}" if one.route else ""
-                        )
-                        found.append(Hold(scope, not (one.route or one.settings.per), until, spent.at))
+                        whose = f"the client {one.client}" if one.client else one.route
+                        scope = f"The quota of {described_limit(one.settings)}" + (f" for {whose}" if whose else "")
+                        found.append(Hold(scope, not (whose or one.settings.per), until, spent.at))
         return found
 
     def described(self, label: str, limits: list[Configured], now: float) -> list[dict[str, Any]]:
         found = [
-            {"route": one.route, "limit": described_limit(one.settings), "used": _use(self._counter(one), now)}
+            {
+                "route": one.route,
+                "client": one.client,
+                "limit": described_limit(one.settings),
+                "used": _use(self._counter(one), now),
+            }
             for one in limits
         ]
         bucket = next(
@@ -136,7 +154,9 @@ class LimitsView:
         )
         if bucket is not None and (reading := bucket.reading(now)):
             used = f"{reading.remaining:,.0f} of {reading.size:,.0f} left"
-            found.append({"route": None, "limit": f"the API's bucket, {reading.refill:g}/s", "used": used})
+            found.append(
+                {"route": None, "client": None, "limit": f"the API's bucket, {reading.refill:g}/s", "used": used}
+            )
         return found
 
     def _counter(self, limit: Configured) -> Limit | None:

@@ -135,7 +135,7 @@ class Parts:
         self._snapshot_steps.load(config, self.keeper.clock.now())
         self._credentials.reload(config)
         self.breakers.reload(config)
-        for part in (self.entrance, self.deliveries, self.gate, self.costs):
+        for part in (self.entrance, self._tunnels, self.deliveries, self.gate, self.costs):
             part.reload()
 
     def lift_pauses(self) -> None:
@@ -161,8 +161,7 @@ class Parts:
 
 
 def _has_quotas(config: Config) -> bool:
-    limits = (limit for rule in config.rules() for limit in (rule.host_limit, rule.route_limit) if limit)
-    return any(rate.period > LONGEST_SPACED for limit in limits for rate in limit.rate)
+    return any(rate.period > LONGEST_SPACED for limit in config.limits() for rate in limit.rate)
 
 
 def _rotation(stores: Stores, endpoint: TokenEndpoint, clock: Clock) -> "Rotation":

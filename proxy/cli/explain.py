@@ -96,6 +96,11 @@ def _explain(
         settings += _settings(rule.route_limit, rule.source.get("rate_limit"), "route.rate_limit.")
     if rule.api_limit:
         settings += [one for one in _settings(rule.api_limit, rule.api_source, "api.rate_limit.") if one[2]]
+    for client in config.clients.values():
+        if (own := client.limit_at(url.host, url.port)) is not None:
+            settings += [
+                one for one in _settings(own.settings, own.source, f"clients.{client.name}.rate_limit.") if one[2]
+            ]
     denied = host.key is None and config.server.unlisted == "deny"
     tunnelled = url.scheme == "https" and not host.intercepted
     way = "intercepted, so the policy applies" if url.scheme == "https" else "plain HTTP, so the policy applies"

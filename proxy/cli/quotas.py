@@ -13,6 +13,7 @@ import structlog
 from proxy.addresses import host_key, split_authority, wider_names
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK, iso_time
+from proxy.config.clients import CLIENT
 from proxy.config.load import load
 from proxy.config.models import RateLimit
 from proxy.config.rules import Config, Host
@@ -29,7 +30,7 @@ Counts = dict[QuotaKey, Spent]
 Choice = Callable[[QuotaKey], bool]
 
 _NAMED = "name="
-_COLUMNS = ("host", "route", "per", "used", "limit", "period", "empty_at", "upstream")
+_COLUMNS = ("host", "route", "client", "per", "used", "limit", "period", "empty_at", "upstream")
 
 
 def main(arguments: Namespace) -> int:
@@ -122,6 +123,7 @@ def _limits_of(host: Host) -> list[tuple[RateLimit, str, str]]:
 
 
 def _described(config: Config, key: QuotaKey, spent: Spent) -> dict[str, Any]:
+    client = None
     if key.place.startswith(_NAMED):
         shown = key.place
         route = ""
@@ -133,6 +135,11 @@ def _described(config: Config, key: QuotaKey, spent: Spent) -> dict[str, Any]:
         found = [one for one in _limits_of(config.host(name, port or 0)) if one[1] == route]
         limits = [limit for limit, _, _ in found]
         route = found[0][2] if found else route
+        if route.startswith(CLIENT):
+            client = route.removeprefix(CLIENT)
+            route = ""
+            own = config.clients[client].limit_at(name, port or 0) if client in config.clients else None
+            limits = [own.settings] if own else []
     rate = next((rate for limit in limits for rate in limit.rate if _is_counted_by(key, rate)), None)
     period = rate.period if rate else float(key.period)
     log = [(at, count) for at, count in spent.log if count and at + period > time.time()]
@@ -140,6 +147,7 @@ def _described(config: Config, key: QuotaKey, spent: Spent) -> dict[str, Any]:
     return {
         "host": shown,
         "route": route or None,
+        "client": client,
         "per": key.per[:8] or None,
         "used": used if used % 1 else int(used),
         "limit": rate and f"{rate.calls} {rate.unit or 'calls'}",

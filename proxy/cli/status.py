@@ -148,10 +148,9 @@ def _client_row(one: Status) -> tuple[object, ...]:
 def _notes(status: Status) -> Iterator[str]:
     for host in status["hosts"]:
         notes = [f"profile {host['profile']}"] if host["profile"] else []
-        notes += [
-            " ".join(filter(None, (one["route"], one["limit"], one["used"] and f"({one['used']})")))
-            for one in host["limits"]
-        ]
+        for one in host["limits"]:
+            whose = f"client {one['client']}" if one.get("client") else one["route"]
+            notes.append(" ".join(filter(None, (whose, one["limit"], one["used"] and f"({one['used']})"))))
         notes += [f"{one['scope']}: {one['text']}" for one in host["lessons"]]
         notes += [f"lookups {result}: {count}" for result, count in host["lookups"].items()]
         if notes:

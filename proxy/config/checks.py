@@ -116,7 +116,7 @@ def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting,
     limit, key_header = policy.rate_limit, policy.idempotency.header
     if limit.burst and not limit.rate:
         yield ("rate_limit", "burst"), "needs a `rate` beside it"
-    if len({(rate.period, bool(rate.unit)) for rate in limit.rate}) < len(limit.rate):
+    if limit.repeats_a_period:
         yield ("rate_limit", "rate"), "has two rates for one period"
     if policy.api and policy.api not in apis.names():
         yield ("api",), f"no profile has this name; there are: {', '.join(apis.names())}"

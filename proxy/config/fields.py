@@ -237,6 +237,7 @@ Timeout = Annotated[float, _read_by(lambda v: inf if values.is_off(v) else _posi
 Wait = Annotated[float, _read_by(lambda v: inf if values.is_off(v) else values.duration(v), "number", "boolean")]
 Size = Annotated[int, _read_by(values.size, "number")]
 Rate = Annotated[values.Rate, _read_by(values.rate)]
+LimitAsWritten = Annotated[object, WithJsonSchema({"type": ["string", "array", "object"]})]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Attempts = Annotated[float, _read_by(_attempts, "integer")]
 CountOrZero = Annotated[int, Field(ge=0, le=10**9)]

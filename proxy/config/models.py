@@ -163,6 +163,10 @@ class RateLimit(Settings):
     adaptive: bool = True
     """Learn the API's limit from its headers and its 429s, and stay under it."""
 
+    @property
+    def repeats_a_period(self) -> bool:
+        return len({(rate.period, bool(rate.unit)) for rate in self.rate}) < len(self.rate)
+
 
 @dataclass(frozen=True, slots=True)
 class Breaker(Settings):
@@ -386,6 +390,8 @@ class Client(Settings):
     """The only hosts that it may call, written as under `hosts`. Unset, any."""
     priority: Annotated[Literal["high", "normal", "low"] | None, f.AnyCase] = None
     """Of its calls, where their host and route have none."""
+    rate_limit: dict[f.Text, f.LimitAsWritten] = field(default_factory=dict, hash=False)
+    """Its own limit at each host, on top of the host's: a rate, or a block of `rate`, `burst` and `concurrency`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -415,7 +421,7 @@ class Log(Settings):
 @dataclass(frozen=True, slots=True)
 class Server(Settings):
     listen: f.Listen = Address("127.0.0.1", 3128)  # noqa: RUF009 (a tuple)
-    """The proxy's address."""
+    """The proxy's address. `"[::]:3128"` takes IPv6 and IPv4."""
     admin: f.Listen = Address("127.0.0.1", 9128)  # noqa: RUF009 (a tuple)
     """The address of the metrics, the health checks and the status page."""
     state_dir: f.Folder | None = None

@@ -129,9 +129,14 @@ class Config:
     def has_outbox(self) -> bool:
         return any(rule.policy.outbox for rule in self.rules())
 
+    def limits(self) -> Iterator[RateLimit]:
+        """Those of the hosts, the routes and the clients."""
+        yield from (limit for rule in self.rules() for limit in (rule.host_limit, rule.route_limit) if limit)
+        yield from (limit.settings for client in self.clients.values() for limit in client.limits.values())
+
     @property
     def has_rates(self) -> bool:
-        return any(limit and limit.rate for rule in self.rules() for limit in (rule.host_limit, rule.route_limit))
+        return any(limit.rate for limit in self.limits())
 
     @property
     def scope(self) -> str:

@@ -23,7 +23,17 @@ def warnings_of(config: Config) -> list[Fault]:
         for rule in host.rules
         for setting, message in _of_rule(host, rule)
     }
+    found |= set(_client_limits_in_tunnels(config))
     return sorted(found | {fault for host in config.hosts.values() for fault in _hidden_routes(host)})
+
+
+def _client_limits_in_tunnels(config: Config) -> Iterator[Fault]:
+    for client in config.clients.values():
+        for (name, port), limit in client.limits.items():
+            if not config.host(name, port or 443).intercepted:
+                yield Fault(
+                    limit.source.place, "HTTPS to this host is tunnelled, past any limit; name it under `hosts`"
+                )
 
 
 def _of_rule(host: Host, rule: Rule) -> Iterator[tuple[Setting, str]]:

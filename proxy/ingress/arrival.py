@@ -121,7 +121,7 @@ class Arrivals:
             if not self.peer.allowed:
                 raise Failure("forbidden", "This client's address is not in the proxy's server.allow_clients.")
         login = self._login
-        if login is None or self.inside is None:
+        if login is None or (self.inside is None and request is not None):
             address = self.peer.behind(request) if request and self.peer.trusted else self.peer.address
             login = request.headers.get("Proxy-Authorization") if request else None, address
         if logins is not None and (is_stale or self.named is None or login != self._login):
@@ -132,6 +132,9 @@ class Arrivals:
     def check_open(self, destination: Destination) -> None:
         if self.entrance.shutdown.by is not None:
             raise Failure("shutting_down", retry_after=1)
+        self.check_allowed(destination)
+
+    def check_allowed(self, destination: Destination) -> None:
         if destination.denied:
             raise Failure("forbidden", "The proxy's file does not name this host, and `unlisted` is `deny`.")
         if self.named is not None and not self.named.may_call(destination.url.host, destination.url.port):

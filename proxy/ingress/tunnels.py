@@ -15,6 +15,7 @@ from proxy.http1.heads import is_request
 from proxy.ingress.arrival import Arrivals
 from proxy.message import Request
 from proxy.net.connection import Connection
+from proxy.net.guard import is_internal
 from proxy.net.hello import HANDSHAKE, Hello, NotHello, peek_hello
 from proxy.net.relay import relay
 from proxy.pipeline.routing import Destination, origin_of
@@ -39,6 +40,11 @@ class Tunnels:
     def __init__(self, connect: Connect, context_for: ContextFor) -> None:
         self._connect, self._context_for = connect, context_for
         self._advised: Advised = Recent(_MOST_ADVISED)
+        self._relaying: set[_Tunnel] = set()
+
+    def reload(self) -> None:
+        for tunnel in self._relaying:
+            tunnel.close_if_forbidden()
 
     async def by_connect(self, arrivals: Arrivals, request: Request) -> None:
         router, client, route = arrivals.entrance.router, arrivals.client, None
@@ -80,15 +86,24 @@ class Tunnels:
         await (tunnel.intercept(hello) if destination.host.intercepted else tunnel.pass_through(raw=True))
 
     def _tunnel(self, arrivals: Arrivals, destination: Destination) -> "_Tunnel":
-        return _Tunnel(arrivals, destination, self._connect, self._context_for, self._advised)
+        return _Tunnel(arrivals, destination, self._connect, self._context_for, self._advised, self._relaying)
 
 
 class _Tunnel:
     """The session ends with the tunnel, unless HTTP is found inside. Then it goes on, with calls to that host."""
 
     def __init__(
-        self, arrivals: Arrivals, destination: Destination, connect: Connect, context_for: ContextFor, advised: Advised
+        self,
+        arrivals: Arrivals,
+        destination: Destination,
+        connect: Connect,
+        context_for: ContextFor,
+        advised: Advised,
+        relaying: set["_Tunnel"],
     ) -> None:
+        self._relaying = relaying
+        self._upstream: Connection | None = None
+        self._refusal: Failure | None = None  # by a file that came into force while it was open
         self._arrivals, self._client, self._destination = arrivals, arrivals.client, destination
         self._connect, self._context_for, self._advised = connect, context_for, advised
         self._policy, self._series = destination.host.rule.policy, arrivals.entrance.router.route(destination).series
@@ -140,7 +155,7 @@ class _Tunnel:
 
     async def dial(self, *, raw: bool) -> Connection:
         destination = self._destination
-        guarded = destination.remote and (destination.host.key is None or bool(destination.address))
+        guarded = _is_guarded(destination)
         url = destination.url._replace(host=destination.address or destination.url.host)
         proxy = destination.config.proxy_for(destination.host.rule, url)
         origin = replace(origin_of(destination.url, self._policy, proxy, guarded=guarded, raw=raw), address=url.host)
@@ -158,8 +173,30 @@ class _Tunnel:
 
     async def relay(self, upstream: Connection) -> None:
         self._series.tunnels += 1
-        up, down = await relay(self._client, upstream, self._client.waker, self._policy.timeouts.idle)
-        self._report(None, bytes_up=up, bytes_down=down)
+        self._upstream = upstream
+        self._relaying.add(self)
+        try:
+            self.close_if_forbidden()  # the file may have changed while it connected
+            up, down = await relay(self._client, upstream, self._client.waker, self._policy.timeouts.idle)
+        finally:
+            self._relaying.remove(self)
+        self._report(self._refusal, bytes_up=up, bytes_down=down)
+
+    def close_if_forbidden(self) -> None:
+        """If the file that is in force now would refuse to open it."""
+        arrivals, upstream, before = self._arrivals, self._upstream, self._destination
+        if upstream is None or upstream.lost or before.config is arrivals.entrance.router.config:
+            return
+        destination = arrivals.entrance.router.again(before)
+        try:
+            arrivals.admit()
+            arrivals.check_allowed(destination)
+            if _is_guarded(destination) and not _is_guarded(before) and _leads_inwards(before, upstream):
+                raise Failure("forbidden", detail="`hosts` no longer names this loopback or link-local address")
+        except Failure as failure:
+            self._refusal = failure.with_traceback(None)
+            self._client.abort()
+            upstream.abort()
 
     async def _hear_both(
         self, is_ours: Callable[[], bool | None], *, raw: bool
@@ -226,6 +263,18 @@ class _Tunnel:
         if (now := self._client.clock.now()) >= self._advised.get((event, client, host), now):
             self._advised.put((event, client, host), now + _ADVISED_EVERY)
             log.warning(event, client=client, host=host, detail=reason, advice=advice)
+
+
+def _is_guarded(destination: Destination) -> bool:
+    return destination.remote and (destination.host.key is None or bool(destination.address))
+
+
+def _leads_inwards(destination: Destination, upstream: Connection) -> bool:
+    """Behind an `upstream_proxy`, the connection's peer is that proxy."""
+    if destination.config.proxy_for(destination.host.rule, destination.url) is not None:
+        return as_ip(destination.url.host) is not None and is_internal(destination.url.host)
+    peer = upstream.transport.get_extra_info("peername")
+    return peer is not None and is_internal(peer[0])
 
 
 async def _named_by_tls(arrivals: Arrivals, address: Destination, upstream: Connection | None) -> Destination | None:

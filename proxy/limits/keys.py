@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.config.clients import NamedClient
+from proxy.config.clients import CLIENT, ClientLimit, NamedClient
 from proxy.config.models import Allowance, RateLimit
 from proxy.config.rules import Rule
 from proxy.config.selectors import Content, Selector
@@ -19,6 +19,13 @@ class LimitKey(NamedTuple):
     name: str  # the host, the route or the limit's own name, and the hash of its `per` value
     upstream: str  # empty where calls go as they were addressed
 
+    @property
+    def client(self) -> str | None:
+        """Whose own limit it is, if it is a client's."""
+        host, _, rest = self.name.partition(" ")
+        is_a_clients = rest.startswith(CLIENT) and not host.startswith("name=")
+        return rest.removeprefix(CLIENT).rstrip() if is_a_clients else None
+
 
 @dataclass(frozen=True, slots=True)
 class LimitKeys:
@@ -26,7 +33,7 @@ class LimitKeys:
     throttle: str  # the host or route, and the credential
     wider: tuple[str, ...]  # the throttles whose pauses hold it as well: its host's, if it is a route that pauses alone
     of_credential: str  # the throttle for all of its credential's calls
-    limits: tuple[tuple[LimitKey, RateLimit], ...]  # the route's first
+    limits: tuple[tuple[LimitKey, RateLimit], ...]  # the client's first, then the route's
     priority: int
     client: str
     route: str
@@ -62,7 +69,12 @@ def all_credentials(host: str) -> str:
 
 
 def limit_keys(
-    host: str, rule: Rule, content: Content, credential: str, client: NamedClient | None = None
+    host: str,
+    rule: Rule,
+    content: Content,
+    credential: str,
+    client: NamedClient | None = None,
+    of_client: ClientLimit | None = None,
 ) -> LimitKeys:
     """`host` is the real one, with its port if the file names one."""
     own, shared, known, bucket = rule.route_limit, rule.host_limit, rule.api_limit, None
@@ -80,6 +92,8 @@ def limit_keys(
         bucket = f"{rule.policy.upstream} {host} {known.name} {caller}", known.allowance
     if len(limits) == 2 and limits[0][0] == limits[1][0]:  # one name is one limit
         del limits[0]
+    if of_client is not None:
+        limits.insert(0, (LimitKey(f"{of_client.place} ", rule.host_limit_at), of_client.settings))
     wider = (*throttles[1:], *([all_credentials(host)] if rule.pauses_host else []))
     return LimitKeys(
         host,

@@ -10,12 +10,24 @@ from proxy.limits.rate import Meter, Spent, meters_of, refund
 
 
 class Limit(Limiter):
-    __slots__ = ("key", "settings", "meters", "spent", "in_flight", "held", "pace", "has_free_calls")
+    __slots__ = (
+        "key",
+        "client",
+        "closed_until",
+        "settings",
+        "meters",
+        "spent",
+        "in_flight",
+        "held",
+        "pace",
+        "has_free_calls",
+    )
 
     refusal = "rate_limited"
 
     def __init__(self, key: LimitKey, settings: RateLimit) -> None:
         self.key = key
+        self.client = key.client
         self.meters: tuple[Meter, ...] = ()
         self.spent: list[Spent] = []
         self.in_flight = 0
@@ -27,12 +39,14 @@ class Limit(Limiter):
     @property
     def name(self) -> str:
         at_once = [f"{self.settings.concurrency} at once"] if self.settings.concurrency else []
-        return f"`rate_limit` ({', '.join([*map(str, self.settings.rate), *at_once])})"
+        whose = "" if self.client is None else f"the client {self.client}'s own "
+        return f"{whose}`rate_limit` ({', '.join([*map(str, self.settings.rate), *at_once])})"
 
     def configure(self, settings: RateLimit) -> None:
         """What was spent carries over: to the rate of the same period, or else from the fullest one."""
         before = {(meter.period, meter.charge): spent for meter, spent in zip(self.meters, self.spent, strict=True)}
         self.settings, self.meters, self.spent = settings, meters_of(settings), []
+        self.closed_until = -inf  # by the word of its ledger, which counts other processes' calls too
         for meter in self.meters:
             alike = [spent for (_, charge), spent in before.items() if charge == meter.charge]
             fullest = max(alike, key=lambda spent: spent.total, default=Spent())._replace(level=0)
@@ -64,6 +78,7 @@ class Limit(Limiter):
         ]
 
     def forget_quotas(self) -> None:
+        self.closed_until = -inf
         self.spent = [
             Spent() if meter.is_quota else spent for meter, spent in zip(self.meters, self.spent, strict=True)
         ]
@@ -76,7 +91,7 @@ class Limit(Limiter):
             ]
 
     def _wait(self, now: float, ahead: int, cost: float, *, may_get_back: bool) -> float:
-        moment = now
+        moment = max(now, self.closed_until)
         for meter, spent in zip(self.meters, self.spent, strict=True):
             if may_get_back and (meter.charge or (self.has_free_calls and meter.is_quota)):
                 continue

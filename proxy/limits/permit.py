@@ -106,5 +106,9 @@ class Permit:
         """Asked anew while it waits, as replies teach what calls cost."""
         return self.waiter.cost() if self.keys.counts_cost else 1
 
+    @property
+    def client_limit(self) -> Limit | None:
+        return self.limits[0] if self.limits and self.limits[0].client is not None else None
+
     def cost_limiters(self) -> list[Limiter]:
         return [one for one in (self.bucket, *(limit.pace for limit in self.limits)) if one is not None]

@@ -18,13 +18,16 @@ class Listener(Protocol):
 
 
 def bind(host: str, port: int) -> list[socket.socket]:
-    """One socket for each address of the host."""
-    found = dict.fromkeys((info[0], info[4]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    """One socket for each address of the host. `::` stands for those of IPv4 too."""
+    names = (host, "0.0.0.0") if host == "::" else (host,)
+    infos = [info for name in names for info in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)]
+    found = dict.fromkeys((info[0], info[4]) for info in infos)
     sockets: list[socket.socket] = []
     try:
         for family, address in found:
             try:
-                sockets.append(socket.create_server(address, family=family, backlog=_BACKLOG))
+                port = sockets[0].getsockname()[1] if sockets else port  # all share one, also if the kernel chose it
+                sockets.append(socket.create_server((address[0], port, *address[2:]), family=family, backlog=_BACKLOG))
             except OSError as error:  # `localhost` names ::1 even where IPv6 is off
                 if family != socket.AF_INET6 or len(found) == 1 or error.errno not in _NO_IPV6:
                     raise

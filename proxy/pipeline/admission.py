@@ -5,6 +5,7 @@ from math import inf
 
 from proxy.failure import Failure
 from proxy.limits.gate import Gate
+from proxy.limits.limit import Limit
 from proxy.limits.permit import Permit
 from proxy.message import Reply
 from proxy.pipeline.attempt import Attempt
@@ -22,6 +23,8 @@ _FRESH = 1.0  # an upstream seldom closes a connection that was idle for less
 _LATE_AT_THE_GATE = 0.2
 _LATE_AT_THE_WIRE = 0.4
 _TO_SPARE = 0.5
+_BRIEF_TURN = 0.05  # a job that its client's limit holds for longer lets other clients' jobs go first
+BY_ITS_CLIENTS_LIMIT = "its client's own limit"  # the detail of such a job's refusal
 _BY_A_MARK = "a moment at which its client may give up"
 
 
@@ -53,16 +56,21 @@ class Admission:
             stream = self._reused_stream(delivery, attempt, now) or await self._new_stream(delivery)
             stream.watch(delivery.waker.wake)
             retry_in = None
+            is_clients_turn = True
             try:
                 if bookkeeper is not None and not bookkeeper.is_noted:
                     await bookkeeper.note()
-                if attempt.permit.limits:
+                if attempt.permit.limits and (own := attempt.permit.client_limit) is not None:
+                    is_clients_turn = await self._is_clients_turn(delivery, attempt, own)
+                if attempt.permit.limits and is_clients_turn:
                     retry_in = await self._reservations.reserve(delivery, attempt)
                 delivery.check_wanted()
                 now = time.now()
                 if not time.is_prompt:
                     _check_in_time(delivery, attempt.permit, now, _LATE_AT_THE_WIRE)
-                must_wait = retry_in is not None or self._must_go_back(delivery, attempt.permit, now)
+                must_wait = (
+                    retry_in is not None or not is_clients_turn or self._must_go_back(delivery, attempt.permit, now)
+                )
                 if not must_wait and stream.is_usable():
                     attempt.sent_at = now
                     return stream
@@ -98,8 +106,22 @@ class Admission:
         if keys.counts_cost and attempt.permit.granted_at is not None:
             self._costs.settle(delivery, attempt, is_billed=is_billed)
         if attempt.reserved or attempt.leases:
+            if stream is None:
+                self._reservations.give_back_to_client(delivery, attempt)
             self._reservations.release(attempt)
         self._gate.release(attempt.permit, is_billed)
+
+    async def _is_clients_turn(self, delivery: Delivery, attempt: Attempt, limit: Limit) -> bool:
+        """If other processes have spent its client's limit, the call goes back to the gate, where it holds no other."""
+        if (seconds := await self._reservations.reserve_for_client(delivery, attempt, limit)) is None:
+            return True
+        now = delivery.call.time.now()
+        if now + seconds > delivery.send_window(now).closes:
+            attempt.permit.held_by = limit
+            delivery.call.record.held_by = limit.name
+            raise _explained(Failure("rate_limited", retry_after=seconds), delivery, attempt.permit)
+        limit.closed_until = now + seconds
+        return False
 
     async def _pass_gate(self, delivery: Delivery, demand: Demand, attempt: Attempt) -> None:
         while True:
@@ -121,6 +143,9 @@ class Admission:
                 return None
             if (seconds := self._gate.paused_for(permit, now)) > delivery.longest_pause:
                 raise Failure("paused", retry_after=seconds)
+            own = permit.client_limit if delivery.longest_pause < inf else None
+            if own is not None and (seconds := own.least_wait_for(permit.cost, now, 0)) > _BRIEF_TURN:
+                raise Failure("rate_limited", detail=BY_ITS_CLIENTS_LIMIT, retry_after=seconds)
             return min(deadline, now + delivery.longest_pause)
 
         try:
@@ -158,6 +183,8 @@ def _explained(refusal: Failure, delivery: Delivery, permit: Permit) -> Failure:
             f"The call was not sent.{cost} would be held by {permit.held_by.name} for longer than "
             f"{delivery.name_of_deadline()} allows. Retry after Retry-After."
         )
+        if permit.held_by is permit.client_limit and delivery.longest_pause < inf:
+            refusal.detail = BY_ITS_CLIENTS_LIMIT
     return refusal
 
 

@@ -5,12 +5,13 @@ may spend from the same limit. So with a connection in hand a call is reserved o
 the last word: Redis if there is one, else the state folder. Mostly it leaves at once.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from random import Random
 from typing import Protocol, TypeVar
 
 from proxy.failure import Failure
 from proxy.limits.gate import Gate
+from proxy.limits.limit import Limit
 from proxy.limits.rate import Charge
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.delivery import Delivery
@@ -45,26 +46,19 @@ class Reservations:
         self._gate, self._rates, self._quotas, self._shared, self._random = gate, rates, quotas, shared, random
         self._corrections = Tasks()
 
-    async def reserve(self, delivery: Delivery, attempt: Attempt) -> float | None:
+    def reserve(self, delivery: Delivery, attempt: Attempt) -> Awaitable[float | None]:
         """Returns None once the call may leave, or else the seconds until it might. What it has got, it keeps."""
-        limits, shared = attempt.permit.limits, self._shared
-        if shared is not None:
-            for limit in limits:
-                if (slots := limit.settings.concurrency) and limit.key.name not in attempt.reserved:
-                    attempt.leases = [*{*attempt.leases, limit.key.name}]
-                    if not await _ask(delivery, shared.acquire(limit.key.name, _holder(attempt), slots)):
-                        return _SLOT_POLL
-                    attempt.reserved = [*attempt.reserved, limit.key.name]
-        for ledger, own in self._by_ledger(attempt, Charge(attempt.permit.reserved_cost)):
-            if own and ledger not in attempt.reserved:
-                at_once = self._reserve_in_memory(delivery, own) if ledger is self._rates else None
-                granted, seconds = at_once or await _ask(delivery, ledger.reserve(own, _horizon(delivery)))
-                if not granted:
-                    return seconds
-                attempt.reserved = [*attempt.reserved, ledger]
-                if seconds > _AT_ONCE:
-                    await self._hold(delivery, attempt, seconds)
-        return None
+        permit = attempt.permit
+        limits = permit.limits if permit.client_limit is None else permit.limits[1:]
+        return self._reserve(delivery, attempt, limits, is_the_clients=False)
+
+    async def reserve_for_client(self, delivery: Delivery, attempt: Attempt, limit: Limit) -> float | None:
+        """The same at its client's own limit, which comes first. It never waits, as that would hold the host's up."""
+        return await self._reserve(delivery, attempt, [limit], is_the_clients=True)
+
+    def give_back_to_client(self, delivery: Delivery, attempt: Attempt) -> None:
+        """For a call that was not sent after all."""
+        self._correct(delivery, attempt, -1, of_cost=False, only_the_clients=True)
 
     def correct(self, delivery: Delivery, attempt: Attempt, change: float) -> None:
         """Tells the ledgers that counted a call by how much its cost differs. No call waits for that."""
@@ -89,22 +83,46 @@ class Reservations:
             self._shared.release(key, _holder(attempt))
         attempt.leases = attempt.reserved = ()
 
-    def _correct(self, delivery: Delivery, attempt: Attempt, change: float, *, of_cost: bool) -> None:
+    async def _reserve(
+        self, delivery: Delivery, attempt: Attempt, limits: Sequence[Limit], *, is_the_clients: bool
+    ) -> float | None:
+        if (shared := self._shared) is not None:
+            for limit in limits:
+                if (slots := limit.settings.concurrency) and limit.key.name not in attempt.reserved:
+                    attempt.leases = [*{*attempt.leases, limit.key.name}]
+                    if not await _ask(delivery, shared.acquire(limit.key.name, _holder(attempt), slots)):
+                        return _SLOT_POLL
+                    attempt.reserved = [*attempt.reserved, limit.key.name]
+        for ledger, own in self._by_ledger(limits, Charge(attempt.permit.reserved_cost)):
+            if own and (ledger, is_the_clients) not in attempt.reserved:
+                # How long the call may wait is dear to work out, and seldom matters.
+                found = self._rates.reserve_alone(own, _AT_ONCE) if ledger is self._rates else None
+                if found is None or not found.granted:
+                    horizon = _AT_ONCE if is_the_clients else _horizon(delivery)
+                    found = found and self._rates.reserve_alone(own, horizon)
+                    found = found or await _ask(delivery, ledger.reserve(own, horizon))
+                if not found.granted:
+                    return found.wait
+                attempt.reserved = [*attempt.reserved, (ledger, is_the_clients)]
+                if found.wait > _AT_ONCE:
+                    await self._hold(delivery, attempt, found.wait)
+        return None
+
+    def _correct(
+        self, delivery: Delivery, attempt: Attempt, change: float, *, of_cost: bool, only_the_clients: bool = False
+    ) -> None:
         charge = Charge(change, corrects=delivery.call.time.now() - (attempt.permit.granted_at or 0))
-        for ledger, meters in self._by_ledger(attempt, charge):
-            own = {key: one._replace(charge=charge) for key, one in meters.items() if bool(one.charge) == of_cost}
-            if not (change and own and ledger in attempt.reserved):
-                continue
-            if ledger is not self._rates or self._rates.reserve_alone(own, 0) is None:
-                self._corrections.spawn(ledger.reserve(own, 0))
+        for is_the_clients in (True,) if only_the_clients else (True, False):
+            limits = [one for one in attempt.permit.limits if (one.client is not None) == is_the_clients]
+            for ledger, meters in self._by_ledger(limits, charge):
+                own = {key: one._replace(charge=charge) for key, one in meters.items() if bool(one.charge) == of_cost}
+                if not (change and own and (ledger, is_the_clients) in attempt.reserved):
+                    continue
+                if ledger is not self._rates or self._rates.reserve_alone(own, 0) is None:
+                    self._corrections.spawn(ledger.reserve(own, 0))
 
-    def _reserve_in_memory(self, delivery: Delivery, meters: Meters) -> Reservation | None:
-        """How long the call may wait is dear to work out, and seldom matters."""
-        found = self._rates.reserve_alone(meters, _AT_ONCE)
-        return found if found is None or found.granted else self._rates.reserve_alone(meters, _horizon(delivery))
-
-    def _by_ledger(self, attempt: Attempt, charge: Charge) -> list[tuple[Ledger, Meters]]:
-        key_of, limits = shared_key if self._shared else local_key, attempt.permit.limits
+    def _by_ledger(self, limits: Sequence[Limit], charge: Charge) -> list[tuple[Ledger, Meters]]:
+        key_of = shared_key if self._shared else local_key
         meters = {key_of(limit.key, meter): meter.charging(charge) for limit in limits for meter in limit.meters}
         quotas = {} if self._shared else {key: meter for key, meter in meters.items() if meter.is_quota}
         rates = {key: meter for key, meter in meters.items() if key not in quotas}

@@ -53,7 +53,8 @@ class ResolvedRoute:
 
     def limit_keys(self, content: Content, credential: str, client: str | None) -> LimitKeys:
         rule, named = self.rule, self.destination.config.clients.get(client or "")
-        keys = limit_keys(self.destination.name, rule, content, credential, named)
+        of_client = named.limit_at(self.destination.url.host, self.destination.url.port) if named else None
+        keys = limit_keys(self.destination.name, rule, content, credential, named, of_client)
         limits = rule.host_limit, rule.route_limit, rule.api_limit
         if not (any(limit and limit.per for limit in limits) or len(credential) > 4096):
             if len(self.known_keys) >= _MOST_CREDENTIALS:

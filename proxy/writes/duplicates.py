@@ -71,9 +71,9 @@ def decide(write: NewWrite, entries: Iterable[Entry]) -> Decision:
     return min(decisions, key=_weight, default=Decision(Action.SEND))
 
 
-def lanes_for(identity: Identity) -> tuple[str, str]:
-    """Those in which its credential's jobs stand aside while that is paused, and its URL's while that is refused."""
-    return f"key {identity.caller}", f"url {identity.url}"
+def lanes_for(identity: Identity) -> tuple[str, str, str]:
+    """Those in which jobs stand aside: of its credential if paused, its URL if refused, and its client if limited."""
+    return f"key {identity.caller}", f"url {identity.url}", f"client {identity.client}"
 
 
 def holder_of_reference(job: Entry, entries: Sequence[Entry], once: float, now: float) -> Entry | None:

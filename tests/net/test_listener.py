@@ -98,3 +98,14 @@ async def test_abort_is_a_reset(pair):
     with suppress(ConnectionResetError):
         await read_to_the_end(client)
         pytest.fail("it ended cleanly")
+
+
+def test_every_ipv6_address_stands_for_every_ipv4_one_too():
+    sockets = listener.bind("::", 0)
+    try:
+        [port] = {one.getsockname()[1] for one in sockets}
+        for host in ("::1", HOST) if len(sockets) > 1 else (HOST,):  # IPv6 may be off
+            socket.create_connection((host, port), 5).close()
+    finally:
+        for one in sockets:
+            one.close()

@@ -29,10 +29,15 @@ function lastMinute({ host, last_minute: recent, queued, in_flight: underWay, fa
   ];
 }
 
+function whose(limit) {
+  if (limit.client) return ["client ", code(limit.client), " "];
+  return limit.route && [code(limit.route), " "];
+}
+
 function limits(host) {
   const lookups = Object.entries(host.lookups).map(([result, count]) => `${number(count)} ${result}`).join(", ");
   const lines = [
-    ...host.limits.map((one) => line(one.route && [code(one.route), " "], one.limit, one.used && note(one.used))),
+    ...host.limits.map((one) => line(whose(one), one.limit, one.used && note(one.used))),
     ...host.lessons.map((one) => line(`${one.kind === "pause" ? "" : "Learned for "}${one.scope}: ${one.text}`)),
     ...(lookups ? [line(`Lookups: ${lookups}`)] : []),
   ];

@@ -13,7 +13,12 @@ from proxy.writes.journal.table import SELECT, entry_of
 
 _OF_THE_LINE = f"{IS_A_JOB_LEFT} AND scope = ? AND account = ? AND queue = ? AND held = ''"
 _IN_LINE = f"INDEXED BY jobs_in_line WHERE {_OF_THE_LINE}"
-_INDEX_OF = {"caller": "INDEXED BY waiting_by_caller", "url": "INDEXED BY waiting_by_url", "id": ""}
+_INDEX_OF = {
+    "caller": "INDEXED BY waiting_by_caller",
+    "url": "INDEXED BY waiting_by_url",
+    "client": "INDEXED BY jobs_in_line",
+    "id": "",
+}
 _MOVED_AT_ONCE = 2000  # the rest follow as they reach the front
 
 

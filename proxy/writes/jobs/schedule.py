@@ -7,6 +7,7 @@ from typing import NamedTuple
 from proxy.config.models import Backoff
 from proxy.failure import Failure
 from proxy.message import Reply
+from proxy.pipeline.admission import BY_ITS_CLIENTS_LIMIT
 from proxy.pipeline.delivery import Outcome
 from proxy.policy import backoff
 from proxy.policy.verdict import Verdict
@@ -91,6 +92,8 @@ class Schedule:
                 lane.keep_turn_of(job)
             return self.pause(job, now, seconds, None if tried.is_later_job else latest)
         if will_retry and isinstance(outcome, Failure) and outcome.code == "rate_limited" and not latest:
+            if outcome.detail == BY_ITS_CLIENTS_LIMIT:
+                return self._await_clients_limit(job, now + (outcome.retry_after or 0))
             return self._await_own_limit(job, now + max(outcome.retry_after or 0, BRIEF_PAUSE), tried.is_limited_by_key)
         if not is_refused and (latest is not None or not tried.was_withdrawn):
             lane.fail(job, could_not_connect=latest is not None and _was_unsent(latest[0]))
@@ -118,6 +121,12 @@ class Schedule:
         name = lanes_for(job.identity)[1]
         self.lane(name).paused_until = until
         return [Move(MAIN, name, "url", job.identity.url)]
+
+    def _await_clients_limit(self, job: Entry, until: float) -> list[Move]:
+        """Its client's jobs leave a lane that they may share with others'."""
+        name, source = lanes_for(job.identity)[2], lane_of(job)
+        self.lane(name).paused_until = until
+        return [] if source == name else [Move(source, name, "client", job.identity.client)]
 
     def _put_aside(self, job: Entry, source: Lane, settings: Backoff, now: float) -> Move:
         name, not_before = lane_for_refused(job), now + self._backoff(settings, _SETBACKS_OF_ONE_ASIDE)

@@ -165,7 +165,7 @@ def _is_as_read(stored: Entry, job: Entry) -> bool:
 
 
 def _lane_of_its_kind(job: Entry, entries: Sequence[Entry]) -> str:
-    """If jobs of its credential or its URL stand aside, it stands behind them."""
+    """If jobs of its credential, its URL or its client stand aside, it stands behind them."""
     assert job.job is not None
     lanes = lanes_for(job.identity)
     jobs = (one.job for one in entries if one.job and one.state in ACTIVE and one.account == job.account)

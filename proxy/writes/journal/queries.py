@@ -35,7 +35,7 @@ _COPIES = f"""
     WHERE copy IN ({{}}) AND sought IS NOT NULL AND sought <= ? ORDER BY sought, time DESC LIMIT 32"""
 _IN_LINE = f"{_IDS} INDEXED BY jobs_in_line WHERE {IS_A_JOB_LEFT} AND scope = ? AND queue = ? AND held = ''"
 _LAST_IN_LINE = f"{_IN_LINE} AND account = ? AND state = 'waiting' AND lane = '' ORDER BY position DESC LIMIT 1"
-_ANY_IN_LINE = f"{_IN_LINE} AND account IN ({{}}) AND {one_of(ACTIVE)} AND lane IN ('', ?, ?) LIMIT 1"
+_ANY_IN_LINE = f"{_IN_LINE} AND account IN ({{}}) AND {one_of(ACTIVE)} AND lane IN ('', ?, ?, ?) LIMIT 1"
 
 # In these, it stands for one of the `_ways_to_its_record`.
 # Its own copies are left out, unless they are jobs or under `once`: a write does nothing to them, so they pile up.
