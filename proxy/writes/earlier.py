@@ -91,7 +91,8 @@ class EarlierWrites:
         guard.known = list(map(self._under_way.as_it_stands, journal.with_unsaved(stored, identity)))
         guard.position = max([guard.position, *(one.position + 1 for one in guard.known)])
         decision = decide(guard.as_new_write(), guard.known)
-        if failure is not None and decision.action is Action.SEND:
+        may_be_outdated = decision.action is Action.REPLAY and guard.once is not None  # by another process's DELETE
+        if failure is not None and (decision.action is Action.SEND or may_be_outdated):
             raise failure
         return decision
 

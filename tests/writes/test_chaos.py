@@ -22,6 +22,7 @@ RARE = {
     "under dedupe, a held write is not sent after its resend with a new token": 61250,
     "a write that waits for a lookup is not sent once its resend has taken the record": 73336,
     "a nameless copy waits to see whether the client of another instance's first try has left": 79048,
+    "once replays no reply while the journal cannot be read": 87940,
 }
 
 
