@@ -17,8 +17,8 @@ from proxy.auth.token_endpoint import TokenEndpoint
 from proxy.auth.tokens import Tokens
 from proxy.ca.loader import Certificates
 from proxy.clock import SYSTEM_CLOCK, Clock
+from proxy.config.extras import require_extra
 from proxy.config.rules import Config
-from proxy.failure import StartError
 from proxy.ingress.arrival import Entrance
 from proxy.ingress.session import Session
 from proxy.ingress.tunnels import Tunnels
@@ -171,20 +171,18 @@ def _rotation(stores: Stores, endpoint: TokenEndpoint, clock: Clock) -> "Rotatio
 
 
 def _redis_limiter(url: str, gate: Gate) -> "RedisLimiter":
-    try:
-        from proxy.store.redis.limiter import RedisLimiter
-    except ImportError:
-        raise StartError("server.redis needs the `redis` package: install Outrigger with its [redis] extra") from None
+    require_extra("redis")
+    from proxy.store.redis.limiter import RedisLimiter
+
     limiter = RedisLimiter(url, gate.pause, gate.lift_pauses)
     gate.on_pause = limiter.announce
     return limiter
 
 
 def _tracer(collector: Url, router: Router, connect: Connect) -> "Tracer":
-    try:
-        from proxy.tracing.tracer import Tracer
-    except ImportError:
-        raise StartError("server.tracing needs OpenTelemetry: install Outrigger with its [otel] extra") from None
+    require_extra("tracing")
+    from proxy.tracing.tracer import Tracer
+
     return Tracer(collector, router, connect)
 
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from proxy.clock import Clock
+from proxy.config.extras import require_extra
 from proxy.config.rules import Config
 from proxy.store.database import Database, Format, Store
 from proxy.store.liveness import Alive, Liveness
 from proxy.store.sealing import Keys
 from proxy.writes.journal import formats
-from proxy.writes.journal.access import require_driver
 from proxy.writes.journal.journal import Journal
 from proxy.writes.journal.notes import Notes
 
@@ -29,7 +29,7 @@ class Stores:
         self.postgres: Postgres | None = None
         self._tokens: TokenStore | None = None
         if config.server.database:
-            require_driver()
+            require_extra("database")
             from proxy.store.postgres import server
             from proxy.writes.journal.carry_over import CarryOver
             from proxy.writes.journal.postgres import SCHEMA

@@ -27,7 +27,8 @@ def main() -> None:
         more.add_argument("ids", nargs="*", metavar="ID")
         arguments.ids += more.parse_args(rest).ids
     elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        hints = [f"; to name the file, write -c {word}" for word in rest if word.endswith((".yaml", ".yml"))]
+        parser.error(f"unrecognized arguments: {' '.join(rest)}{''.join(hints[:1])}")
     files = arguments.before + arguments.after
     if len(files) > 1:
         parser.error(f"-c takes one file, and files are not merged; choose one of: {', '.join(files)}")

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from proxy.addresses import Url
+from proxy.config.extras import require_extras
 from proxy.config.load import load
 from proxy.config.rules import Config
 from proxy.config.selection import api_of
@@ -17,6 +18,7 @@ def main(arguments: Namespace) -> int:
         from proxy.ca.authority import read_ca
 
         read_ca(config.server.ca.cert, config.server.ca.key)
+    require_extras(config.server)
     check_receivers(config.server.notify)
     routes = sum(len(host.route_rules) for host in config.hosts.values())
     if config.path is None:

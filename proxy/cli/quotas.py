@@ -14,6 +14,7 @@ from proxy.addresses import host_key, split_authority, wider_names
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK, iso_time
 from proxy.config.clients import CLIENT
+from proxy.config.extras import require_extra
 from proxy.config.load import load
 from proxy.config.models import RateLimit
 from proxy.config.rules import Config, Host
@@ -70,13 +71,11 @@ def _in_folder(config: Config, to_reset: Choice | None) -> Counts:
 
 
 async def _in_redis(url: str, to_reset: Choice | None) -> Counts:
-    try:
-        from proxy.store.redis.client import Down, RedisClient
-        from proxy.store.redis.quotas import RedisQuotas
-        from proxy.store.redis.timing import Timing
-        from proxy.store.redis.values import Contended, Values
-    except ImportError:
-        raise StartError("server.redis needs the `redis` package: install Outrigger with its [redis] extra") from None
+    require_extra("redis")
+    from proxy.store.redis.client import Down, RedisClient
+    from proxy.store.redis.quotas import RedisQuotas
+    from proxy.store.redis.timing import Timing
+    from proxy.store.redis.values import Contended, Values
 
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))  # warnings are a proxy's
     timing = Timing(SYSTEM_CLOCK)

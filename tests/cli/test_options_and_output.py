@@ -4,9 +4,12 @@ import re
 import shlex
 import subprocess
 import sys
+from argparse import Namespace
 
 import pytest
 
+from proxy.cli import check
+from proxy.failure import StartError
 from tests.support.peers import close, get, post, reset
 from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
 
@@ -79,3 +82,26 @@ def test_advice_names_the_file_so_that_it_works_as_printed(api):
     advised = re.search("see `outrigger (.*)`", proxy.run("exec", "--", sys.executable, "-c", code).stderr)[1]
     listed = outrigger(*shlex.split(advised)).stdout
     assert "unknown" in listed and f"outrigger -c {proxy.file} journal resolve" in listed
+
+
+@pytest.mark.parametrize("command", ["check", "run", "status"])
+def test_file_without_its_option_gets_a_hint(command):
+    done = outrigger(command, "shop.yaml")
+    assert done.returncode == 2 and "write -c shop.yaml" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("server", "module", "extra"),
+    [
+        ({"tracing": "http://127.0.0.1:1"}, "opentelemetry.proto", "otel"),
+        ({"notify": "mailto://127.0.0.1:1?from=a@shop.test"}, "apprise", "notify"),
+        ({"redis": "redis://127.0.0.1:1"}, "redis", "redis"),
+        ({"database": "postgresql://127.0.0.1:1/shop", "outbox_key": "k"}, "psycopg", "postgres"),
+    ],
+)
+def test_check_names_the_extra_that_the_file_needs(monkeypatch, server, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    proxy = Outrigger(server=server)
+    with pytest.raises(StartError, match=re.escape(f"its [{extra}] extra")):
+        check.main(Namespace(config=proxy.file))
+    proxy.__exit__()

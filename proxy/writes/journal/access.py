@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from proxy.config.extras import require_extra
 from proxy.config.models import Server
-from proxy.failure import StartError
 from proxy.store.database import Sql
 from proxy.store.folder import in_folder
 from proxy.store.liveness import Liveness
@@ -34,7 +34,7 @@ def opened(server: Server, now: float, *, writes: bool = False) -> Iterator[Open
         with opened_in_folder(server.state_folder, now, writes=writes) as journal:
             yield journal
         return
-    require_driver()
+    require_extra("database")
     from proxy.store.postgres.server import transaction
     from proxy.writes.journal.postgres import SCHEMA
 
@@ -57,10 +57,3 @@ def opened_in_folder(state: Path, now: float, *, writes: bool) -> Iterator[Opene
 
 def damaged_files(state: Path) -> list[Path]:
     return sorted(path for path in state.glob("journal.db.damaged-*") if not path.name.endswith(("-wal", "-shm")))
-
-
-def require_driver() -> None:
-    try:
-        import psycopg  # noqa: F401
-    except ImportError:
-        raise StartError("server.database needs psycopg: install Outrigger with its [postgres] extra") from None
