@@ -195,10 +195,11 @@ class Proxy:
             await parts.writes.tend_journal()
             await parts.writes.outbox.tend()
             await self.status.watch()
-            await self._notifier.finish()
+            await self._notifier.tend(is_last=True)
         if not parts.journal.failing:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.status.watch(is_last=True), _LAST_ANSWERS)
+        await self._notifier.finish()  # once the incidents have their end, since a receiver may hang
 
     async def _close(self) -> None:
         parts = self.parts

@@ -21,8 +21,13 @@ _LOOK_ALIKES = {"<": "\u2039", ">": "\u203a", "@": "\uff20", "]": "\uff3d"}
 
 class Message(NamedTuple):
     subject: str  # none of it comes from a call
-    text: str
+    body: str
     items: list[dict[str, Any]]
+
+    @property
+    def text(self) -> str:
+        """For a receiver that has no place for a subject."""
+        return f"{self.subject}\n\n{self.body}"
 
 
 def message_of(due: Due) -> Message:
@@ -34,12 +39,12 @@ def message_of(due: Due) -> Message:
     paragraphs = ["\n".join(_lines_of(item)) for item in items[:_ITEMS_SHOWN]]
     if more := len(items[_ITEMS_SHOWN:]):
         paragraphs.append(f"And {more:,} more. `outrigger status` has them all.")
-    return Message(subject, "\n\n".join((subject, *paragraphs)), items[:_ITEMS_SHOWN])
+    return Message(subject, "\n\n".join(paragraphs), items[:_ITEMS_SHOWN])
 
 
 def trial_message() -> Message:
     subject = f"Outrigger on {socket.gethostname()}: a test"
-    return Message(subject, f"{subject}\n\nMessages about what needs a person will arrive here.", [])
+    return Message(subject, "Messages about what needs a person will arrive here.", [])
 
 
 def _item(item: dict[str, Any]) -> dict[str, Any]:

@@ -69,8 +69,7 @@ class Notifier:
                 self._tasks.spawn(self._tell(receiver, number, url, matters, is_last))
 
     async def finish(self) -> None:
-        """So that `exec` tells of its run before it exits."""
-        await self.tend(is_last=True)
+        """Waits for the messages under way, so that `exec` tells of its run before it exits."""
         await self._tasks.wait(_LAST_WORDS_WITHIN)
 
     def close(self) -> None:

@@ -68,7 +68,7 @@ async def _send_by_apprise(url: str, message: Message) -> str | None:
 
     def notify() -> None:
         try:
-            was_sent.set_result(bool(_apprise_for(url).notify(message.text, message.subject, body_format="text")))
+            was_sent.set_result(bool(_apprise_for(url).notify(message.body, message.subject, body_format="text")))
         except Exception:  # its message might hold the URL
             was_sent.set_result(False)
 

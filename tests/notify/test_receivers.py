@@ -45,6 +45,7 @@ def test_open_write_reaches_a_webhook_and_a_mailbox_as_text_with_its_command(sta
         assert [part for part in ("<!channel>", "@here", SECRET) if part in text] == []
     assert json.loads(hook.calls[0].body)["items"][0]["kind"] == "open_writes"
     assert mailbox[0]["Subject"].endswith("1 thing needs attention") and mailbox[0]["To"] == "night@shop.test"
+    assert mailbox[0].get_body(["plain"]).get_content().startswith("1 open write")
 
 
 def test_two_instances_on_postgres_send_it_once_and_its_end_once(start, api, database):
@@ -69,6 +70,23 @@ def test_calls_go_on_while_a_receiver_hangs_and_its_url_is_shown_nowhere(start, 
     proxy.logged("notify_failed")
     shown = (proxy.output.read_text(), proxy.admin("/status.json")[1], proxy.run("check").stdout)
     assert [SECRET in text for text in shown] == [False] * 3
+
+
+def test_incident_ends_at_the_stop_and_not_once_a_receiver_has_answered(start, api):
+    hook, server = api(hang), api(503)
+    proxy = start(server={"notify": hook.url}, defaults={"retry": False})
+    for _ in range(3):
+        get(proxy, server.url)
+    post(proxy, api(reset).url)
+    proxy.process.terminate()
+    wait_for(lambda: hook.calls, 15)
+
+    def has_ended():
+        incidents = json.loads(proxy.run("status", "--since", "1h", "--json").stdout)["incidents"]
+        return incidents and incidents[0]["until"]
+
+    wait_for(has_ended, 30)
+    assert hook.connections[0].open
 
 
 def test_exec_tells_of_its_run_before_it_exits(api):
