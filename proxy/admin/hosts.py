@@ -93,7 +93,7 @@ class Row:
         self.succeeded = 0, -inf  # how many calls, and when that was seen to change
         self.lacks_token = False
         self.health: Health | None = None
-        self.rank = -1, 0, label  # until it is judged, so that a new host is among the first
+        self.rank = _RANKS[Level.BAD], 1, label  # until it is judged: right after those in trouble
 
     def ago(self, samples: int) -> Counts:
         return self.samples[-min(samples, len(self.samples))]

@@ -108,7 +108,7 @@ class HostFailures:
             is_recent = failing.latest_at < before.latest_at + RECENT
             if is_recent and others == others_then:
                 since = min(before.in_a_row_since, failing.in_a_row_since)
-                failing = failing._replace(in_a_row=before.in_a_row + 1, in_a_row_since=since)
+                failing = failing._replace(in_a_row=before.in_a_row + failing.in_a_row, in_a_row_since=since)
             if is_recent and others < others_then + _ENDS_AN_EPISODE:
                 failing = failing._replace(since=before.since)
             if not failing.cause:
@@ -137,6 +137,8 @@ class Failures:
         cause = _cause_of(failure or exchange.reply, event.get("means"), has_waited=bool(exchange.waited))
         seconds = max(float(event["duration_ms"]) / 1000 - exchange.waited, 0)
         failing = _alone("" if event["error"] == "circuit_open" else cause, failure, now - seconds, now)
+        if kind is Kind.FAULT and _has_no_attempt_to_count(exchange):
+            failing = failing._replace(in_a_row=0)
         if kind in (Kind.HELD, Kind.THROTTLED) and (wait := read_hints(exchange.reply, time.time, True).delay):
             failing = failing._replace(until=now + wait, is_by_a_limit=event["error"] == "rate_limited")
         self.of(host).add(kind, failing, seconds)
@@ -192,6 +194,13 @@ class Failures:
 def _alone(cause: str, failure: Failure | None, began: float, now: float) -> Failing:
     is_silent = failure is not None and (bool(failure.timeout) or (failure.sent and failure.code == "cancelled"))
     return Failing(0, 1, 0, since=began, in_a_row_since=began, cause=cause, silent=is_silent, latest_at=now)
+
+
+def _has_no_attempt_to_count(exchange: Exchange) -> bool:
+    """It ended while it waited for a retry, so its last attempt has been counted. Or the breaker let it make none."""
+    if exchange.retried:
+        return exchange.retried[-1].attempt == exchange.attempts
+    return exchange.failure is not None and exchange.failure.code == "circuit_open"
 
 
 def _kind_of(exchange: Exchange, event: Event) -> Kind:

@@ -10,7 +10,7 @@ from proxy.admin.attention import KINDS
 from proxy.observe import failures
 from proxy.observe.health import Facts, Failing, Hold, Kind, health_of
 from proxy.writes.journal import search
-from tests.support.manual import code_blocks
+from tests.support.manual import recipes
 from tests.support.programs import ROOT
 from tests.support.simulation.network import simulate
 from tests.support.simulation.peers import RESET, reply
@@ -315,14 +315,9 @@ async def test_hosts_with_one_failure_each_take_no_room_from_a_busy_one(stage):
     assert len((await status.search("the-one"))["failures"]["found"]) == 1
 
 
-def _recipes():
-    for block in code_blocks(ROOT / "docs/guide.md", "yaml"):
-        yield from (yaml.safe_load(block.replace("${", "{")).get("hosts") or {}).values()
-
-
 @pytest.mark.parametrize("method", ["GET", "POST"])
 @pytest.mark.parametrize("trouble", ["refuses connections", "answers 503", "hangs"])
-@pytest.mark.parametrize("policy", list(_recipes()))
+@pytest.mark.parametrize("policy", recipes())
 def test_under_each_recipe_trouble_shows_within_ten_seconds_and_stays_until_it_is_over(policy, trouble, method):
     async def one_call_at_a_time(stage):
         for n in range(10_000):
@@ -336,9 +331,7 @@ def test_under_each_recipe_trouble_shows_within_ten_seconds_and_stays_until_it_i
             await asyncio.sleep(1)
 
     async def night():
-        async with playing(
-            ProxiedStage(**{name: value for name, value in policy.items() if name != "headers"})
-        ) as stage:
+        async with playing(ProxiedStage(**policy)) as stage:
             status, levels = watch(stage), []
             stage.script(reply(200, body=b"{}"))
             calling = asyncio.create_task(one_call_at_a_time(stage))
@@ -391,3 +384,32 @@ async def test_clients_use_of_a_quota_is_that_of_the_quotas_own_period(stage):
     for seconds in (1, 3600):
         await asyncio.sleep(seconds)
         assert [one["of_rates"] for one in host(status)["clients"]] == [{"100/day": 0.3}]
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [{}, {"rate_limit": "1/s", "timeouts": {"total": "3s"}}, {"breaker": {"failures": 5, "cooldown": "3s"}}],
+    ids=["no retry is cut short", "a retry gets no turn", "a breaker opens"],
+)
+def test_count_of_failed_attempts_is_the_apis_own(policy):
+    async def night():
+        async with playing(ProxiedStage(retry={"attempts": 50}, **policy)) as stage:
+            stage.script(503)
+            await asyncio.gather(*(calls(stage, 6) for _ in range(3)))
+            return stage.parts.recorder.failures.of("api.test").failing({})[Kind.FAULT].in_a_row, len(stage.requests)
+
+    counted, made = simulate(night())
+    assert counted == made
+
+
+@on_stage(**ONCE)
+async def test_hosts_that_are_new_do_not_hide_one_in_trouble(stage):
+    status = watch(stage)
+    stage.script(503)
+    await calls(stage, 3, 0.5)
+    stage.script(200)
+    for n in range(30):
+        stage.host = f"new{n}.test"
+        await stage.get()
+    said = status.now(most_hosts=10)
+    assert ([item["host"] for item in said["attention"]], said["hosts"][0]["host"]) == (["api.test"], "api.test")

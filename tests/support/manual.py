@@ -5,6 +5,8 @@ import re
 import shlex
 from dataclasses import MISSING
 
+import yaml
+
 from proxy.config.schema import default_of, settings_of
 from proxy.config.validation import block_model
 from tests.support.programs import ROOT
@@ -43,3 +45,10 @@ def reference(model):
             shown = f"`{json.dumps(default)}`".replace('"', "") if default or isinstance(default, bool) else "none"
         rows.append(f"| `{name}` | {shown} | {description} |")
     return "\n".join(rows) + "\n\n"
+
+
+def recipes():
+    """The policy of each host in the guide, less the key that it adds."""
+    files = [yaml.safe_load(block.replace("${", "{")) for block in code_blocks(ROOT / "docs/guide.md", "yaml")]
+    policies = [policy for file in files for policy in file["hosts"].values()]
+    return [{name: value for name, value in policy.items() if name != "headers"} for policy in policies]
