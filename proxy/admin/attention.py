@@ -13,6 +13,8 @@ from proxy.config.models import Server
 from proxy.observe import mask
 from proxy.observe.health import counted
 from proxy.writes.entry import Entry
+from proxy.writes.proof import Proof
+from proxy.writes.states import State
 
 GAP_KINDS = ("reference_missing", "route_unmatched", "lookup_failing", "not_intercepted", "cost_unread")
 KINDS = (
@@ -30,6 +32,7 @@ KINDS = (
     "restart_needed",
     "redis_down",
 )
+_ALL_IS_WELL = "All is well"
 _FAILING = {
     "journal": ("The journal cannot be written", "No job is accepted or sent, and writes under `once` are refused."),
     "tokens": ("Refresh tokens cannot be stored", "None is used, so calls that need a new access token fail."),
@@ -62,9 +65,11 @@ class Commands(NamedTuple):
     def offer(self, purpose: str, *words: str) -> dict[str, str]:
         return {"purpose": purpose, "command": f"{self.before}outrigger {shlex.join(words)}{self.after}"}
 
-    def with_entry(self, write: Entry) -> dict[str, Any]:
+    def with_entry(self, write: Entry, *, is_saved_by_another: bool = False) -> dict[str, Any]:
         entry: dict[str, Any] = write.shown() | _times_of(write) | {"error": write.error}
         choices = {"If the API has it": "--saved", "If it does not": "--not-saved"} if write.needs_a_person else {}
+        if is_saved_by_another and write.proof is Proof.UNKNOWN and write.state is not State.UNDER_WAY:
+            choices = {"If the API has it twice": "--saved", "If it has it once": "--not-saved"}
         offers = [self.offer(purpose, "journal", "resolve", entry["id"], word) for purpose, word in choices.items()]
         # With the key, anyone could fetch the API's stored reply, or make it take a later write for a resend.
         return entry | {"commands": offers, "idempotency_key": (key := entry["idempotency_key"]) and mask.token(key)}
@@ -106,7 +111,16 @@ def headline(attention: int, levels: Counter[str], *, has_failed_lately: bool) -
         return f"Nothing needs attention; {counted(levels['warn'], 'host')} to watch"
     if has_failed_lately:
         return "Nothing needs attention now; calls failed in the last minutes"
-    return "All is well" if levels["ok"] else "Nothing needs attention; no calls lately"
+    return _ALL_IS_WELL if levels["ok"] else "Nothing needs attention; no calls lately"
+
+
+def calm_headline(of_now: str, to_look_at: int | None) -> str:
+    """While nothing needs attention. `to_look_at` counts the last day's references, if that could be done."""
+    if to_look_at:
+        return f"Nothing needs attention now; references to look at: {to_look_at:,} in the last 24 hours"
+    if to_look_at is None and of_now == _ALL_IS_WELL:
+        return "Nothing needs attention now; the last 24 hours are not counted yet"
+    return of_now
 
 
 def attention_item(kind: str, title: str, cause: str, *commands: dict[str, str], **more: object) -> dict[str, Any]:

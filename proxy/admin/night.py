@@ -1,25 +1,60 @@
 """What happened since a given time, from the stores alone. The page and `status --since` show the same."""
 
+import asyncio
+from math import inf
 from typing import Any
 
 from proxy.admin.attention import Commands
-from proxy.clock import iso_time
+from proxy.clock import Clock, iso_time
 from proxy.config.models import Server
+from proxy.failure import StartError
 from proxy.observe.health import counted
-from proxy.writes.entry import Entry
+from proxy.writes.entry import DAY, Entry
 from proxy.writes.journal import incidents, outcomes
 from proxy.writes.journal.access import opened
 from proxy.writes.journal.incidents import Incident
 from proxy.writes.journal.outcomes import Outcome
 
 LISTED = 20
+_SHOWN_PER_SECOND_SPENT = 50
 _WORDS = {
     Outcome.SAVED: "saved",
     Outcome.REPEATED: "of those more than once",
+    Outcome.MAYBE_REPEATED: "perhaps more than once",
     Outcome.NOT_SAVED: "not saved",
     Outcome.UNKNOWN: "unknown",
     Outcome.WAITING: "still waiting",
 }
+
+
+class LastDay:
+    """For a running proxy. A count that took long stands for longer, so that counting takes little of the CPU."""
+
+    def __init__(self, server: Server, clock: Clock, commands: Commands) -> None:
+        self._server = server
+        self._clock = clock
+        self._commands = commands
+        self._latest: dict[str, Any] | None = None
+        self._stands_until = -inf
+        self._counting: asyncio.Task[None] | None = None
+
+    async def read(self, patience: float | None = None) -> dict[str, Any] | None:
+        """Beyond `patience`, the count before. None if there is none, or the journal cannot be read."""
+        if self._counting is None and self._clock.now() >= self._stands_until:
+            self._counting = asyncio.create_task(self._count())
+        if self._counting is not None:
+            await asyncio.wait([self._counting], timeout=patience)
+        return self._latest
+
+    async def _count(self) -> None:
+        began = self._clock.now()
+        try:
+            self._latest = await asyncio.to_thread(night_of, self._server, self._clock.epoch(), DAY, self._commands)
+            self._stands_until = began + (self._clock.now() - began) * _SHOWN_PER_SECOND_SPENT
+        except StartError:
+            self._latest = None
+        finally:
+            self._counting = None
 
 
 def night_of(server: Server, now: float, seconds: float, commands: Commands) -> dict[str, Any]:
@@ -27,7 +62,7 @@ def night_of(server: Server, now: float, seconds: float, commands: Commands) -> 
     with opened(server, now) as journal:
         spells = incidents.since(journal.connection, now - seconds, now)
         counts, to_look_at = outcomes.since(journal, now - seconds, LISTED)
-        looks = [shown_write(entry, commands) | {"outcome": one} for one, entry in to_look_at]
+        looks = [shown_write(entry, one, commands) | {"outcome": one} for one, entry in to_look_at]
     return {
         "since": iso_time(max(now - seconds, 0)),
         "until": iso_time(now),
@@ -40,7 +75,7 @@ def night_of(server: Server, now: float, seconds: float, commands: Commands) -> 
 
 
 def needing_a_look(counts: dict[str, int]) -> int:
-    return counts[Outcome.REPEATED] + counts[Outcome.NOT_SAVED] + counts[Outcome.UNKNOWN]
+    return sum(counts[outcome] for outcome in outcomes.NEED_A_LOOK)
 
 
 def in_words(counts: dict[str, int]) -> str:
@@ -49,8 +84,10 @@ def in_words(counts: dict[str, int]) -> str:
     return ", ".join(parts + stopped)
 
 
-def shown_write(entry: Entry, commands: Commands) -> dict[str, Any]:
-    return commands.with_entry(entry) if entry.job is None else commands.with_job(entry)
+def shown_write(entry: Entry, outcome: Outcome, commands: Commands) -> dict[str, Any]:
+    if entry.job is not None:
+        return commands.with_job(entry)
+    return commands.with_entry(entry, is_saved_by_another=outcome is Outcome.MAYBE_REPEATED)
 
 
 def _shown(incident: Incident) -> dict[str, Any]:

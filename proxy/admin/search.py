@@ -47,7 +47,7 @@ class Search:
                 job_ids = [texts[0][:SHORT_ID]] if re.fullmatch("[0-9a-f]{32}", texts[0]) else []
                 jobs = await _first_found(partial(search.stored_jobs, self._journal.read, most=_MOST), texts + job_ids)
         references = [
-            {"outcome": outcome, "entries": [shown_write(entry, self._commands) for entry in story]}
+            {"outcome": outcome, "entries": [shown_write(entry, outcome, self._commands) for entry in story]}
             for outcome, story in stories
         ]
         return {

@@ -40,12 +40,12 @@ def admin_server(status: Status, metrics: Metrics, certificates: Certificates) -
             case "/status.json":
                 if (most := query.get("hosts")) is not None and not re.fullmatch("[0-9]{1,9}", most):
                     return 400, "text/plain", b"`hosts` is how many to describe, as in /status.json?hosts=50\n"
-                return 200, "application/json", json_line(status.now(None if most is None else int(most)))
+                described = await status.with_last_day(None if most is None else int(most))
+                return 200, "application/json", json_line(described)
             case "/night.json":
-                try:
-                    return 200, "application/json", json_line(await status.night())
-                except StartError:
+                if (night := await status.last_day.read()) is None:
                     return 503, "text/plain", b"The journal cannot be read. `outrigger journal` says why.\n"
+                return 200, "application/json", json_line(night)
             case "/search.json":
                 if not query.get("q", "").strip():
                     return 400, "text/plain", b"Say what to look for, as in /search.json?q=order-4711\n"

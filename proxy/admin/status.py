@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
-from math import inf
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,9 +12,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from proxy import __version__
 from proxy.admin import outbox_status
-from proxy.admin.attention import KINDS, Commands, headline, needing_attention
+from proxy.admin.attention import KINDS, Commands, calm_headline, headline, needing_attention
 from proxy.admin.hosts import SAMPLE_SECONDS, Elsewhere, Hosts, Row, has_traffic, rates_of
-from proxy.admin.night import night_of
+from proxy.admin.night import LastDay
 from proxy.admin.protection import Protection
 from proxy.admin.search import Search, spellings_of
 from proxy.admin.spells import Spells
@@ -33,7 +32,6 @@ from proxy.pipeline.routing import Router
 from proxy.pipeline.timing import Timekeeper
 from proxy.store.quotas import StoredQuotas
 from proxy.writes.assembly import WriteParts
-from proxy.writes.entry import DAY
 from proxy.writes.jobs.dispatcher import Dispatcher
 from proxy.writes.journal.access import damaged_files
 
@@ -42,7 +40,7 @@ __all__ = ["SAMPLE_SECONDS", "Status"]
 _CLIENTS_SHOWN = 50
 _FAILING_HOSTS_SHOWN, _FAILURES_OF_EACH = 8, 5
 _BAD_HOSTS_SHOWN, _HOSTS_FOUND = 10, 50
-_SHOWN_PER_SECOND_SPENT = 50
+_COUNTED_WITHIN = 1.0
 _HOSTS_IN_A_TURN = 25  # about a millisecond, after which calls go first
 
 
@@ -87,11 +85,10 @@ class Status:
         self._storage = storage
         self.protection = Protection(router, recorder.metrics, writes, costs, keeper.clock)
         self._spells = Spells(writes.journal)
-        self._night: tuple[float, dict[str, Any]] = -inf, {}  # with the time until which it is shown
-        self._night_turn = asyncio.Lock()
         self._hosts = Hosts(router, keeper.clock, recorder, gate, quotas)
         config = router.config
         self._commands = Commands.under(config.path, config.server)
+        self.last_day = LastDay(config.server, keeper.clock, self._commands)
         self._search = Search(recorder.failures, writes.journal, self._commands)
         self._treatments: tuple[Config | None, dict[str, list[str]]] = None, {}
         self._damaged: list[Path] = []
@@ -127,15 +124,14 @@ class Status:
                     await asyncio.sleep(0)
         await self._spells.store()
 
-    async def night(self) -> dict[str, Any]:
-        """The last day. One that took long to count is shown for longer, so that counting takes little of the CPU."""
-        clock = self._keeper.clock
-        async with self._night_turn:
-            if (began := clock.now()) >= self._night[0]:
-                server = self._router.config.server
-                night = await asyncio.to_thread(night_of, server, clock.epoch(), DAY, self._commands)
-                self._night = began + (clock.now() - began) * _SHOWN_PER_SECOND_SPENT, night
-        return self._night[1]
+    async def with_last_day(self, most_hosts: int | None) -> dict[str, Any]:
+        """The status, with a summary that is not calm beside an order that was saved twice."""
+        status = self.now(most_hosts)
+        if status["attention_count"]:
+            return status | {"need_a_look_count": None}
+        night = await self.last_day.read(_COUNTED_WITHIN)
+        looks = night["need_a_look_count"] if night else None
+        return status | {"summary": calm_headline(status["summary"], looks), "need_a_look_count": looks}
 
     def matters(self, lasting: float) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
         """What needs attention, with the hosts that have been in trouble for this long. And the writes that do."""

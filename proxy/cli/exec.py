@@ -42,14 +42,18 @@ def main(arguments: Namespace) -> int:
     config = chained(load(arguments.config, listen=ANY_PORT, admin=ANY_PORT), os.environ)
     options = _Options(program, client_in(config, arguments.client), timeout, drain, arguments.check)
 
-    async def run() -> int:
+    async def run() -> tuple[int, list[str]]:
         with own_log(config, arguments.log) as writer:
             return await _run(config, options, writer)
 
-    return loop.run(run())
+    status, lines = loop.run(run())
+    for line in lines:  # once the log is closed, so that they come last
+        print(f"outrigger: {line}", file=sys.stderr)
+    return status
 
 
-async def _run(config: Config, options: _Options, writer: LogWriter) -> int:
+async def _run(config: Config, options: _Options, writer: LogWriter) -> tuple[int, list[str]]:
+    """Returns the exit status and the summary."""
     async with Proxy(config, writer, log_follows_file=False) as proxy:
         own = proxy.parts.writes.under_way.own_run = OwnRun()
         environment = await asyncio.to_thread(program_environment, config, proxy, options.program[0], options.client)
@@ -62,12 +66,10 @@ async def _run(config: Config, options: _Options, writer: LogWriter) -> int:
         loop.on_signal("SIGINT", proxy.hurry)
     left, counts = _what_became_of(own, config)
     bypasses = await watcher.bypasses(proxy.parts.router.config)
-    for line in summary(proxy, bypasses, counts, open_writes=sum(not is_a_job for is_a_job in left)):
-        print(f"outrigger: {line}", file=sys.stderr)
+    lines = summary(proxy, bypasses, counts, open_writes=sum(not is_a_job for is_a_job in left))
     if status or not (options.check and left):
-        return status
-    print(f"outrigger: --check: this run's writes that are still open or undelivered: {len(left)}", file=sys.stderr)
-    return 1
+        return status, lines
+    return 1, [*lines, f"--check: this run's writes that are still open or undelivered: {len(left)}"]
 
 
 def _what_became_of(own: OwnRun, config: Config) -> tuple[list[bool], dict[str, int] | None]:

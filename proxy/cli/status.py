@@ -5,9 +5,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
 from proxy.addresses import Address, split_authority
 from proxy.cli.admin_client import NoAnswer, Status, status_at
+from proxy.cli.options import with_file
 from proxy.cli.table import print_table
 from proxy.config.load import server_setting
 from proxy.config.values import duration
@@ -35,7 +37,7 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(status, indent=2))
     else:
-        _print(status)
+        _print(status, arguments.config)
     return int(arguments.check and bool(status["attention"]))
 
 
@@ -61,7 +63,7 @@ def _ask(arguments: Namespace) -> Status:
     return status_at(_address(arguments), hosts=hosts, of_file=file)
 
 
-def _print(status: Status) -> None:
+def _print(status: Status, file: Path | None) -> None:
     print(plain(status["summary"]) + (". The proxy is stopping." if status.get("stopping") else "."))
     for item in status["attention"]:
         print(f"\n! {plain(item['title'])}" + (f", since {_time(item['since'])}" if item["since"] else ""))
@@ -73,6 +75,8 @@ def _print(status: Status) -> None:
         print(f"\n! {more} more hosts are in trouble.")
     if "incidents" in status:
         _print_night(status)
+    elif status.get("need_a_look_count"):
+        print(with_file("List them: outrigger status --since 24h", file))
     if status["running"]:
         _print_hosts(status)
         _print_clients(status["hosts"])

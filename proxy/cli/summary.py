@@ -20,8 +20,10 @@ def summary(proxy: Proxy, bypasses: list[Bypass], outcomes: dict[str, int] | Non
     for host in status["hosts"]:
         totals.update({name: host[name] for name in ("calls", "failed", "retries", "throttled", "rejected_ca")})
     waited, rejected = sum(series.wait_sum for series in proxy.parts.metrics.series.values()), totals["rejected_ca"]
+    calls = totals["calls"] + rejected - proxy.parts.recorder.own_calls
+    failed = totals["failed"] + rejected - proxy.parts.recorder.own_failed
     lines = [
-        f"calls: {totals['calls'] + rejected}, failed: {totals['failed'] + rejected}, retries: {totals['retries']}, "
+        f"calls: {calls}, failed: {failed}, retries: {totals['retries']}, "
         f"throttled: {totals['throttled']}, waited: {waited:.1f} s"
     ]
     file = proxy.parts.router.config.path

@@ -40,6 +40,8 @@ class Recorder:
     def __init__(self, writer: LogWriter, metrics: Metrics) -> None:
         self.writer, self.metrics = writer, metrics
         self.failures = Failures(metrics)
+        self.own_calls = 0  # deliveries of jobs, and lookups
+        self.own_failed = 0
 
     def started(self, exchange: Exchange) -> None:
         log.debug(
@@ -139,7 +141,9 @@ class Recorder:
             )
         if exchange.log_fields is not None:
             event.update(exchange.log_fields)
-            if status < 400 and failure is None and not ("delivery" in event or "lookup" in event):
+            if _is_own(event):
+                self.own_calls += 1
+            elif status < 400 and failure is None:
                 self.failures.of(series.host).local += 1
         if exchange.cost is not None:
             event["cost"] = round(exchange.cost, 6) if exchange.cost % 1 else int(exchange.cost)
@@ -170,12 +174,17 @@ class Recorder:
         return event
 
     def _failed(self, exchange: Exchange, series: Series, event: Event, now: float) -> None:
+        self.own_failed += _is_own(event)
         if "lookup" in event and event["status"] == 404:  # an answer like any other
             return
         if "poll" in event and event["error"] is None:  # the API's old reply to a job
             self.failures.of(series.host).local += 1
         else:
             self.failures.add(exchange, series.host, event, now)
+
+
+def _is_own(event: Event) -> bool:
+    return "delivery" in event or "lookup" in event
 
 
 def _failure_fields(failure: Failure) -> Event:

@@ -4,16 +4,20 @@ import asyncio
 import json
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from proxy.admin.attention import calm_headline
+from proxy.admin.night import LastDay
+from proxy.clock import SYSTEM_CLOCK
 from proxy.writes.journal import incidents, outcomes
 from proxy.writes.journal.access import Opened
 from proxy.writes.journal.incidents import Incident
 from proxy.writes.journal.rows import Rows
 from tests.support.journals import empty_database
-from tests.support.peers import get, hang, post, reset
+from tests.support.peers import answer, get, hang, post, reset, sleep
 from tests.support.programs import HOST, Outrigger, wait_for
 from tests.support.simulation.peers import reply
 from tests.support.simulation.stage import on_stage
@@ -21,7 +25,9 @@ from tests.support.simulation.watching import watch
 
 JSON = {"Content-Type": "application/json"}
 BY_NUMBER = {"reference": {"json": "no"}}
-NO_WRITES = dict.fromkeys(("saved", "repeated", "not_saved", "unknown", "waiting", "duplicates_stopped"), 0)
+NO_WRITES = dict.fromkeys(
+    ("saved", "repeated", "maybe_repeated", "not_saved", "unknown", "waiting", "duplicates_stopped"), 0
+)
 
 
 def night(proxy, since="12h"):
@@ -110,6 +116,55 @@ def test_references_are_counted_by_their_outcome_with_no_proxy_running(on_either
     assert night(proxy, "1ms")["writes"] == NO_WRITES
 
 
+@pytest.mark.parametrize("fault", [500, reset])
+def test_order_that_was_saved_after_a_try_in_doubt_needs_a_look_until_a_person_has_counted(
+    on_either, api, in_a_shell, fault
+):
+    proxy, server = on_either(**BY_NUMBER), api(fault, 201, fault, 201)
+    for number in ("once", "once", "twice", "twice"):
+        order(proxy, server, number)
+    proxy.stop()
+    said = night(proxy)
+    assert said["writes"] == NO_WRITES | {"saved": 2, "maybe_repeated": 2}
+    for look in said["need_a_look"]:
+        (command,) = [one["command"] for one in look["commands"] if one["purpose"].endswith(look["reference"])]
+        assert in_a_shell(proxy, command).returncode == 0
+    assert [(one["reference"], one["outcome"]) for one in night(proxy)["need_a_look"]] == [("twice", "repeated")]
+
+
+@on_stage(retry=False, **BY_NUMBER)
+async def test_try_in_doubt_under_the_key_of_the_one_that_was_saved_needs_no_look(stage):
+    stage.script(500, 201)
+    for body in (b'{"no": 1, "try": 1}', b'{"no": 1, "try": 2}'):
+        await stage.post(body=body, headers=JSON | {"Idempotency-Key": "k"})
+    await asyncio.sleep(5)
+    assert [outcome for outcome, _ in outcomes.of_reference(stage.database.connection, "1", most=2)] == ["saved"]
+
+
+def test_all_is_well_is_not_said_after_an_order_was_saved_twice(with_policy, api):
+    proxy, server = with_policy(**BY_NUMBER), api(201)
+    order(proxy, server, "4711")
+    wait_for(lambda: proxy.status()["summary"] == "All is well", 30)
+    order(proxy, server, "4711")
+    wait_for(lambda: "references to look at: 1" in proxy.status()["summary"], 60)
+    said = proxy.run("status").stdout
+    assert "references to look at: 1" in said and "status --since 24h" in said
+
+
+def test_status_waits_for_no_long_count_and_does_not_call_the_uncounted_well(monkeypatch):
+    may_end = threading.Event()
+    monkeypatch.setattr("proxy.admin.night.night_of", lambda *_: may_end.wait(30) and {"need_a_look_count": 0})
+
+    async def twice():
+        last_day = LastDay(None, SYSTEM_CLOCK, None)
+        early = await last_day.read(patience=0)
+        may_end.set()
+        return early, await last_day.read()
+
+    assert asyncio.run(twice()) == (None, {"need_a_look_count": 0})
+    assert "not counted yet" in calm_headline("All is well", None)
+
+
 def test_duplicates_that_were_stopped_are_counted(on_either, api):
     proxy, server = on_either(once=True, **BY_NUMBER), api(201)
     for _ in range(3):
@@ -135,6 +190,32 @@ def test_exec_counts_a_download_that_broke_off_as_failed(api):
     server, proxy = api([b"HTTP/1.1 200 OK\r\nContent-Length: 9000000\r\n\r\n" + bytes(2_000_000), reset]), Outrigger()
     assert "calls: 1, failed: 1" in exec_program(proxy, f"urlopen({server.url!r}).read()").stderr
     proxy.__exit__()
+
+
+@pytest.mark.parametrize(
+    ("policy", "answers"),
+    [
+        ({"outbox": {"after": 0}}, [429, 201]),
+        ({"outbox": {"after": "100ms"}}, [[sleep(1), 201]]),
+        (
+            {"lookup": {"url": "/{reference}", "found": {"json": "no"}, "after": "20s"}},
+            [reset, 404, answer(200, b'{"no": 1}', JSON)],
+        ),
+    ],
+    ids=["job", "job that is under way", "lookup"],
+)
+def test_exec_counts_the_programs_calls_and_not_the_proxys_own(api, policy, answers):
+    server, proxy = api(*answers), Outrigger(hosts={HOST: BY_NUMBER | policy})
+    said = exec_program(proxy, f"urlopen(Request({server.url!r}, b'{{\"no\": 1}}', {JSON}))").stderr
+    proxy.__exit__()
+    assert "calls: 1, failed: 0" in said and "references: 1 saved" in said
+
+
+def test_summary_of_exec_comes_after_its_log(api):
+    server, proxy = api(hang), Outrigger(hosts={HOST: {"timeouts": {"attempt": "2s"}}})
+    said = exec_program(proxy, f"urlopen({server.url!r}, b'1', timeout=0.5)").stderr
+    proxy.__exit__()
+    assert said.rindex("journal_entry") < said.index("outrigger: calls")
 
 
 def test_snapshot_is_found_by_its_reference(with_policy, api):

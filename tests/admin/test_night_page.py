@@ -50,6 +50,16 @@ def test_order_that_was_saved_twice_needs_a_look(start, api, visit):
     reads(answer_for(page, "4711"), "saved more than once")
 
 
+def test_order_that_was_saved_after_a_500_may_be_there_twice_until_a_person_says(start, api, visit, in_a_shell):
+    proxy = start(hosts={"erp.test": to(api(500, 201), **BY_NUMBER)})
+    assert [order(proxy, "4711").status for _ in range(2)] == [500, 201]
+    reads((page := visit(proxy)).locator("#night"), "1 saved", "1 perhaps more than once")
+    reads(found := search(page, "4711"), "4711: ▲saved, perhaps more than once")
+    command = found.locator(".command", has_text="If it has it once").locator("code")
+    assert in_a_shell(proxy, command.text_content()).returncode == 0
+    reads(found, "4711: ✓saved by")
+
+
 def test_order_that_was_looked_up_is_found_as_saved(start, api, visit):
     proxy = start(hosts={"erp.test": to(api(reset, answer(200, b'{"no": "4711"}', JSON)), **BY_NUMBER, **LOOKUP)})
     order(proxy, "4711")

@@ -11,8 +11,9 @@ const SPELLS_SHOWN = 5;
 
 function counts(writes) {
   const figures = [
-    ["saved", writes.saved, "ok"], ["more than once", writes.repeated, "bad"], ["not saved", writes.not_saved, "bad"],
-    ["unknown", writes.unknown, "bad"], ["waiting", writes.waiting, "warn"],
+    ["saved", writes.saved, "ok"], ["more than once", writes.repeated, "bad"],
+    ...(writes.maybe_repeated ? [["perhaps more than once", writes.maybe_repeated, "warn"]] : []),
+    ["not saved", writes.not_saved, "bad"], ["unknown", writes.unknown, "bad"], ["waiting", writes.waiting, "warn"],
     ["duplicates stopped", writes.duplicates_stopped, ""]];
   if (!figures.some(([, count]) => count)) return el("p", "faint", "No write had a reference.");
   return el("p", "counts", figures.map(([name, count, level]) =>

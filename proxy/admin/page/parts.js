@@ -40,8 +40,9 @@ export function call(one) {
 }
 
 export function outcome(name) {
-  const level = { saved: "ok", waiting: "idle" }[name] ?? "bad";
-  return signed(level, name === "repeated" ? "saved more than once" : words(name));
+  const level = { saved: "ok", maybe_repeated: "warn", waiting: "idle" }[name] ?? "bad";
+  const text = { repeated: "saved more than once", maybe_repeated: "saved, perhaps more than once" }[name];
+  return signed(level, text ?? words(name));
 }
 
 function stateOf(write) {

@@ -68,9 +68,8 @@ const failureTable = (failures) => table("failures", failures, (one) => `${one.n
   Attempts: attempts,
 });
 
-function summary(status, night) {
-  const looks = !status.attention_count && night?.need_a_look_count;
-  const text = looks ? `Nothing needs attention now; references to look at: ${number(looks)}` : status.summary;
+function summary(status) {
+  const { summary: text, need_a_look_count: looks } = status;
   const level = status.attention_count ? "bad" : looks || status.host_levels.warn ? "warn" : text === "All is well" ? "ok" : "idle";
   document.title = `${text} · Outrigger`;
   return [signed(level, text + (status.stopping ? ". The proxy is stopping." : ""))];

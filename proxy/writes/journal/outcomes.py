@@ -17,20 +17,29 @@ _AT_ONCE = 500  # values in one query
 _STILL_GOING = (State.UNDER_WAY, *ACTIVE)
 _COLUMNS = "SELECT id, coalesce(namesake, id), method, time, state, proof FROM writes"
 _NOT_CLOSED = one_of(state for state in State if state not in CLOSED)
-# A namesake has a row here only if one of its writes was saved, or may have been.
+# A namesake has a row here only if one of its writes was saved, or may have been. It has the least and the most
+# times that it was saved.
 _SAVES = """
-    SELECT namesake, count(DISTINCT CASE WHEN proof = 'saved' THEN coalesce(idempotency_key, id) END)
+    SELECT namesake, count(DISTINCT CASE WHEN proof = 'saved' THEN coalesce(idempotency_key, id) END),
+        count(DISTINCT coalesce(idempotency_key, id))
     FROM writes INDEXED BY writes_by_namesake
     WHERE namesake IN ({}) AND hold IS NOT NULL AND proof <> 'not_saved' GROUP BY namesake"""
+_LATEST_DOUBT = """
+    INDEXED BY writes_by_namesake WHERE namesake = ? AND hold IS NOT NULL AND proof = 'unknown'
+    ORDER BY time DESC LIMIT 1"""
 _OWNED = "INDEXED BY writes_by_owner WHERE owner IS NOT NULL AND reference IS NOT NULL AND changed_at >= ?"
 
 
 class Outcome(StrEnum):
     SAVED = "saved"
     REPEATED = "repeated"  # a POST saved it more than once
+    MAYBE_REPEATED = "maybe_repeated"  # one POST saved it, and another may have
     NOT_SAVED = "not_saved"
     UNKNOWN = "unknown"
     WAITING = "waiting"  # under way, or a job
+
+
+NEED_A_LOOK = (Outcome.REPEATED, Outcome.MAYBE_REPEATED, Outcome.NOT_SAVED, Outcome.UNKNOWN)
 
 
 class _Write(NamedTuple):
@@ -44,7 +53,7 @@ class _Write(NamedTuple):
 
 class Outcomes(NamedTuple):
     counts: dict[str, int]
-    to_look_at: list[tuple[Outcome, Entry]]  # each with its latest write, the latest first
+    to_look_at: list[tuple[Outcome, Entry]]  # the latest first
 
 
 def since(journal: Opened, date: float, most: int) -> Outcomes:
@@ -88,13 +97,15 @@ def _summed(
     """Those in `left` stand in for what is stored of them."""
     judged = _judged(connection, rows)
     counts = Counter(outcome for outcome, _ in judged)
-    counts[Outcome.SAVED] += counts[Outcome.REPEATED]
-    odd = (one for one in judged if one[0] not in (Outcome.SAVED, Outcome.WAITING))
-    to_look_at = [
-        (outcome, entry)
-        for outcome, write in nlargest(most, odd, key=lambda one: one[1].time)
-        for entry in ([left[write.id]] if write.id in left else select(connection, "WHERE id = ?", write.id))
-    ]
+    counts[Outcome.SAVED] += counts[Outcome.REPEATED] + counts[Outcome.MAYBE_REPEATED]
+
+    def to_check(outcome: Outcome, latest: _Write) -> list[Entry]:
+        if outcome is Outcome.MAYBE_REPEATED:
+            return [left.get(entry.id, entry) for entry in select(connection, _LATEST_DOUBT, latest.namesake)]
+        return [left[latest.id]] if latest.id in left else select(connection, "WHERE id = ?", latest.id)
+
+    odd = nlargest(most, (one for one in judged if one[0] in NEED_A_LOOK), key=lambda one: one[1].time)
+    to_look_at = [(outcome, entry) for outcome, write in odd for entry in to_check(outcome, write)]
     return Outcomes({one.value: counts[one] for one in Outcome} | {"duplicates_stopped": duplicates}, to_look_at)
 
 
@@ -107,11 +118,15 @@ def _judged(connection: Sql, rows: Iterable[Sequence[Any]]) -> list[tuple[Outcom
             latest[write.namesake] = write
         if write.method == "POST" and write.proof == Proof.UNKNOWN:
             in_doubt.add(write.namesake)
-    saves = dict(_in_pages(connection, _SAVES, [name for name, write in latest.items() if write.method == "POST"]))
+    posted = [name for name, write in latest.items() if write.method == "POST"]
+    saves = {name: (least, most) for name, least, most in _in_pages(connection, _SAVES, posted)}
 
     def outcome_of(write: _Write) -> Outcome:
-        if times := saves.get(write.namesake, 0):
-            return Outcome.SAVED if times == 1 else Outcome.REPEATED
+        least, most = saves.get(write.namesake, (0, 0))
+        if least > 1:
+            return Outcome.REPEATED
+        if least:
+            return Outcome.SAVED if most == 1 else Outcome.MAYBE_REPEATED
         if write.state in _STILL_GOING:
             return Outcome.WAITING
         return Outcome.UNKNOWN if write.namesake in saves or write.namesake in in_doubt else Outcome(write.proof)
