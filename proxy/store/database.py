@@ -43,6 +43,10 @@ class JobFailed(StoreError):
     """The store is well, and one job of the transaction is at fault."""
 
 
+class Damaged(StoreError):
+    """The file stays unreadable until a person acts."""
+
+
 class TablesUnreadable(StartError):
     """A command has reached the database, and failed on what it holds."""
 
@@ -131,7 +135,7 @@ async def result_of(store: Store, job: Callable[[Sql], Result]) -> Result:
     """Raises a failure, as a copy: all the jobs of its transaction share the one that `submit` gives."""
     result = await store.submit(job)
     if isinstance(result, StoreError):
-        raise StoreError(str(result), in_doubt=result.in_doubt)
+        raise type(result)(str(result), in_doubt=result.in_doubt)
     return result
 
 
@@ -299,6 +303,8 @@ class Database(Worker):
                 self._set_aside(error)
                 if writes:  # a read of the new file would pass for an answer
                     return self._run(jobs, writes=True, may_replace=False)
+            if code & 0xFF in _DAMAGE:
+                return Damaged(str(error)), False
             is_the_jobs = isinstance(error, _OF_THE_JOB) or not isinstance(error, sqlite3.Error | OSError | StoreError)
             return (JobFailed if is_the_jobs else StoreError)(str(error), in_doubt=code in _FAILED_SYNC), False
         # A transaction that changes nothing succeeds even on a full disk.

@@ -23,6 +23,7 @@ RARE = {
     "a write that waits for a lookup is not sent once its resend has taken the record": 73336,
     "a nameless copy waits to see whether the client of another instance's first try has left": 79048,
     "once replays no reply while the journal cannot be read": 87940,
+    "no write goes past the jobs of an earlier run while the store has failed since the start": 88804,
 }
 
 

@@ -13,7 +13,7 @@ from proxy.config.rules import Config, Host
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.routing import Router
 from proxy.recent import Recent
-from proxy.store.database import Sql, StoreError, run_all
+from proxy.store.database import Damaged, Sql, StoreError, run_all
 from proxy.store.liveness import Alive
 from proxy.writes.accounts import Accounts
 from proxy.writes.entry import Account, Entry
@@ -57,6 +57,7 @@ class Dispatcher:
         self._config: Config | None = None  # that those two are from
         self._added_at: dict[str, float] = {}  # of the queues that got a job since the last survey began
         self._is_stopping = self._has_been_used = False
+        self._has_surveyed = False
         self._turn = asyncio.Lock()
         courier.lookups.on_job_settled = self._wake_for
 
@@ -75,8 +76,9 @@ class Dispatcher:
         """As far as was last known."""
         return queue in self._added_at or not self._states.get(queue, set()).isdisjoint(states)
 
-    def is_led_by_another(self, queue: str) -> bool:
-        return self._account_of(queue).name in self.survey.led - self.survey.leads
+    def may_have_unseen_jobs(self, queue: str) -> bool:
+        """Those of another process that leads it, or of an earlier run if the store has failed since the start."""
+        return not self._has_surveyed or self._account_of(queue).name in self.survey.led - self.survey.leads
 
     def take(self, job: Entry, settings: Backoff, latest: Latest | None) -> None:
         """For a job that has just been stored. `latest` is how its first try ended."""
@@ -96,8 +98,10 @@ class Dispatcher:
         if not self.is_in_use:
             return
         async with self._turn:
-            with suppress(StoreError):
+            try:
                 await self._tend()
+            except StoreError as error:
+                self._has_surveyed |= isinstance(error, Damaged)  # no job goes from it, so writes need not wait
 
     async def reload(self) -> None:
         for queue in self._queues.values():
@@ -152,6 +156,7 @@ class Dispatcher:
             await self._take_lead(new_leads, found)
             found = await self._survey()
         self.survey = found
+        self._has_surveyed = True
         self._added_at = {queue: at for queue, at in self._added_at.items() if at >= began}
         self._states = {}
         for one in found.tallies:

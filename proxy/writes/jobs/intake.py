@@ -66,8 +66,8 @@ class Intake:
             return False
         assert write.guard is not None
         is_named = write.guard.as_new_write().is_named
-        is_shared = self._is_shared or self._dispatcher.is_led_by_another(queue)
-        if is_shared and (is_named or write.identity.replaces):
+        may_have_unseen_jobs = self._is_shared or self._dispatcher.may_have_unseen_jobs(queue)
+        if may_have_unseen_jobs and (is_named or write.identity.replaces):
             return True
         return self._dispatcher.has_jobs(queue, (*BLOCKING, State.DELIVERED) if is_named else BLOCKING)
 
