@@ -45,7 +45,7 @@ mutants: .venv/installed
 # The versions that the image installs.
 lock: .venv/installed
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --extra notify --extra otel --extra postgres --extra redis \
+	$(BIN)/uv pip compile --quiet --extra aws --extra notify --extra otel --extra postgres --extra redis \
 		--python-version 3.13 --python-platform linux \
 		--no-header --no-annotate pyproject.toml -o requirements.txt
 

@@ -6,6 +6,7 @@ import sys
 from bench import (
     adaptive,
     cost,
+    credentials,
     footprint,
     growth,
     journal,
@@ -46,6 +47,7 @@ BENCHMARKS = {
         known_apis.aws,
         known_apis.spent_quota,
         known_apis.rule_cpu,
+        credentials.signed_upload,
         cost.cpu,
         cost.intercepted,
         cost.large_file,

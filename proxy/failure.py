@@ -40,7 +40,7 @@ KINDS = {
     "upstream_closed": Kind(502, "connection_terminated", "The API closed the connection unanswered. Retry later."),
     "bad_response": Kind(502, "http_protocol_error", "The API's reply is not valid HTTP/1. Check scheme and port."),
     "token_failed": Kind(
-        502, "proxy_configuration_error", "No OAuth2 token could be fetched. Check this host's oauth2 settings."
+        502, "proxy_configuration_error", "No token could be fetched. Check this host's oauth2 or login settings."
     ),
     "circuit_open": Kind(
         503, "destination_unavailable", "The API keeps failing, so calls are held back. Retry after Retry-After."

@@ -111,7 +111,7 @@ class Parts:
         endpoint = TokenEndpoint(connect, clock, random)
         of_tokens = self.stores if world.store_of_tokens is None else Stores(world.store_of_tokens, errors)
         self.tokens = Tokens(endpoint, lambda: _rotation(of_tokens, endpoint, clock))
-        self._credentials = Credentials(config, self.tokens)
+        self._credentials = Credentials(config, self.tokens, clock)
         self._snapshot_steps = SnapshotSteps(self.snapshots.save)
         self._snapshot_steps.load(config, clock.now())
         attempts = AttemptLoop(admission, self.gate, self.router, self.recorder, clock, random)
@@ -133,7 +133,7 @@ class Parts:
         self._has_quotas = _has_quotas(config)
         self.writes.reload(config)
         self._snapshot_steps.load(config, self.keeper.clock.now())
-        self._credentials.reload(config)
+        self._credentials.load(config)
         self.breakers.reload(config)
         for part in (self.entrance, self._tunnels, self.deliveries, self.gate, self.costs):
             part.reload()

@@ -1,41 +1,77 @@
 """Chooses the steps by which a route's calls get the credentials that the proxy holds."""
 
 from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from proxy.auth.file_secrets import FileSecrets, has_headers_from_files, name_headers_by_path
 from proxy.auth.tokens import Tokens
+from proxy.clock import Clock
 from proxy.config.rules import Config
-from proxy.pipeline import rewriting
+from proxy.failure import StartError
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.pipeline.steps import AttemptSteps
 
+if TYPE_CHECKING:
+    from proxy.auth.aws import Signer
+
+
+def load_signer(config: Config) -> None:
+    """If the file needs it. The import is slow, so no call should have to wait for it."""
+    if any(rule.policy.aws for rule in config.rules()):
+        try:
+            import_module("proxy.auth.aws")
+        except ImportError:
+            raise StartError("`aws` needs botocore: install Outrigger with its [aws] extra") from None
+
 
 class Credentials:
-    def __init__(self, config: Config, tokens: Tokens) -> None:
+    def __init__(self, config: Config, tokens: Tokens, clock: Clock) -> None:
         self._tokens = tokens
-        self._secrets = FileSecrets(config)
+        self._clock = clock
+        self._secrets = FileSecrets()
+        self.load(config)
 
-    def reload(self, config: Config) -> None:
-        self._tokens.keep_only({rule.policy.oauth2 for rule in config.rules()})
-        self._secrets.reload(config)
+    def load(self, config: Config) -> None:
+        self._tokens.load(config)
+        self._secrets.load(config)
 
     def on_request(self, route: ResolvedRoute) -> list[Callable[[Delivery], None]]:
-        """After these, nothing in the request differs between two calls of one account."""
+        """After these, the request's credential is the same for all calls of one account."""
+        policy = route.policy
         steps: list[Callable[[Delivery], None]] = []
-        if has_headers_from_files(route.policy):
+        if has_headers_from_files(policy):
             steps.append(name_headers_by_path)
-        if route.policy.oauth2 is not None:
-            steps.append(rewriting.drop_authorization)
+        if policy.token_source is not None:
+            steps.append(self._tokens.steps_for(route, policy.token_source).drop_placeholders)
+        if policy.aws is not None:
+            steps.append(self._signer.drop_placeholders)
         return steps
 
     def attempt_steps(self, route: ResolvedRoute) -> AttemptSteps:
+        policy = route.policy
         steps = AttemptSteps()
-        if has_headers_from_files(route.policy):
-            steps.before_sending.append(self._secrets.fill_headers)
-        if route.policy.oauth2 is not None:
-            steps.before.append(self._tokens.authorize)
-            steps.after_waiting.append(self._tokens.authorize)  # the token may have expired meanwhile
-            steps.after.append(self._tokens.observe)
-            steps.reauthorize = self._tokens.renew
+        if has_headers_from_files(policy):
+            steps.before.append(self._secrets.fill_headers)
+            steps.after_waiting.append(self._secrets.fill_headers)
+        if policy.token_source is not None:
+            token = self._tokens.steps_for(route, policy.token_source)
+            steps.before.append(token.authorize)
+            steps.after_waiting.append(token.authorize)  # the token may have expired meanwhile
+            steps.conceal = token.conceal
+            steps.after.append(token.observe)
+            steps.reauthorize = token.reauthorize
+        if policy.aws is not None:
+            steps.before.append(self._signer.prepare)
+            steps.after_waiting.append(self._signer.prepare)
+            steps.before_sending.append(self._signer.sign)
+            steps.conceal = self._signer.conceal
         return steps
+
+    @cached_property
+    def _signer(self) -> "Signer":
+        from proxy.auth.aws import Signer
+
+        return Signer(self._secrets, self._clock)

@@ -9,17 +9,17 @@ from proxy.pipeline.delivery import Delivery
 
 
 class FileSecrets:
-    def __init__(self, config: Config) -> None:
-        self.reload(config)
+    def __init__(self) -> None:
+        self._newest: dict[object, str] = {}
 
-    def reload(self, config: Config) -> None:
+    def load(self, config: Config) -> None:
         values = (value for rule in config.rules() for value in _values_of(rule.policy))
         self._newest = {by_path(value): value for value in values if is_from_a_file(value)}
 
     def newest(self, value: str) -> str:
         return self._newest.get(by_path(value), value)
 
-    def fill_headers(self, delivery: Delivery) -> None:
+    async def fill_headers(self, delivery: Delivery) -> None:
         for name, value in _headers_from_files(delivery):
             delivery.edit().set(name, self.newest(value))
 
@@ -37,6 +37,8 @@ def name_headers_by_path(delivery: Delivery) -> None:
 def _values_of(policy: Policy) -> Iterator[str]:
     yield from policy.headers.set.values()
     yield from policy.headers.default.values()
+    if (aws := policy.aws) is not None:
+        yield from filter(None, (aws.access_key_id, aws.secret_access_key, aws.session_token))
 
 
 def _headers_from_files(delivery: Delivery) -> Iterator[tuple[str, str]]:

@@ -2,8 +2,11 @@
 
 import asyncio
 
-from proxy.auth.token_endpoint import LONGEST_FETCH, Answer, Token, TokenEndpoint
+from proxy.auth.holder import Token
+from proxy.auth.oauth2 import OAuth2Source
+from proxy.auth.token_endpoint import LONGEST_FETCH, Answer, TokenEndpoint
 from proxy.clock import Clock
+from proxy.config.models import OAuth2
 from proxy.failure import Failure
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.policy.credentials import digest
@@ -27,14 +30,13 @@ class Rotation:
     def __init__(self, store: TokenStore, endpoint: TokenEndpoint, clock: Clock) -> None:
         self.store, self._endpoint, self._clock = store, endpoint, clock
 
-    async def token(self, route: ResolvedRoute, used: str | None) -> Token | Failure:
+    async def token(self, route: ResolvedRoute, settings: OAuth2, used: str | None) -> Token[str] | Failure:
         """A token other than the `used` one: what another process fetched, or a new one."""
-        settings = route.policy.oauth2
-        assert settings is not None and settings.refresh_token is not None
+        assert settings.refresh_token is not None
         name = chain_name(settings)
         scope, deadline = digest(repr((settings.scope, settings.params))), self._clock.now() + 2 * LONGEST_FETCH
 
-        def shared(chain: Chain) -> Token | None:
+        def shared(chain: Chain) -> Token[str] | None:
             value, came, seconds = chain.access_tokens.get(scope, (None, 0, 0))
             left = came + seconds - self._clock.epoch()
             return Token(value, left) if value and value != used and _LEFT_TO_SHARE < left / seconds <= 1.01 else None
@@ -52,7 +54,7 @@ class Rotation:
             if claim.holder is not None:
                 alive = asyncio.create_task(self.store.stay_alive(claim.holder))
                 try:
-                    return await self._refresh(route, name, scope, claim)
+                    return await self._refresh(route, settings, name, scope, claim)
                 finally:
                     alive.cancel()
             if token := shared(claim.chain):
@@ -60,9 +62,11 @@ class Rotation:
             await asyncio.sleep(_POLL)
         return Failure("token_failed", detail="another process does not finish its refresh", transient=True)
 
-    async def _refresh(self, route: ResolvedRoute, name: str, scope: str, claim: Claim) -> Token | Failure:
+    async def _refresh(
+        self, route: ResolvedRoute, settings: OAuth2, name: str, scope: str, claim: Claim
+    ) -> Token[str] | Failure:
         began, chain = self._clock.epoch(), claim.chain
-        answer = await self._endpoint.ask(route, chain.refresh_token, in_doubt=claim.in_doubt)
+        answer = await self._endpoint.ask(route, OAuth2Source(settings, chain.refresh_token), in_doubt=claim.in_doubt)
         tokens = {key: one for key, one in chain.access_tokens.items() if one[1] + one[2] > began}
         if isinstance(answer.token, Token):
             tokens[scope] = answer.token.value, began, answer.token.seconds

@@ -1,19 +1,28 @@
-"""OAuth2: one token, and one refresh, for all the calls that use it."""
+"""The tokens of `oauth2` and `login`: which holder a route's calls share, and how its token gets into each."""
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
 
-from proxy.auth.token_endpoint import LONGEST_FETCH, Token, TokenEndpoint
-from proxy.config.models import OAuth2
+from proxy.auth.concealing import conceal, filter_header
+from proxy.auth.cookies import cookie_names, cookie_of, replace_cookies
+from proxy.auth.holder import Holder, Token
+from proxy.auth.login import LoginSource, base_of
+from proxy.auth.oauth2 import OAuth2Source
+from proxy.auth.token_endpoint import LONGEST_FETCH, TokenEndpoint
+from proxy.config.models import BEARER, Login, OAuth2
+from proxy.config.rules import Config
+from proxy.config.substitution import by_path
+from proxy.config.templates import as_template, fill_header
 from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.routing import ResolvedRoute
-from proxy.pipeline.waits import attend
+from proxy.recent import Recent
 from proxy.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -21,23 +30,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_FIRST_REST, _FIRST_REST_AFTER_OUTAGE, _LONGEST_REST = 5.0, 1.0, 900.0
-
-
-class _Grant:
-    def __init__(self) -> None:
-        self.token: str | None = None
-        self.renew_at = self.expires_at = 0.0
-        self.fetching: asyncio.Task[None] | None = None
-        self.failure: Failure | None = None
-        self.setbacks = 0
-        self.rest_until = 0.0
-        self.on_trial = False  # fetched after a 401, and not yet seen to work
-
-    def rest(self, first: float, now: float, at_least: float = 0) -> None:
-        """Keeps off the endpoint for a growing while, so that no account gets locked."""
-        self.rest_until = now + min(max(first * 2 ** min(self.setbacks, 20), at_least), _LONGEST_REST)
-        self.setbacks += 1
+_MOST_HOLDERS = 4096  # under a wildcard, each host that a client names has its own session
 
 
 class Tokens:
@@ -45,10 +38,32 @@ class Tokens:
         self._endpoint, self._new_rotation = endpoint, new_rotation
         self._rotation: Rotation | None = None
         self._refreshes = Tasks()
-        self._grants: dict[OAuth2, _Grant] = {}
+        self._settings: dict[str, OAuth2 | Login] = {}  # by account, with the newest secrets
+        self._holders: Recent[tuple[str, str], Holder[str]] = Recent(
+            _MOST_HOLDERS
+        )  # by account, and its login's origin
 
-    def keep_only(self, settings: set[OAuth2 | None]) -> None:
-        self._grants = {key: grant for key, grant in self._grants.items() if key in settings}
+    def load(self, config: Config) -> None:
+        before = self._settings
+        self._settings = {_account_of(one): one for rule in config.rules() if (one := rule.policy.token_source)}
+        for (account, base), holder in list(self._holders.items()):
+            if account not in self._settings:
+                del self._holders[account, base]
+            elif self._settings[account] != before.get(account):
+                holder.try_new_secret()
+
+    def steps_for(self, route: ResolvedRoute, settings: OAuth2 | Login) -> "TokenSteps":
+        account = _account_of(settings)
+
+        def newest() -> OAuth2 | Login:
+            return self._settings.get(account, settings)
+
+        key = account, base_of(settings, route) if isinstance(settings, Login) else ""
+        rotates = isinstance(settings, OAuth2) and settings.refresh_token is not None
+        holder = self._holders.get(key) or Holder(
+            partial(self._fetch, newest), spawn=self._refreshes.spawn if rotates else asyncio.create_task
+        )
+        return TokenSteps(self._holders.put(key, holder), newest)
 
     async def close(self) -> None:
         """A refresh that is under way brings the only valid refresh token."""
@@ -59,87 +74,72 @@ class Tokens:
         if self._rotation is not None:
             await self._rotation.store.close()
 
+    async def _fetch(
+        self, newest: Callable[[], OAuth2 | Login], route: ResolvedRoute, used: str | None
+    ) -> Token[str] | Failure:
+        while True:
+            token = await self._fetch_by(settings := newest(), route, used)
+            if isinstance(token, Token) or settings == newest():  # else the secret was replaced meanwhile
+                return token
+
+    async def _fetch_by(self, settings: OAuth2 | Login, route: ResolvedRoute, used: str | None) -> Token[str] | Failure:
+        if isinstance(settings, OAuth2) and settings.refresh_token:
+            self._rotation = self._rotation or self._new_rotation()
+            return await self._rotation.token(route, settings, used)
+        source = LoginSource(settings) if isinstance(settings, Login) else OAuth2Source(settings)
+        return (await self._endpoint.ask(route, source)).token
+
+
+class TokenSteps:
+    """For the calls of one route."""
+
+    def __init__(self, holder: Holder[str], settings: Callable[[], OAuth2 | Login]) -> None:
+        self._holder = holder
+        self._settings = settings
+        self._cookies = {name for header, text in self._headers() if _is_cookie(header) for name in cookie_names(text)}
+
+    def drop_placeholders(self, delivery: Delivery) -> None:
+        """Whatever the client sends in the token's place says nothing of the account."""
+        for name, _ in self._headers():
+            if _is_cookie(name):
+                replace_cookies(delivery.edit(), self._cookies)
+            else:
+                delivery.edit().remove(name)
+
     async def authorize(self, delivery: Delivery) -> None:
-        grant, now = self._grant(delivery), delivery.call.time.now()
-        if now >= grant.renew_at and (now >= grant.rest_until or (grant.failure is None and now >= grant.expires_at)):
-            self._start_fetch(delivery, grant, "expiry" if grant.token else "first_use")
-        if now >= grant.expires_at and grant.fetching is not None:
-            await _await_fetch(delivery, grant.fetching)
-        if grant.token is None or (grant.failure is not None and delivery.call.time.now() >= grant.expires_at):
-            assert grant.failure is not None
-            raise Failure("token_failed", grant.failure.message, detail=grant.failure.detail)
-        delivery.edit().set("Authorization", f"Bearer {grant.token}")
+        token = delivery.token = await self._holder.valid_token(delivery)
+        for name, text in self._headers():
+            value = fill_header(*as_template(text, {"token": token}))
+            if _is_cookie(name):
+                replace_cookies(delivery.edit(), self._cookies, value)
+            else:
+                delivery.edit().set(name, value)
+
+    def conceal(self, delivery: Delivery, reply: Reply) -> None:
+        """An API may send the session again, or a successor of it, in the way that its login did."""
+        if isinstance(settings := self._settings(), Login):
+            kind, name = settings.token
+            ours = self._cookies | {name} if kind == "cookie" else self._cookies
+            filter_header(reply, "Set-Cookie", lambda value: None if cookie_of(value)[0] in ours else value)
+            if kind == "header" and name.lower() not in ("location", "set-cookie"):
+                reply.remove(name)
+        conceal(reply, [delivery.token or ""])
 
     def observe(self, delivery: Delivery, attempt: Attempt) -> None:
-        """Sees whether a token that was fetched after a 401 works."""
-        grant = self._grant(delivery)
-        if grant.on_trial and isinstance(attempt.outcome, Reply) and grant.token == _token_of(delivery):
-            grant.on_trial = False
-            if attempt.verdict.unauthorized:
-                grant.rest(_FIRST_REST, delivery.call.time.now())
-            else:
-                grant.setbacks = 0
+        if isinstance(attempt.outcome, Reply):
+            self._holder.observe(delivery.token, delivery.call.time.now(), was_refused=attempt.verdict.unauthorized)
 
-    async def renew(self, delivery: Delivery) -> bool:
-        """After a 401. Returns whether there is a new token."""
-        grant, used = self._grant(delivery), _token_of(delivery)
-        if grant.token == used and delivery.call.time.now() >= grant.rest_until:
-            self._start_fetch(delivery, grant, "401")
-        if grant.token == used and grant.fetching is not None:
-            await _await_fetch(delivery, grant.fetching)
-            return grant.failure is None
-        return grant.token != used
+    async def reauthorize(self, delivery: Delivery) -> bool:
+        return await self._holder.replace(delivery, delivery.token)
 
-    def _grant(self, delivery: Delivery) -> _Grant:
-        assert delivery.policy.oauth2 is not None
-        return self._grants.get(delivery.policy.oauth2) or self._grants.setdefault(delivery.policy.oauth2, _Grant())
-
-    def _start_fetch(self, delivery: Delivery, grant: _Grant, reason: str) -> None:
-        async def renew() -> None:
-            began = delivery.call.time.now()
-            try:
-                token = await self._fetch(delivery.call.facts.route, grant.token)
-            finally:
-                grant.fetching = None
-            if isinstance(token, Failure):
-                grant.failure = token
-                first = _FIRST_REST_AFTER_OUTAGE if token.transient else _FIRST_REST
-                grant.rest(first, delivery.call.time.now(), token.retry_after or 0)
-                log.error("token_failed", host=delivery.call.record.host, detail=token.detail, advice=token.message)
-                return
-            # A token that took long to get would otherwise be past its time at once, and be fetched for ever.
-            expires_at = max(began + token.seconds, delivery.call.time.now() + token.seconds / 2)
-            grant.token, grant.expires_at = token.value, expires_at
-            grant.renew_at, grant.setbacks = (
-                expires_at - min(token.seconds / 5, 300),
-                grant.setbacks * (reason == "401"),
-            )
-            grant.failure, grant.on_trial = None, reason == "401"
-            log.info(
-                "token_refreshed",
-                host=delivery.call.record.host,
-                reason=reason,
-                correlation_id=delivery.call.facts.correlation_id,
-            )
-
-        if grant.fetching is None:
-            rotates = delivery.policy.oauth2 and delivery.policy.oauth2.refresh_token
-            grant.fetching = self._refreshes.spawn(renew()) if rotates else asyncio.create_task(renew())
-
-    async def _fetch(self, route: ResolvedRoute, used: str | None) -> Token | Failure:
-        if route.policy.oauth2 and route.policy.oauth2.refresh_token:
-            self._rotation = self._rotation or self._new_rotation()
-            return await self._rotation.token(route, used)
-        return (await self._endpoint.ask(route)).token
+    def _headers(self) -> list[tuple[str, str]]:
+        settings = self._settings()
+        return list((settings.set if isinstance(settings, Login) else BEARER).items())
 
 
-def _token_of(delivery: Delivery) -> str:
-    return delivery.request.headers["Authorization"].removeprefix("Bearer ")
+def _account_of(settings: OAuth2 | Login) -> str:
+    return repr(by_path(settings))
 
 
-async def _await_fetch(delivery: Delivery, fetching: asyncio.Task[None]) -> None:
-    total, began = delivery.policy.timeouts.total, delivery.call.time.now()
-    try:
-        await attend(delivery, asyncio.shield(fetching), lambda: Failure("token_failed", timeout=("total", total)))
-    finally:
-        delivery.call.time.count_as_held(began)
+def _is_cookie(header: str) -> bool:
+    return header.lower() == "cookie"

@@ -20,6 +20,10 @@ def main(arguments: Namespace) -> int:
         read_ca(config.server.ca.cert, config.server.ca.key)
     require_extras(config.server)
     check_receivers(config.server.notify)
+    if any(rule.policy.aws for rule in config.rules()):
+        from proxy.auth.credentials import load_signer
+
+        load_signer(config)
     routes = sum(len(host.route_rules) for host in config.hosts.values())
     if config.path is None:
         print("No file was given (-c FILE, or OUTRIGGER_CONFIG), so the defaults apply.")

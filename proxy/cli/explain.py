@@ -31,6 +31,7 @@ from proxy.failure import StartError
 from proxy.message import Reply, Request, to_wire
 from proxy.observe import mask
 from proxy.observe.console import plain
+from proxy.policy.signatures import sigv4_of, why_not_signed
 from proxy.policy.verdict import BUILT_IN
 
 Setting = tuple[str, object, Place | None]
@@ -86,7 +87,8 @@ def _explain(
     found = select(host, url._replace(path=""), method, path, Content(url.path, headers, body))
     rule = found.merged()
     policy = rule.policy
-    judged = Verdict(policy, _request(method, url, headers), body)
+    request = _request(method, url, headers)
+    judged = Verdict(policy, request, body)
     idempotency, words = judged.call, judged.in_words()
     settings = [
         setting for setting in _settings(policy, rule.source) if not setting[0].startswith(("rate_limit.", "replies"))
@@ -112,6 +114,12 @@ def _explain(
         way = "tunnelled (CONNECT), so NO policy applies; name the host under `hosts` to intercept it"
         verdict = f"no, in a tunnel. If it were intercepted: {verdict}"
         words = dict.fromkeys(words, "As with no proxy, since the call is only tunnelled.")
+    elif policy.aws is not None and (scope := sigv4_of(request)) is not None:
+        if refusal := why_not_signed(scope, policy.aws):
+            way, verdict = "refused: `aws` does not sign it", "no"
+            words = dict.fromkeys(words, f"The call is refused, and never sent. {refusal}")
+        else:
+            way += f"; each attempt is signed anew, for {scope.service} in {scope.region}"
     rules = [*policy.replies, *BUILT_IN]
     places = [*getattr(rule.source.get("replies"), "places", {}).values(), *[None] * len(BUILT_IN)]
     explained: dict[str, Any] = {
@@ -124,7 +132,7 @@ def _explain(
         "way": way,
         "write": idempotency.write,
         "repeatable": idempotency.repeatable,
-        "retried": idempotency.repeatable and not (denied or tunnelled or _retries_are_off(policy)),
+        "retried": idempotency.repeatable and verdict.startswith("yes"),
         "verdict": verdict,
         "on": words,
         "replies": [
@@ -196,13 +204,15 @@ def _settings(model: Any, source: Table | None, prefix: str = "") -> Iterator[Se
         line = source.places[field.name] if source is not None and field.name in source else None
         if is_dataclass(value):
             yield from _settings(value, written, f"{name}.")
+        elif not field.repr and value:
+            yield name, mask.HIDDEN, line
         elif isinstance(value, dict) and isinstance(written, Table):
             for header, text in written.items():
                 secret = may_be_secret(header, text)
                 yield f"{name}.{header}", mask.HIDDEN if secret else mask.text(text), written.places[header]
-        elif isinstance(value, addresses.Url):
+        elif isinstance(value, addresses.Url) or (name == "login.url" and not isinstance(written, Substituted)):
             yield name, mask.url(str(value)), line
-        elif not field.repr or (isinstance(value, str) and isinstance(written, Substituted)):
+        elif isinstance(value, str) and isinstance(written, Substituted):
             yield name, mask.HIDDEN, line
         else:
             yield name, False if block_model(field.type) else as_typed(field, value), line

@@ -30,9 +30,10 @@ class Verdict:
         if policy.idempotency.generate and policy.idempotency.header:
             keyed.set(policy.idempotency.header, "generated")
         self.call = idempotency_of(policy, keyed)
-        signature = signature_of(request, body, policy.timeouts.signature)
+        signature = signature_of(request, body, policy)
         self._has_nonce = signature.has_nonce
-        self._is_stored = bool(policy.outbox) and self.call.write and signature.life == inf
+        self._expires = signature.life < inf
+        self._is_stored = bool(policy.outbox) and self.call.write and not self._expires
         content = Content(request.target, request.headers, body)
         self._lacks_reference = not policy.reference or (
             bool(body) and not all(one_value(selector, content) for selector in policy.reference)
@@ -73,9 +74,12 @@ class Verdict:
     def _outage(self) -> str:
         if self._is_stored and (outbox := self._policy.outbox):
             return f"The client gets a 202, and the outbox keeps trying for {format_duration(outbox.keep)}."
+        fate = self._if_not_resent()
+        if self._expires and self._policy.outbox and self.call.write:
+            fate += " Its signature expires, so it becomes no job unless `aws` signs it anew."
         if self._policy.retry.attempts == 1:
-            return f"The client gets a 502 at once.{self._if_not_resent()}"
-        return f"It is tried {self._attempts()}, and then the client gets a 502.{self._if_not_resent()}"
+            return f"The client gets a 502 at once.{fate}"
+        return f"It is tried {self._attempts()}, and then the client gets a 502.{fate}"
 
     def _resend(self) -> str:
         policy, keys = self._policy, self._policy.idempotency

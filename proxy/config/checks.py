@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from proxy.config import apis
 from proxy.config.document import Fault, place_of
-from proxy.config.models import Lookup, Policy, RateLimit, ReplyRule, Tls
+from proxy.config.models import CREDENTIALS, Aws, Login, Lookup, Policy, RateLimit, ReplyRule, Tls
 from proxy.config.rules import Config, Host, Rule
-from proxy.config.substitution import Substituted, is_from_a_file
+from proxy.config.selectors import Selector
+from proxy.config.substitution import Substituted, by_path, is_from_a_file
 from proxy.config.templates import PLACEHOLDER, body_kind
 from proxy.message import CREDENTIAL_NAME
 
@@ -34,8 +35,7 @@ def faults_between(config: Config) -> Iterator[Fault]:
 
 
 def added_credentials(policy: Policy) -> Iterator[Setting]:
-    if policy.oauth2:
-        yield ("oauth2",)
+    yield from ((name,) for name in CREDENTIALS if getattr(policy, name))
     if policy.tls.cert:
         yield ("tls", "cert")
     for block, headers in (("set", policy.headers.set), ("default", policy.headers.default)):
@@ -53,7 +53,7 @@ def without_credentials(policy: Policy) -> Policy:
         return {name: value for name, value in headers.items() if not may_be_secret(name, value)}
 
     edits = replace(policy.headers, set=harmless(policy.headers.set), default=harmless(policy.headers.default))
-    return replace(policy, headers=edits, oauth2=None)
+    return replace(policy, headers=edits, oauth2=None, login=None, aws=None)
 
 
 def _of_one_api(policy: Policy) -> Iterator[Setting]:
@@ -112,6 +112,37 @@ def _lookup_faults(lookup: Lookup) -> Iterator[tuple[str, str]]:
         yield "body", "needs a Content-Type of JSON, XML or a form under `headers`, by which its values are escaped"
 
 
+def _login_faults(login: Login) -> Iterator[tuple[str, str]]:
+    bodies = [name for name in ("json", "form", "body") if getattr(login, name) is not None]
+    if len(bodies) > 1:
+        yield bodies[1], f"a request has one body, and this one has `{bodies[0]}` too"
+    if bodies and login.method == "GET":
+        yield bodies[0], "needs `method: POST`"
+    if login.body is not None and "content-type" not in map(str.lower, login.headers):
+        yield "body", "needs a Content-Type under `headers`, by which its values are escaped"
+    if not any("{token}" in text for text in login.set.values()):
+        yield "set", 'needs {token} where the token goes, as in {Cookie: "sid={token}"}'
+    if isinstance(login.lifetime, Selector) and login.lifetime.kind == "query":
+        yield "lifetime", "a reply has no query; write a selector such as {json: expires_in}"
+    if not login.lifetime:
+        yield "lifetime", "must be more than 0"
+    names_a_jwt = "{jwt}" in repr(by_path((login.url, login.headers, login.json, login.form, login.body)))
+    if login.jwt and not names_a_jwt:
+        yield "jwt", "{jwt} stands nowhere in `url`, `headers`, `json`, `form` or `body`"
+    if names_a_jwt and not login.jwt:
+        yield "jwt", "{jwt} needs `jwt: {key: FILE, claims: {…}}`"
+
+
+def _aws_faults(aws: Aws) -> Iterator[tuple[str, str]]:
+    if not aws.services:
+        yield "services", "name at least one, such as [sqs]"
+    if aws.access_key_id and not aws.secret_access_key:
+        yield "access_key_id", "needs `secret_access_key` beside it"
+    for name in ("secret_access_key", "session_token"):
+        if getattr(aws, name) and not aws.access_key_id:
+            yield name, "needs `access_key_id` beside it"
+
+
 def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting, str]]:
     limit, key_header = policy.rate_limit, policy.idempotency.header
     if limit.burst and not limit.rate:
@@ -128,6 +159,12 @@ def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting,
         yield ("oauth2",), "needs `client_secret`"
     if policy.oauth2 and "refresh_token" in policy.oauth2.params:
         yield ("oauth2", "params", "refresh_token"), "belongs directly under `oauth2`, where its successors are kept"
+    if len(blocks := [name for name in CREDENTIALS if getattr(policy, name)]) > 1:
+        yield (blocks[1],), f"cannot apply together with `{blocks[0]}`; write `{blocks[0]}: false` beside it"
+    if policy.login:
+        yield from ((("login", key), message) for key, message in _login_faults(policy.login))
+    if policy.aws:
+        yield from ((("aws", key), message) for key, message in _aws_faults(policy.aws))
     if policy.lookup:
         yield from ((("lookup", key), message) for key, message in _lookup_faults(policy.lookup))
     if policy.outbox and policy.outbox.reply.status == 204 and policy.outbox.reply.body:

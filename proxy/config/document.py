@@ -23,6 +23,8 @@ MAX_VALUES = 500_000  # with aliases expanded
 COMMA = "within { }, a comma ends a value; if this value holds one, put it in quotes"
 AFTER_COMMA = ",…"  # stands for a key that may be the rest of a secret
 
+_BARE = re.compile(r"true|false|0|-?[1-9][0-9]{0,30}")
+
 
 class Place(NamedTuple):
     line: int
@@ -64,6 +66,10 @@ class Table(dict[str, Any]):
 
     def only(self, *keys: str) -> "Table":
         return self.without(*(key for key in self if key not in keys))
+
+
+class Bare(str):
+    """`true`, `false` or a whole number, written without quotes. It is text, unless it stands in JSON."""
 
 
 class Items(list[Any]):
@@ -174,6 +180,8 @@ class _Reader:
             raise _Unreadable(Fault(Place(event.start_mark.line + 1, ""), NO_BREAK))
         if not event.style and event.value in ("~", "null", "Null", "NULL"):
             return None
+        if not event.style and _BARE.fullmatch(event.value):
+            return Bare(event.value)
         text = substitute(event.value, self._files, lambda problem: self._faults.append(Fault(place, problem)))
         return text if text or event.style else None
 

@@ -1,5 +1,6 @@
 """The types of settings: how each is read from text, and how editors are told about it."""
 
+import json
 import re
 from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -7,13 +8,24 @@ from math import inf
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetPydanticSchema,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+)
 from pydantic_core import core_schema
 
 from proxy import addresses
 from proxy.config import conditions, selectors, values
+from proxy.config.document import Bare
 from proxy.config.redis_options import check_options
-from proxy.config.substitution import Substituted
+from proxy.config.secret_files import Unusable, read_text
+from proxy.config.signing_keys import signing_key
+from proxy.config.substitution import Piece, Substituted
 from proxy.message import HOP_BY_HOP, TOKEN
 
 _USUAL_ONCE = 30 * 86_400.0
@@ -221,6 +233,59 @@ def _secret(value: str) -> str:
     return str(value).strip()
 
 
+def _login_url(value: str) -> str:
+    url = _one_line(value)
+    try:
+        found = addresses.url(f"http://host{url}" if url.startswith("/") else url)
+    except ValueError:
+        raise ValueError("write a path such as /api/session, or a URL that starts with https://") from None
+    if found.user:
+        raise ValueError("write the URL without a user and password; they go in `json`, `form` or `headers`")
+    return url
+
+
+def _token_selector(value: object) -> selectors.Selector:
+    if isinstance(value, dict) and list(value) == ["cookie"]:
+        return selectors.Selector("cookie", _token(value["cookie"] or ""))
+    if not isinstance(value, dict) or "query" in value or not value.keys() <= selectors.KINDS.keys():
+        raise ValueError("write a selector on the reply, such as {json: access_token} or {cookie: JSESSIONID}")
+    return selectors.Selector.parse(value)
+
+
+def _token_selector_schema() -> dict[str, Any]:
+    schema = _selector_schema()
+    schema["properties"]["cookie"] = {"type": "string"}
+    return schema
+
+
+def _json_data(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _json_data(one) for name, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_json_data, value))
+    return json.loads(value) if isinstance(value, Bare) else value
+
+
+def _json_object(value: object) -> object:
+    if not isinstance(value, dict):
+        raise ValueError("needs `name: value` pairs beneath it")
+    return _json_data(value)
+
+
+def _key_text(value: object, info: ValidationInfo) -> str:
+    """It is read now, so that a file which is later half written cannot replace it."""
+    if not isinstance(value, str):
+        raise ValueError("write the path of a file")
+    if "-----BEGIN " not in value:
+        path = Path(str(_beside_the_file(value, info)))
+        try:
+            value = Substituted.of(text := read_text(path), (Piece(text, is_written=False, file=path),))
+        except Unusable as error:
+            raise ValueError(f"this file {error}") from None
+    signing_key(value)
+    return value
+
+
 Listed = BeforeValidator(_listed)
 # A comma alone is part of a scope, as some vendors want them joined that way.
 Scopes = BeforeValidator(lambda v: re.split(r",\s+", v) if isinstance(v, str) and not values.is_off(v) else _listed(v))
@@ -256,6 +321,13 @@ Text = Annotated[str, _read_by(_one_line, "number", "boolean")]
 PrivateText = Annotated[str, _read_by(_keeping_its_origin(_one_line), "number", "boolean")]  # it may hold a secret
 Body = Annotated[str, _read_by(str, "number", "boolean")]
 Secret = Annotated[str, _read_by(_keeping_its_origin(_secret))]
+PrivateBody = Annotated[str, _read_by(_keeping_its_origin(str), "number", "boolean")]
+LoginUrl = Annotated[str, _read_by(_keeping_its_origin(_login_url))]
+TokenSelector = Annotated[selectors.Selector, _type_of(_token_selector, _token_selector_schema)]
+JsonObject = Annotated[dict[str, Any], _type_of(_json_object, lambda: {"type": "object"})]
+KeyFile = Annotated[str, PlainValidator(_key_text), WithJsonSchema({"type": "string"})]
+AwsKey = Annotated[str, _read_by(_keeping_its_origin(_matching("[!-~]+", "write the key itself, on one line")))]
+AwsService = Annotated[str, _read_by(lambda value: _token(value).lower())]
 LookupUrl = Annotated[str, _read_by(_lookup_url)]
 Network = Annotated[IPv4Network | IPv6Network, _read_by(_network)]
 Listen = Annotated[addresses.Address, _read_by(addresses.listen_address, "integer")]

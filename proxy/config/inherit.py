@@ -24,6 +24,10 @@ BLOCKS: dict[str, dict[str, object] | None] = {
     "breaker": None,
     "oauth2": None,
     "oauth2.params": {},
+    "login": None,
+    "login.headers": {},
+    "login.jwt": None,
+    "aws": None,
     "api_version": None,
     "snapshots": None,
 }

@@ -17,6 +17,9 @@ from pydantic import ConfigDict, Field
 from proxy.addresses import Address
 from proxy.config import fields as f
 
+CREDENTIALS = ("oauth2", "login", "aws")  # the blocks of a policy by which the proxy authorizes each attempt
+BEARER = {"Authorization": "Bearer {token}"}
+
 
 class Settings:
     __slots__ = ()
@@ -294,6 +297,50 @@ class OAuth2(Settings):
 
 
 @dataclass(frozen=True, slots=True)
+class Jwt(Settings):
+    key: f.KeyFile = field(repr=False)
+    """The file with the private key: PEM, or the JSON of a Google service account."""
+    claims: f.JsonObject | None = field(default=None, repr=False)
+    """The claims beside `iat` and `exp`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Login(Settings):
+    url: f.LoginUrl
+    """Where to log in: a path at this API, or a whole URL."""
+    token: f.TokenSelector
+    """A selector on the reply for the token, or `{cookie: NAME}`."""
+    method: Annotated[Literal["POST", "GET"], f.UpperCase] = "POST"
+    """`POST` or `GET`."""
+    headers: dict[f.HeaderName, f.PrivateText] = field(default_factory=dict, repr=False)
+    """The login's headers."""
+    json: Annotated[f.JsonObject | None, f.OrOff] = field(default=None, repr=False)
+    """Its body, as JSON."""
+    form: Annotated[dict[f.Text, f.PrivateBody] | None, f.OrOff] = field(default=None, repr=False)
+    """Its body, as a form."""
+    body: Annotated[f.PrivateBody | None, f.OrOff] = field(default=None, repr=False)
+    """Any other body, such as XML. It needs a `Content-Type`."""
+    jwt: Jwt | None = None
+    """Sign a new JWT for each login, which `{jwt}` stands for."""
+    set: dict[f.HeaderName, f.PrivateText] = field(default_factory=BEARER.copy)
+    """The headers that each call gets, with `{token}` in them."""
+    lifetime: f.Seconds = 3600.0
+    """A duration, or a selector on the reply for seconds or a date."""
+
+
+@dataclass(frozen=True, slots=True)
+class Aws(Settings):
+    services: Annotated[frozenset[f.AwsService], f.Listed]
+    """The services to sign for, as a signature names them, such as `sqs` or `execute-api`."""
+    access_key_id: Annotated[f.AwsKey | None, f.OrEmpty] = field(default=None, repr=False)
+    """The key's ID. Unset, the keys come from AWS's usual chain."""
+    secret_access_key: Annotated[f.AwsKey | None, f.OrEmpty] = field(default=None, repr=False)
+    """Its secret."""
+    session_token: Annotated[f.AwsKey | None, f.OrEmpty] = field(default=None, repr=False)
+    """The token of a temporary key."""
+
+
+@dataclass(frozen=True, slots=True)
 class ApiVersion(Settings):
     default: Annotated[int, Field(ge=1, le=99)]
     """The version of a call that names none."""
@@ -357,6 +404,10 @@ class Policy(Settings):
     """Go through this proxy: `http://user:password@host:port`. Unset, `exec` takes the inherited one."""
     oauth2: OAuth2 | None = None
     """Fetch a token, and set `Authorization`."""
+    login: Login | None = None
+    """Log in by the API's own request, and give each call the token or cookie."""
+    aws: Aws | None = None
+    """Sign each attempt anew by SigV4, in place of the client's signature."""
     api_version: ApiVersion | None = None
     """Work out the API version of each call, and set it as a header."""
     normalize_errors: bool = False
@@ -365,9 +416,13 @@ class Policy(Settings):
     """Save masked copies of calls, for debugging."""
 
     @property
+    def token_source(self) -> OAuth2 | Login | None:
+        return self.oauth2 or self.login
+
+    @property
     def resends_any(self) -> bool:
         """Whether some reply lets even a call that is not repeatable be sent again."""
-        return bool(self.retry.not_processed or self.oauth2) or any(rule.resends_any for rule in self.replies)
+        return bool(self.retry.not_processed or self.token_source) or any(rule.resends_any for rule in self.replies)
 
 
 @dataclass(frozen=True, slots=True)

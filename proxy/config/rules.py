@@ -13,6 +13,7 @@ from proxy.config.models import Policy, RateLimit, Server
 from proxy.config.routes import Routes
 from proxy.config.secret_files import SecretFile
 from proxy.config.selectors import Selector
+from proxy.config.substitution import files_of
 from proxy.message import printable
 
 
@@ -145,4 +146,6 @@ class Config:
     def files(self) -> list[Path]:
         """The file itself and the certificates and secrets that it names: a change in any is a reload."""
         named = {file for rule in self.rules() for tls in [rule.policy.tls] for file in (tls.ca, tls.cert, tls.key)}
+        keys = (rule.policy.login.jwt.key for rule in self.rules() if rule.policy.login and rule.policy.login.jwt)
+        named |= {file for key in keys for file in files_of(key)}
         return sorted(file for file in {self.path, *named, *self.secret_files} if file)

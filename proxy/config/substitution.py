@@ -37,8 +37,12 @@ class Substituted(str):
         return value
 
 
+def files_of(value: object) -> list[Path]:
+    return [piece.file for piece in value.pieces if piece.file] if isinstance(value, Substituted) else []
+
+
 def is_from_a_file(value: object) -> bool:
-    return isinstance(value, Substituted) and any(piece.file for piece in value.pieces)
+    return bool(files_of(value))
 
 
 def by_path(value: object) -> object:

@@ -1,10 +1,12 @@
-"""Fills `{name}` in a text from the file with a value from a call. Whatever the value holds, it stays one value."""
+"""Fills `{name}` in a text from the file. Whatever a value holds, it stays one value."""
 
 import json
 import re
 from collections.abc import Callable, Mapping
 from html import escape
 from urllib.parse import quote, quote_plus
+
+from proxy.config.substitution import Substituted
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
@@ -21,6 +23,19 @@ def body_kind(headers: Mapping[str, str]) -> str | None:
     label = label.partition(";")[0].strip().lower()
     endings = {"json": "json", "xml": "xml", "x-www-form-urlencoded": "form"}
     return next((kind for ending, kind in endings.items() if label.endswith(ending)), None)
+
+
+def as_template(text: str, values: Values) -> tuple[str, Values]:
+    """What came from a variable or a secret file becomes a value too, so that it is escaped and not searched."""
+    if not isinstance(text, Substituted):
+        return text, values
+    pieces = {f"_piece-{number}": piece for number, piece in enumerate(text.pieces)}
+    template = "".join(piece.text if piece.is_written else f"{{{name}}}" for name, piece in pieces.items())
+    return template, {**values, **{name: piece.text for name, piece in pieces.items()}}
+
+
+def fill_text(template: str, values: Values) -> str:
+    return _fill(template, values, lambda value, _: value)
 
 
 def fill_url(template: str, values: Values) -> str:

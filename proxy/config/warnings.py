@@ -47,8 +47,9 @@ def _of_rule(host: Host, rule: Rule) -> Iterator[tuple[Setting, str]]:
     if policy.outbox and policy.outbox.reply != Acceptance():
         advice = "with this answer a client cannot tell accepted from saved; watch `outrigger outbox --check`"
         yield ("outbox", "reply"), advice
-    if policy.outbox and _will_be_signed(host, policy):
-        yield ("outbox",), "this API's calls are signed, and one whose signature can expire never becomes a job"
+    if policy.outbox and not policy.aws and _will_be_signed(host, policy):
+        problem = "this API's calls are signed, and one whose signature can expire never becomes a job"
+        yield ("outbox",), f"{problem}; for SigV4, have the proxy sign them, with `aws`"
 
 
 def _statuses_that_prove_nothing(policy: Policy) -> Iterator[tuple[Setting, str]]:

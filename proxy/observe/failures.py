@@ -32,7 +32,7 @@ _NO_REPLY = {
     "upstream_closed": "The API closed the connection unanswered",
     "upstream_timeout": "The API did not answer in time",
     "bad_response": "The API's reply is not HTTP/1",
-    "token_failed": "No OAuth2 token could be fetched",
+    "token_failed": "No token could be fetched",
     "outcome_unknown": "A write was sent and not answered",
     "circuit_open": "The breaker is open",
 }

@@ -67,7 +67,7 @@ class Facts(NamedTuple):
     attempts: int = 0  # and these are of the last minute
     throttled: int = 0
     failing: Mapping[Kind, Failing] = {}
-    lacks_token: bool = False  # the latest faults were for want of an OAuth2 token
+    lacks_token: bool = False  # the latest faults were for want of a token
     was_called: bool = False
     succeeded_at: float = -inf
     usual_seconds: float = 0
@@ -136,11 +136,11 @@ def _how_many(facts: Facts, failing: Failing) -> str:
 
 _GIVE_TIME = "Check the API. If it is merely slow, raise this host's timeouts."
 _CHECK_THE_API = "Check the API, and the way to it."
-_CHECK_OAUTH2 = "No call is sent without a token. Check this host's `oauth2` settings, and its token endpoint."
+_CHECK_THE_LOGIN = "No call is sent without a token. Check this host's `oauth2`, `login` or `aws`, and the log."
 
 
 def _advice_on_faults(facts: Facts, failing: Failing) -> str:
-    return _GIVE_TIME if failing.silent else _CHECK_OAUTH2 if facts.lacks_token else _CHECK_THE_API
+    return _GIVE_TIME if failing.silent else _CHECK_THE_LOGIN if facts.lacks_token else _CHECK_THE_API
 
 
 def _latest_faults(facts: Facts) -> Failing | None:

@@ -58,6 +58,7 @@ class Delivery:
     request: Request = field(init=False)  # as it goes upstream
     idempotency: Idempotency = field(init=False)
     credential: str = ""  # of the request as it goes
+    token: str | None = None  # that the proxy gave its latest attempt
     waker: Waker = field(init=False)
     bookkeeper: Bookkeeper | None = None
     captures: tuple[Capture, Capture] | None = None  # of the request's body and the reply's
@@ -114,7 +115,7 @@ class Delivery:
             return self._signature
         upload, request = self.upload, self.call.facts.request
         body = upload.contents() if upload and upload.is_whole and upload.size <= _LONGEST_SIGNED_BODY else b""
-        signature = signature_of(request, body, self.policy.timeouts.signature)
+        signature = signature_of(request, body, self.policy)
         if upload is None or upload.source.done or max(upload.size, request.length) > _LONGEST_SIGNED_BODY:
             self._signature = signature  # or else the rest of the body may yet hold one
         return signature

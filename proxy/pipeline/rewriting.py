@@ -5,6 +5,7 @@ import structlog
 from proxy.failure import Failure
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.policy import rewrite
+from proxy.policy.signatures import is_signed_anew
 
 log = structlog.get_logger()
 
@@ -16,22 +17,19 @@ def address_to_upstream(delivery: Delivery) -> None:
     is_signed = request.headers.get("Authorization", "").startswith("AWS4-") or "X-Amz-Signature=" in request.target
     if (
         is_signed
+        and not is_signed_anew(request, delivery.policy)
         and not destination.was_warned
         and (upstream.path or request.headers.get("Host") != upstream.authority)
     ):
         destination.was_warned = True
         detail = "an AWS signature (SigV4) covers the host and the path, which `upstream` or `reverse` changes"
-        advice = "Let the client call the API's own URL through the proxy, and sign for that."
+        advice = "Let the client call the API's own URL through the proxy, or have the proxy sign, with `aws`."
         log.warning("signature_broken", host=delivery.call.record.host, detail=detail, advice=advice)
     delivery.edit().set("Host", upstream.authority)
 
 
 def edit_headers(delivery: Delivery) -> None:
     rewrite.edit_headers(delivery.edit(), delivery.policy.headers)
-
-
-def drop_authorization(delivery: Delivery) -> None:
-    delivery.edit().remove("Authorization")
 
 
 def set_api_version(delivery: Delivery) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from proxy.config.models import Policy
 from proxy.config.rules import Config
 from proxy.observe.snapshots import Capture, Subject
 from proxy.pipeline.delivery import Delivery
@@ -53,6 +54,12 @@ class SnapshotSteps:
                     "reference": record.reference,
                 },
                 keep=settings.keep,
-                secret_headers=frozenset(name.lower() for name in (*policy.headers.set, *policy.headers.default)),
+                secret_headers=_headers_of_the_file(policy),
             )
         )
+
+
+def _headers_of_the_file(policy: Policy) -> frozenset[str]:
+    """A cookie has a stricter mask of its own."""
+    names = *policy.headers.set, *policy.headers.default, *(policy.login.set if policy.login else ())
+    return frozenset(map(str.lower, names)) - {"cookie"}

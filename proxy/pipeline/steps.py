@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from proxy.message import Reply
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.delivery import Delivery, Handler
 
@@ -15,6 +16,7 @@ class AttemptSteps:
     after_waiting: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)
     on_admitted: list[Callable[[Delivery], None]] = field(default_factory=list)
     before_sending: list[Callable[[Delivery], None]] = field(default_factory=list)  # no wait or edit follows these
+    conceal: Callable[[Delivery, Reply], None] | None = None  # takes the proxy's own credentials out of a reply
     after: list[Callable[[Delivery, Attempt], None]] = field(default_factory=list)
     reauthorize: Callable[[Delivery], Awaitable[bool]] | None = None  # after a 401: whether there is a new token
 

@@ -1,5 +1,6 @@
 """Which account the file's own credentials stand for. One file may hold another in each process, by its variables."""
 
+import os
 from collections.abc import Iterator
 
 from proxy.config.checks import may_be_secret
@@ -7,6 +8,8 @@ from proxy.config.rules import Config, Host, Rule
 from proxy.config.substitution import by_path
 from proxy.store.sealing import Hasher, Keys
 from proxy.writes.entry import ANY_ACCOUNT, Account
+
+_CHOOSE_AN_AWS_ACCOUNT = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_ROLE_ARN")
 
 
 class Accounts:
@@ -49,6 +52,10 @@ def _added_by(rule: Rule) -> Iterator[str]:
     if (oauth2 := policy.oauth2) is not None:
         client = " ".join(str(by_path(one)) for one in (oauth2.client_id, oauth2.client_secret, oauth2.refresh_token))
         yield f"oauth2 {client} {sorted((name, by_path(value)) for name, value in oauth2.params.items())}"
+    if (login := policy.login) is not None:
+        yield f"login {by_path((login.url, login.headers, login.json, login.form, login.body, login.jwt))}"
+    if (aws := policy.aws) is not None:
+        yield f"aws {by_path(aws.access_key_id) or list(map(os.environ.get, _CHOOSE_AN_AWS_ACCOUNT))}"
     if policy.tls.cert is not None:
         yield f"certificate {policy.tls.cert}"
     for name, value in (*policy.headers.set.items(), *policy.headers.default.items()):

@@ -11,7 +11,7 @@ from proxy.config.load import ConfigError, compile_config, load_server
 from proxy.config.secret_files import CUT_SHORT
 from tests.support.peers import get
 from tests.support.programs import HOST, outrigger, wait_for
-from tests.support.simulation.instance import config_of
+from tests.support.secrets import put_secret
 from tests.support.simulation.stage import later, on_stage
 
 FILE = 'hosts: {a.test: {headers: {set: {X-Shop: "key-${file:key}"}}}}'
@@ -32,10 +32,7 @@ def header(config):
 
 def rotate(key, value):
     """Returns a policy that reads it."""
-    key.with_name("draft").write_text(value)
-    key.with_name("draft").replace(key)
-    config_of.cache_clear()
-    return {"headers": {"set": {"X-Api-Key": f"${{file:{key}}}"}}}
+    return {"headers": {"set": {"X-Api-Key": put_secret(key, value)}}}
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ CREDENTIALS = {
     "a variable": {"headers": {"set": {"X-Shop": "${UNSET_IN_TESTS:-hunter2}"}}},
     "a route's": {"routes": [{"match": "/**", "headers": {"set": {"X-Api-Key": "hunter2"}}}]},
     "a job's": {"outbox": {"after": 0}, "headers": {"set": {"X-Api-Key": "hunter2"}}},
+    "login": {"login": {"url": "/session", "token": {"text": True}}},
     "oauth2": {"oauth2": {"token_url": "http://api.test/token", "client_id": "a", "client_secret": "b"}},
 }
 

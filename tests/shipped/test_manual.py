@@ -66,7 +66,7 @@ def test_file_passes_check_and_the_schema(name, monkeypatch, pki, tmp_path):
     pki.ca.issue_cert("a.test").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "any.pem")
     (secret := tmp_path / "secret").write_text("postgresql://db.test/a")  # which also does for any other secret
     text = re.sub(r"\$\{file:.*?\}", f"${{file:{secret}}}", FILES[name])
-    assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key)\b", str(pem), text).encode()).blank
+    assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key|json)\b", str(pem), text).encode()).blank
     jsonschema.validate(yaml.safe_load(FILES[name]), json_schema())
 
 

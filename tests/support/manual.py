@@ -24,6 +24,12 @@ def code_blocks(page, language):
     return [text for tag, text in fenced(page) if tag == language]
 
 
+def recipe(page, heading):
+    """The first file beneath that heading."""
+    section = (ROOT / page).read_text().partition(f"# {heading}\n")[2]
+    return yaml.safe_load(_FENCED.search(section)[2])
+
+
 def code_spans(page):
     return [span.replace("\n", " ") for span in re.findall(r"`([^`]+)`", _FENCED.sub("", page.read_text()))]
 

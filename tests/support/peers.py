@@ -85,10 +85,11 @@ class Api(socketserver.ThreadingTCPServer):
 
     daemon_threads, block_on_close, allow_reuse_address, request_queue_size = True, False, True, 1024
 
-    def __init__(self, *answers, tls=None, port=0, reads_body=True):
+    def __init__(self, *answers, tls=None, port=0, reads_body=True, invites_body=False):
         super().__init__((HOST, port), None)
         self.answers, self.calls, self.connections = list(answers or [200]), [], []
         self._tls, self._reads_body, self._lock = tls, reads_body, threading.Lock()
+        self._invites_body = invites_body
         self.port = self.server_address[1]
         self.host = f"{'localhost' if tls else HOST}:{self.port}"
         self.url = f"{'https' if tls else 'http'}://{self.host}"
@@ -120,6 +121,8 @@ class Api(socketserver.ThreadingTCPServer):
             lines.append(line)
         pairs = (line.decode("latin-1").split(":", 1) for line in lines[1:])
         headers, body = {name.lower(): value.strip() for name, value in pairs}, b""
+        if self._invites_body and "expect" in headers:
+            sock.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
         if self._reads_body and "transfer-encoding" in headers:
             while size := int(stream.readline(), 16):
                 body += stream.read(size + 2)[:-2]

@@ -52,9 +52,7 @@ def end_of_try(job: Entry, delivery: Delivery, evidence: Evidence, clock: Clock)
         changes["error"] = outcome.code if isinstance(outcome, Failure) else None
         changes["note"] = judgement.why or _wait_asked_for(verdict, now)
         # The file's own token is every job's. If no new one could be had, that is an outage and no verdict.
-        got_no_token = (
-            verdict.unauthorized and delivery.policy.oauth2 and delivery.retries and delivery.retries.attempts == 1
-        )
+        got_no_token = verdict.unauthorized and delivery.token and delivery.retries and delivery.retries.attempts == 1
         if got_no_token and (judgement.proof is Proof.NOT_SAVED or is_repeatable):
             event = Event.WILL_RETRY
     return TryEnd(event, changes)

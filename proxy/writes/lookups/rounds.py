@@ -6,6 +6,7 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
+from proxy.config.models import CREDENTIALS
 from proxy.config.selectors import shown_reference
 from proxy.failure import Failure
 from proxy.message import Reply
@@ -209,7 +210,7 @@ def _with_access_of(write: ResolvedRoute, read: ResolvedRoute) -> ResolvedRoute:
         timeouts=replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_LOOKUP), total=inf),
         retry=replace(policy.retry, attempts=1, throttled_attempts=1),
         headers=edits_of(ours.headers, ours.lookup),
-        **{name: getattr(ours, name) for name in ("upstream", "tls", "upstream_proxy", "oauth2", "api_version")},
+        **{name: getattr(ours, name) for name in ("upstream", "tls", "upstream_proxy", "api_version", *CREDENTIALS)},
     )
     way = {name: getattr(write, name) for name in ("origin", "upstream", "real_origin", "prefix")}
     return replace(read, policy=policy, **way)

@@ -17,7 +17,8 @@ from proxy.writes.lookups.reading import field_name
 # These are about the write's body or its effect. A method override would even make the search a write.
 _OF_THE_WRITE = re.compile(
     r"content-.*|if-.*|.*digest|.*method(?:-override)?|expect|prefer|range|trailer|soapaction|accept-encoding"
-    r"|cache-control|x-amz-target|(?:x-stainless-(?:read-)?|request-)timeout",
+    r"|x-amz-(?:target|content-sha256|decoded-content-length|trailer|(?:sdk-)?checksum-.*)"
+    r"|cache-control|(?:x-stainless-(?:read-)?|request-)timeout",
     re.I,
 )
 _BENDS_A_PATH = re.compile(r"[/\\;]|^\.\.?$")  # servers decode these first, and then answer 404 for any record
