@@ -159,9 +159,7 @@ class Write:
             is_another_program = self.call.facts.client_name and other.identity.client != self.identity.client
             is_told_saved = is_refused and has_same_sender(self.identity, other.identity) and not is_another_program
             is_answer = was_taken and bool(isinstance(self._outcome, Reply) or (is_told_saved and other.job is None))
-            # A client that closes at once wants no answer, so without `dedupe` its next write is a new one.
-            may_resend = self.call.time.gave_up or (self.call.link.ended and self.guard and self.guard.dedupe)
-            is_answer |= other.id == self.id and other.job is not None and not may_resend
+            is_answer |= other.id == self.id and other.job is not None and not self._may_be_resent()
             step = steps.answered(other, was_taken=is_answer, is_a_duplicate=other.id != self.id)
             if self.guard is not None and other.identity.copy in self.guard.near_copies:
                 step = steps.answered_by_resemblance(other, self.as_entry(), was_taken=is_answer)
@@ -287,6 +285,12 @@ class Write:
         """Its resend may be on its way, also to another process."""
         if self.is_noted and not self._has_ended and (self.guard is not None or self._is_owed_a_guard()):
             self.store_note(is_awaited=True)
+        if self.delivery.policy.outbox is not None and self._may_be_resent():  # it may be a job in a slow commit
+            self._books.journal.keep(steps.abandon(self.id))
+
+    def _may_be_resent(self) -> bool:
+        """A client that closes at once wants no answer, so without `dedupe` its next write is a new one."""
+        return self.call.time.gave_up or bool(self.call.link.ended and self.guard and self.guard.dedupe)
 
     def _is_owed_a_guard(self) -> bool:
         """Whether its client may give up on it because of the proxy, and then send it again."""

@@ -24,6 +24,7 @@ RARE = {
     "a nameless copy waits to see whether the client of another instance's first try has left": 79048,
     "once replays no reply while the journal cannot be read": 87940,
     "no write goes past the jobs of an earlier run while the store has failed since the start": 88804,
+    "the resend of a client that left while its job was being stored joins that job": 94808,
 }
 
 

@@ -359,3 +359,13 @@ async def test_saved_write_with_no_reference_is_kept_only_for_as_long_as_dedupe(
     assert len(stage.store.records()) == 1
     await sleep(50)
     assert stage.store.records() == []
+
+
+@on_stage(outbox={"after": 0})
+async def test_resend_joins_a_job_whose_client_left_while_it_was_being_stored(stage):
+    await sleep(2)
+    stage.stall_store(3)
+    await stage.post(timeout=2)
+    assert (await stage.post()).status == 202
+    await sleep(10)
+    assert len(stage.requests) == 1

@@ -239,6 +239,8 @@ async def _wait(write: Write, work: "asyncio.Future[Any]", deadline: float) -> N
     work.add_done_callback(waker.wake)
     while not work.done() and now() < deadline:
         await waker.wait(deadline)
+        if write.call.link.ended:
+            write.call.time.observe_client(now(), is_uploading=False)
         if write.delivery.waker is not waker:
             write.delivery.wake()
     work.remove_done_callback(waker.wake)

@@ -150,6 +150,16 @@ def update_under_way(entry: Entry) -> Step[None]:
     return Step(queries.by_id(entry.id), apply)
 
 
+def abandon(entry_id: str) -> Step[None]:
+    """Its client has left without an answer."""
+
+    def apply(rows: Rows) -> None:
+        if (stored := rows.get(entry_id)) is not None and stored.client_at == rows.process:
+            rows.put(stored._replace(client_at=None))
+
+    return Step(queries.by_id(entry_id), apply)
+
+
 def answered(entry: Entry, *, was_taken: bool, is_a_duplicate: bool) -> Step[None]:
     """A client was given this entry's answer."""
 
