@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-import time
 from hashlib import sha256
 from pathlib import Path
 
@@ -22,19 +21,17 @@ def _peak_megabytes(proxy):
 
 
 def _upload(s3, megabytes):
-    """Whether it came back whole, and the seconds that it took."""
+    """Returns whether it came back whole."""
     sent, stored = sha256(), sha256()
     with tempfile.NamedTemporaryFile() as file:
         for _ in range(megabytes):
             file.write(piece := os.urandom(1_000_000))
             sent.update(piece)
         file.flush()
-        began = time.perf_counter()
         s3.upload_file(file.name, "shop", "a b/export.bin")
-        seconds = time.perf_counter() - began
     for piece in s3.get_object(Bucket="shop", Key="a b/export.bin")["Body"].iter_chunks(1 << 20):
         stored.update(piece)
-    return sent.digest() == stored.digest(), seconds
+    return sent.digest() == stored.digest()
 
 
 def signed_upload():
@@ -50,7 +47,7 @@ def signed_upload():
             s3.create_bucket(Bucket="shop", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
             before, rows = _peak_megabytes(proxy), []
             for megabytes in (100, 200, 400):
-                is_whole, seconds = _upload(s3, megabytes)
+                is_whole = _upload(s3, megabytes)
                 growth = _peak_megabytes(proxy) - before
-                rows.append([f"{megabytes} MB", "yes" if is_whole else "NO", f"{seconds:.1f}", f"{growth:.0f}"])
-    table("boto3 uploads to moto over HTTPS", ["", "Whole", "Seconds", "Growth of the proxy's peak memory, MB"], rows)
+                rows.append([f"{megabytes} MB", "yes" if is_whole else "NO", f"{growth:.0f}"])
+    table("boto3 uploads to moto over HTTPS", ["", "Whole", "Growth of the proxy's peak memory, MB"], rows)

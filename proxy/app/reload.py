@@ -9,7 +9,7 @@ import structlog
 
 from proxy.admin.status import Status
 from proxy.app.parts import Parts
-from proxy.auth.credentials import load_signer
+from proxy.config.extras import require_extras
 from proxy.config.load import ConfigError, load
 from proxy.config.rules import Config
 from proxy.config.secret_files import CUT_SHORT, WRITTEN_WITHIN, file_version
@@ -49,7 +49,7 @@ class Reloader:
     async def prepare(self, config: Config) -> None:
         """Sets up what this file needs, before it comes into force. Raises StartError if that cannot be done."""
         check_receivers(config.server.notify)
-        await asyncio.to_thread(load_signer, config)
+        await asyncio.to_thread(require_extras, config)  # an import can be slow
         if config.intercepts:
             await self._parts.certificates.ensure_ca()
         if config.has_rates and config.server.redis is None:

@@ -2,29 +2,18 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from proxy.auth.file_secrets import FileSecrets, has_headers_from_files, name_headers_by_path
 from proxy.auth.tokens import Tokens
 from proxy.clock import Clock
 from proxy.config.rules import Config
-from proxy.failure import StartError
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.pipeline.steps import AttemptSteps
 
 if TYPE_CHECKING:
     from proxy.auth.aws import Signer
-
-
-def load_signer(config: Config) -> None:
-    """If the file needs it. The import is slow, so no call should have to wait for it."""
-    if any(rule.policy.aws for rule in config.rules()):
-        try:
-            import_module("proxy.auth.aws")
-        except ImportError:
-            raise StartError("`aws` needs botocore: install Outrigger with its [aws] extra") from None
 
 
 class Credentials:

@@ -18,12 +18,8 @@ def main(arguments: Namespace) -> int:
         from proxy.ca.authority import read_ca
 
         read_ca(config.server.ca.cert, config.server.ca.key)
-    require_extras(config.server)
+    require_extras(config)
     check_receivers(config.server.notify)
-    if any(rule.policy.aws for rule in config.rules()):
-        from proxy.auth.credentials import load_signer
-
-        load_signer(config)
     routes = sum(len(host.route_rules) for host in config.hosts.values())
     if config.path is None:
         print("No file was given (-c FILE, or OUTRIGGER_CONFIG), so the defaults apply.")

@@ -2,20 +2,22 @@
 
 from importlib import import_module
 
-from proxy.config.models import Server
+from proxy.config.rules import Config
 from proxy.failure import StartError
 
 # By setting: a module that it needs, and the extra that installs it.
 _EXTRAS = {
+    "aws": ("botocore.session", "aws"),
     "database": ("psycopg", "postgres"),
     "redis": ("redis", "redis"),
     "tracing": ("opentelemetry.proto", "otel"),
 }
 
 
-def require_extras(server: Server) -> None:
+def require_extras(config: Config) -> None:
+    blocks = config.server, *(rule.policy for rule in config.rules())
     for setting in _EXTRAS:
-        if getattr(server, setting):
+        if any(getattr(block, setting, None) for block in blocks):
             require_extra(setting)
 
 
@@ -24,4 +26,4 @@ def require_extra(setting: str) -> None:
     try:
         import_module(module)
     except ImportError:
-        raise StartError(f"server.{setting} needs `{module}`: install Outrigger with its [{extra}] extra") from None
+        raise StartError(f"`{setting}` needs the module {module}: install Outrigger with its [{extra}] extra") from None

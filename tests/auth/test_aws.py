@@ -2,22 +2,24 @@
 
 import json
 import os
+import sys
 import time
 from asyncio import create_task, sleep
 from hashlib import sha256
 
 import pytest
 
-from proxy.auth import sigv4
+from proxy.config.extras import require_extras
 from proxy.config.load import compile_config
 from proxy.config.warnings import warnings_of
+from proxy.failure import StartError
 from tests.support.aws import KEYS, KEYS_AS_VARIABLES, NO_OTHER_KEYS, boto3_client, placeholder, refusal_of
 from tests.support.manual import recipe
 from tests.support.peers import Client, answer, call, get, message
 from tests.support.programs import HOST, Outrigger, outrigger, unused_port, wait_for
 from tests.support.secrets import put_secret
 from tests.support.simulation.peers import reply
-from tests.support.simulation.stage import later, on_stage
+from tests.support.simulation.stage import later, on_stage, together
 
 AWS = {"services": ["sqs", "s3"], **KEYS}
 
@@ -155,11 +157,32 @@ def test_chain_without_keys_fails_the_call_unsent(start, api):
     assert (got.code_word, "usual chain" in got.error["message"], server.calls) == ("token_failed", True, [])
 
 
-def test_chain_is_read_anew_each_time(monkeypatch, tmp_path):
+@on_stage()
+async def test_recipe_fails_no_call_of_32_clients_while_the_chains_key_changes_ten_times(stage, monkeypatch, tmp_path):
+    fetches = []
+
+    async def in_this_thread(fetch):
+        fetches.append(fetch)
+        await sleep(0.2)
+        return fetch()
+
+    monkeypatch.setattr("asyncio.to_thread", in_this_thread)  # a virtual clock does not wait for a thread
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file := tmp_path / "credentials"))
-    for name in ("old", "new"):
-        file.write_text(f"[default]\naws_access_key_id = {name}\naws_secret_access_key = secret\n")
-        assert sigv4.keys_from_chain().value == (name, "secret", None)
+    ((stage.host, policy),) = recipe("docs/credentials.md", "AWS")["hosts"].items()
+    stage.reload(**policy)
+    for number in range(11):
+        keys = KEYS | {"access_key_id": f"KEY{number}"}
+        file.write_text("[default]\n" + "".join(f"aws_{name} = {value}\n" for name, value in keys.items()))
+        stage.requests.clear()
+        await together(stage.post(headers=placeholder("sqs"), source=f"127.0.1.{client}") for client in range(32))
+        assert (refusals(stage, keys=keys), len(fetches)) == ([None] * 32, number + 1)
+        await sleep(301)
+
+
+def test_check_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
+    with pytest.raises(StartError, match=r"its \[aws\] extra"):
+        require_extras(compile_config(b"hosts: {a.test: {aws: {services: sqs}}}"))
 
 
 def test_check_warns_of_an_outbox_only_while_the_proxy_does_not_sign():
