@@ -19,12 +19,12 @@ data:
     server:
       listen: 0.0.0.0:3128
       admin: 0.0.0.0:9128 # for the probes and Prometheus; the Service leaves it out
-      database: ${DATABASE_URL}
-      redis: ${REDIS_URL}
-      outbox_key: ${OUTBOX_KEY}
+      database: ${file:/outrigger-secrets/DATABASE_URL}
+      redis: ${file:/outrigger-secrets/REDIS_URL}
+      outbox_key: ${file:/outrigger-secrets/OUTBOX_KEY}
       ca: {cert: /outrigger-ca/ca.key, key: /outrigger-ca/ca.key} # that file holds both
     clients:
-      shop: {password: "${SHOP_PASSWORD}"}
+      shop: {password: "${file:/outrigger-secrets/SHOP_PASSWORD}"}
     hosts:
       api.example.com:
         rate_limit: 100/min # for all pods together
@@ -44,11 +44,11 @@ spec:
       labels: {app: outrigger}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9128"}
     spec:
-      terminationGracePeriodSeconds: 40 # the preStop, and then server.drain
+      terminationGracePeriodSeconds: 140 # the preStop, and then server.drain
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
-        fsGroup: 10001 # so that the image's user may read the CA's key
+        fsGroup: 10001 # so that the image's user may read the secrets
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -62,8 +62,6 @@ spec:
           args: [run]
           env:
             - {name: OUTRIGGER_CONFIG, value: /etc/outrigger/outrigger.yaml}
-          envFrom:
-            - secretRef: {name: outrigger}
           ports:
             - {name: proxy, containerPort: 3128}
             - {name: admin, containerPort: 9128}
@@ -76,8 +74,10 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
           lifecycle:
+            # It serves until the Service sends it no new connection. It then finishes its calls, waiting ones too,
+            # and sends kept-alive clients to the other pods. It exits as soon as the last has left.
             preStop:
-              exec: {command: [sleep, "5"]} # until the Service sends it no more calls
+              exec: {command: [sh, -c, "sleep 5; kill -USR1 1; sleep 100"]}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 384Mi}
@@ -87,10 +87,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/outrigger} # without subPath, which would never see a change
+            - {name: secrets, mountPath: /outrigger-secrets, readOnly: true}
             - {name: ca, mountPath: /outrigger-ca, readOnly: true}
             - {name: state, mountPath: /state}
       volumes:
         - {name: config, configMap: {name: outrigger-fleet}}
+        - {name: secrets, secret: {secretName: outrigger, defaultMode: 0440}}
         - {name: ca, secret: {secretName: outrigger-ca, defaultMode: 0440}}
         - {name: state, emptyDir: {}} # holds no open write and no job
 ---
@@ -137,8 +139,11 @@ spec:
             - {name: http_proxy, value: "$(HTTP_PROXY)"}
             - {name: HTTPS_PROXY, value: "$(HTTP_PROXY)"}
             - {name: https_proxy, value: "$(HTTP_PROXY)"}
-            # The pod itself, the cluster's services and API server, and the cloud's credentials
-            - {name: NO_PROXY, value: "localhost,127.0.0.1,.svc,.cluster.local,$(KUBERNETES_SERVICE_HOST),169.254.169.254"}
+            # The pod itself, the cluster's services and API server, and where the clouds' SDKs get credentials.
+            # Google's for Node writes that name with a final dot.
+            - name: NO_PROXY
+              value: "localhost,127.0.0.1,.svc,.cluster.local,$(KUBERNETES_SERVICE_HOST),169.254.169.254,169.254.170.23,\
+                fd00:ec2::254,fd00:ec2::23,metadata.google.internal,metadata.google.internal."
             - {name: no_proxy, value: "$(NO_PROXY)"}
             - {name: SSL_CERT_FILE, value: /outrigger-bundle/bundle.pem} # docs/clients.md has other clients' lines
             - {name: REQUESTS_CA_BUNDLE, value: /outrigger-bundle/bundle.pem}

@@ -1,6 +1,9 @@
 # Outrigger as a native sidecar (Kubernetes 1.29 and later): it is ready before the program starts, and stops
 # after it. Build the image from the Dockerfile, and put in your own two image names.
-# The pod fits the Restricted Pod Security Standard.
+# The pod fits the Restricted Pod Security Standard. The program never sees the API's key, and a new one
+# takes effect with no restart:
+#
+#   kubectl create secret generic outrigger --from-literal=api-key=KEY
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -12,6 +15,8 @@ data:
     hosts:
       api.example.com:
         rate_limit: 100/min # for each pod, unless server.redis is set
+        headers:
+          set: {X-Api-Key: "${file:/outrigger-secrets/api-key}"}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -44,6 +49,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/outrigger}
+            - {name: secrets, mountPath: /outrigger-secrets, readOnly: true}
             - {name: state, mountPath: /state}
             - {name: ca, mountPath: /state/public}
         - name: outrigger
@@ -71,6 +77,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/outrigger} # without subPath, which would never see a change
+            - {name: secrets, mountPath: /outrigger-secrets, readOnly: true}
             - {name: state, mountPath: /state}
             - {name: ca, mountPath: /state/public}
       containers:
@@ -81,8 +88,11 @@ spec:
             - {name: http_proxy, value: "http://127.0.0.1:3128"}
             - {name: HTTPS_PROXY, value: "http://127.0.0.1:3128"}
             - {name: https_proxy, value: "http://127.0.0.1:3128"}
-            # The pod itself, the cluster's services and API server, and the cloud's credentials
-            - {name: NO_PROXY, value: "localhost,127.0.0.1,.svc,.cluster.local,$(KUBERNETES_SERVICE_HOST),169.254.169.254"}
+            # The pod itself, the cluster's services and API server, and where the clouds' SDKs get credentials.
+            # Google's for Node writes that name with a final dot.
+            - name: NO_PROXY
+              value: "localhost,127.0.0.1,.svc,.cluster.local,$(KUBERNETES_SERVICE_HOST),169.254.169.254,169.254.170.23,\
+                fd00:ec2::254,fd00:ec2::23,metadata.google.internal,metadata.google.internal."
             - {name: no_proxy, value: "$(NO_PROXY)"}
             - {name: SSL_CERT_FILE, value: /outrigger-ca/bundle.pem} # docs/clients.md has other clients' lines
             - {name: REQUESTS_CA_BUNDLE, value: /outrigger-ca/bundle.pem}
@@ -94,5 +104,6 @@ spec:
             - {name: ca, mountPath: /outrigger-ca, readOnly: true}
       volumes:
         - {name: config, configMap: {name: outrigger}}
+        - {name: secrets, secret: {secretName: outrigger}} # mounted only in the proxy's containers
         - {name: state, emptyDir: {}} # the journal goes with the pod, so keep the journal_entry log lines, or see kubernetes-fleet.yaml
         - {name: ca, emptyDir: {}} # holds no key

@@ -1,7 +1,6 @@
 """The running proxy."""
 
 import asyncio
-import errno
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,11 +15,14 @@ from proxy.addresses import Address, Url
 from proxy.admin.server import admin_server
 from proxy.admin.status import SAMPLE_SECONDS, Status
 from proxy.app.parts import Parts, World
+from proxy.app.ports import Ports, Sockets
 from proxy.app.reload import Reloader
+from proxy.config.models import Server
 from proxy.config.rules import Config
-from proxy.failure import StartError
+from proxy.ingress.session import Session
 from proxy.net.descriptors import DESCRIPTORS
-from proxy.net.listener import Listener, bind, serve
+from proxy.net.guard import plain_address
+from proxy.net.listener import Listener, serve
 from proxy.notify.notifier import Notifier
 from proxy.observe.log import LogWriter
 from proxy.upstream.pool import LONGEST_IDLE
@@ -29,6 +31,7 @@ log = structlog.get_logger()
 
 _LAST_ANSWERS = 1.5  # after the drain, for the answers and their journal entries
 _IDLE_UNDER_PRESSURE = 5.0
+_LAST_ADMIN_CALLS = 0.5  # for those that were accepted just before a successor took the port
 _OUTBOX_EVERY = 0.5
 _QUOTAS_EVERY = 0.25
 
@@ -70,7 +73,10 @@ class Proxy:
         self.reloader = Reloader(parts, self.status, log_follows_file=log_follows_file)
         self.address = self.admin_address = config.server.listen
         self.reverse_addresses: list[Address] = []
+        self.ports = Ports()
         self._listeners: list[Listener] = []
+        self._admin = admin_server(self.status, parts.metrics, parts.certificates)
+        self._new_sessions: dict[Address, Callable[[], Session]] = {}  # by the address that is listened on
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> "Proxy":
@@ -101,6 +107,40 @@ class Proxy:
                 while self.parts.writes.lookups.has_hope_for_writes:
                     await asyncio.sleep(0.05)
 
+    @property
+    def calls_under_way(self) -> int:
+        return sum(session.busy for session in self.parts.sessions)
+
+    def give_way(self, hand_over: Callable[[int], None] | None, scope: str | None) -> None:
+        """To other processes. A successor gets the descriptors of idle connections, and its `scope` the jobs."""
+        self._stop_listening()
+        self.parts.writes.outbox.resign(scope)
+        self.parts.entrance.is_giving_way = True
+        self.parts.entrance.hand_over = hand_over
+        for session in self.parts.sessions:
+            session.waker.wake()
+
+    async def finish_calls(self) -> None:
+        """After `give_way`. No call is cut short, and no connection is closed under its client."""
+        writes = self.parts.writes
+        await asyncio.sleep(_LAST_ADMIN_CALLS)
+        self._admin.pre_shutdown()  # or Prometheus would go on scraping this process
+        while self.parts.sessions or writes.outbox.is_sending or writes.lookups.has_hope_for_writes:
+            await asyncio.sleep(0.05)
+
+    async def adopt(self, connection: socket.socket) -> None:
+        """A predecessor's idle connection. It is closed if this file has dropped its port."""
+        host, port = connection.getsockname()[:2]
+        every_address = "::" if plain_address(host).version == 6 else "0.0.0.0"
+        new_session = self._new_sessions.get(Address(host, port)) or self._new_sessions.get(
+            Address(every_address, port)
+        )
+        if new_session is None:
+            connection.close()
+            return
+        with suppress(OSError):  # its client has just left
+            await asyncio.get_running_loop().connect_accepted_socket(new_session, connection)
+
     def hang_up(self) -> None:
         """SIGHUP reloads the file, and ends every pause in case one was a mistake."""
         self.reloader.ask()
@@ -124,14 +164,7 @@ class Proxy:
         self._tasks.append(asyncio.create_task(parts.follow_quotas()))
         await asyncio.wait(self._tasks, timeout=1)  # only the status needs them, and a large Redis is slow to search
         parts.keeper.stalls.start()  # first, since clients pile up from the moment that a port is open
-        self.address = await self._listen_for_clients("server.listen", config.server.listen, None)
-        for entry in config.server.reverse:
-            self.reverse_addresses.append(
-                await self._listen_for_clients("server.reverse", entry.listen, entry.upstream)
-            )
-        self.admin_address = await self._listen(
-            "server.admin", config.server.admin, admin_server(self.status, parts.metrics, parts.certificates)
-        )
+        await self._listen(config.server)
         parts.certificates.admin = self.admin_address
         self.status.listen = str(self.address)
         chores = (
@@ -151,16 +184,30 @@ class Proxy:
             "listening", version=__version__, proxy=f"http://{self.address}", status=f"http://{self.admin_address}/"
         )
 
-    async def _listen_for_clients(self, setting: str, address: Address, reverse: Url | None) -> Address:
-        for listening in (sockets := _bind(setting, address)):
-            self.parts.dialer.listeners.append(listening.getsockname()[:2])
-            self._listeners.append(await serve(listening, partial(self.parts.new_session, reverse)))
-        return Address(address.host, sockets[0].getsockname()[1])
+    async def _listen(self, server: Server) -> None:
+        of_reverse = [("server.reverse", entry.listen) for entry in server.reverse]
+        own, *reverse, admin = await self.ports.open(
+            [("server.listen", server.listen), *of_reverse, ("server.admin", server.admin)]
+        )
+        self.address = await self._serve_clients(server.listen, own, None)
+        for entry, sockets in zip(server.reverse, reverse, strict=True):
+            self.reverse_addresses.append(await self._serve_clients(entry.listen, sockets, entry.upstream))
+        self.admin_address = server.admin._replace(port=admin[0].getsockname()[1])
+        for listening in admin:
+            self._listeners.append(await asyncio.get_running_loop().create_server(self._admin, sock=listening))
 
-    async def _listen(self, setting: str, address: Address, factory: Callable[[], asyncio.BaseProtocol]) -> Address:
-        for listening in (sockets := _bind(setting, address)):
-            self._listeners.append(await asyncio.get_running_loop().create_server(factory, sock=listening))
-        return Address(address.host, sockets[0].getsockname()[1])
+    async def _serve_clients(self, address: Address, sockets: Sockets, reverse: Url | None) -> Address:
+        new_session = partial(self.parts.new_session, reverse)
+        for listening in sockets:
+            self.parts.dialer.listeners.append(bound := Address(*listening.getsockname()[:2]))
+            self._new_sessions[bound] = new_session
+            self._listeners.append(await serve(listening, new_session))
+        return address._replace(port=bound.port)
+
+    def _stop_listening(self) -> None:
+        self.ports.by_address = {}
+        while self._listeners:
+            self._listeners.pop().close()
 
     async def _make_room(self) -> None:
         """Closes idle connections, and sooner while descriptors run short."""
@@ -181,7 +228,7 @@ class Proxy:
     async def _drain(self) -> None:
         parts = self.parts
         parts.stop_by(monotonic() + parts.router.config.server.drain)
-        log.info("stopping", under_way=sum(session.busy for session in parts.sessions))
+        log.info("stopping", under_way=self.calls_under_way)
         await asyncio.sleep(0.01)
         while any(one.busy or one.unsent() for one in parts.sessions) or parts.writes.outbox.is_sending:
             assert parts.keeper.shutdown.by is not None
@@ -203,8 +250,7 @@ class Proxy:
 
     async def _close(self) -> None:
         parts = self.parts
-        for listener in self._listeners:
-            listener.close()
+        self._stop_listening()
         for session in parts.sessions:
             session.abort() if session.busy else session.close()
         if sessions := [session.task for session in parts.sessions]:
@@ -220,14 +266,3 @@ class Proxy:
         parts.rates.close()
         stores = parts.tokens, parts.writes, parts.quotas, parts.snapshots, parts.redis
         await asyncio.gather(*(store.close() for store in stores if store is not None))
-
-
-def _bind(setting: str, address: Address) -> list[socket.socket]:
-    try:
-        return bind(*address)
-    except OSError as error:
-        problem = {
-            errno.EADDRINUSE: "the address is already in use; stop what uses it, or choose another port",
-            errno.EACCES: "this user may not use that port; choose one above 1023",
-        }.get(error.errno or 0, "this machine has no such address")
-        raise StartError(f"cannot listen on {address} ({setting}): {problem}") from None

@@ -30,9 +30,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     command("demo", "show a flaky API with and without the proxy, and a rehearsal that cures duplicates", "")
 
-    run = command("run", "serve", "-c outrigger.yaml", "--listen 0.0.0.0:3128")
+    run = command("run", "serve", "-c outrigger.yaml", "--listen 0.0.0.0:3128", "-c outrigger.yaml --replace")
     run.add_argument("--listen", metavar="ADDRESS", help="overrides server.listen")
     run.add_argument("--admin", metavar="ADDRESS", help="overrides server.admin")
+    run.add_argument("--replace", action="store_true", help="take the ports over from the running proxy")
+    run.add_argument("--grace", metavar="DURATION", help="the time that it gets to finish its calls (default: 10min)")
+    run.add_argument("--detach", action="store_true", help="go on in the background, and return once the proxy serves")
 
     execute = command(
         "exec", "run a program behind a private proxy", "-c outrigger.yaml --timeout 2h -- python sync.py"

@@ -44,6 +44,8 @@ class Entrance:
         self.loop = asyncio.get_running_loop()
         self._own: tuple[str, str] | None = None
         self.refusals = LogQuota(clock.now)
+        self.is_giving_way = False  # it no longer listens, and another process is to get its clients
+        self.hand_over: Callable[[int], None] | None = None  # gives a successor a copy of a connection's descriptor
         self.reload()
 
     def let_in(self, name: str, password: str) -> None:

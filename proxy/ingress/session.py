@@ -11,8 +11,10 @@ from proxy.http1.heads import is_request, parse_request, take_head
 from proxy.ingress.arrival import Arrivals, Entrance
 from proxy.ingress.client import Client
 from proxy.ingress.tunnels import Tunnels
+from proxy.message import Reply, Request
 from proxy.net.descriptors import DESCRIPTORS
 from proxy.net.hello import HANDSHAKE
+from proxy.pipeline.upload import Upload
 
 log = structlog.get_logger()
 
@@ -39,6 +41,15 @@ class Session(Client):
         self._sessions.add(self)
         self.task = self._entrance.loop.create_task(self._run(overloaded=DESCRIPTORS.used > DESCRIPTORS.client_limit))
 
+    def begin_reply(self, request: Request, upload: Upload | None, reply: Reply, fields: str) -> None:
+        """A proxy that gives way sends a client on by `Connection: close`, if it cannot hand it over.
+
+        That waits while more requests are pipelined, and within a login by NTLM or Negotiate.
+        """
+        if self._entrance.is_giving_way and not (self._can_be_handed_over() or self.buffer or reply.status == 401):
+            request.keep_alive = False
+        super().begin_reply(request, upload, reply, fields)
+
     async def _run(self, *, overloaded: bool) -> None:
         waker, now = self.waker, self.clock.now
         try:
@@ -48,6 +59,8 @@ class Session(Client):
                 self.busy, self.idle_since = False, now()
                 while self.congested or not self.buffer:
                     if self.lost or (self.ended and not self.buffer) or now() >= self.idle_since + _KEEP_ALIVE:
+                        return
+                    if self._entrance.is_giving_way and self._was_handed_over():
                         return
                     await waker.wait(self.idle_since + _KEEP_ALIVE)
                 self.busy = True
@@ -75,6 +88,21 @@ class Session(Client):
         if request.method == "CONNECT" and self._may_tunnel():
             return self._tunnels.by_connect(self._arrivals, request)
         return self._arrivals.serve(request)
+
+    def _can_be_handed_over(self) -> bool:
+        """TLS, a CONNECT and a connection's own login are state that another process would lack."""
+        return self._entrance.hand_over is not None and self._arrivals.inside is None and not self.pinned
+
+    def _was_handed_over(self) -> bool:
+        """For an idle one. Whatever its client writes from now on waits in the kernel for the successor."""
+        if (hand_over := self._entrance.hand_over) is None or not self._can_be_handed_over() or self.unsent():
+            return False
+        try:
+            hand_over(self.transport.get_extra_info("socket").fileno())
+        except OSError:  # out of descriptors
+            return False
+        self.pause()  # epoll would go on reporting a socket that another process has open
+        return True
 
     def _may_tunnel(self) -> bool:
         return self._arrivals.inside is None and self._reverse is None

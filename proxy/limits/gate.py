@@ -109,6 +109,11 @@ class Gate:
         self._after(throttle, [change], now)
         self._queues.advance([pause])
 
+    def asked_pauses(self) -> list[tuple[str, PauseChange]]:
+        """With their keys, for a process that has not heard of them."""
+        taught = ((key, one.learned) for key, one in self.throttles.items() if one.learned is not None)
+        return [(key, pause) for key, learned in taught for pause in learned.asked_pauses(self._now())]
+
     def lift_pauses(self) -> None:
         now = self._now()
         pauses = [pause for one in self.throttles.values() if one.learned for pause in one.learned.pauses()]

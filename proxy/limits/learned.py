@@ -126,6 +126,16 @@ class LearnedLimits:
         scopes = (self.credential, *self.endpoints.values())
         return [*self.calls.values(), *(scope.pause for scope in scopes if scope.pause is not None)]
 
+    def asked_pauses(self, now: float) -> Iterator[PauseChange]:
+        """Those that the API asked for, and that still hold."""
+        whole = self.credential.pause
+        by_subject: dict[Subject, Pause | None] = {WHOLE if whole and whole.trial is None else PROBABLY_WHOLE: whole}
+        by_subject |= {key: endpoint.pause for key, endpoint in self.endpoints.items()}
+        by_subject |= {_CALL + key: pause for key, pause in self.calls.items()}
+        for subject, pause in by_subject.items():
+            if pause is not None and pause.refusal_holds(now):
+                yield PauseChange(subject, pause.until - now)
+
     def send(self, permit: Permit, *, before_learning: bool = False) -> None:
         assert permit.granted_at is not None
         endpoint, waiter, at = self.endpoint_of(permit), permit.waiter, permit.granted_at

@@ -12,6 +12,7 @@ from proxy.config.models import RateLimit
 
 LONGEST_SPACED = 60.0
 _MARGIN, _LONGEST_MARGIN = 0.03, 1.0  # for jitter on the way to the upstream
+NEVER_LATE = 0.02
 _SLOTS = 100  # calls within a hundredth of a period share an entry of the log, under the latest one's time
 _ROUNDING = 1e-6
 _SPREAD = 3  # tenths
@@ -55,6 +56,13 @@ class Meter(NamedTuple):
     @property
     def is_quota(self) -> bool:
         return self.period > LONGEST_SPACED
+
+    def is_late(self, seconds: float) -> bool:
+        """For a call that leaves this long after its reserved moment, and may crowd those that follow.
+
+        Half of the margin is left for the way to the upstream. A quota or a cost is never charged twice.
+        """
+        return not (self.is_quota or self.charge) and seconds > max((self.window - self.period) / 2, NEVER_LATE)
 
     def earliest(self, spent: Spent, now: float, ahead: int = 0, weight: float = 1) -> float:
         """When a call may leave that has `ahead` others before it."""

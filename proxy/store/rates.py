@@ -57,8 +57,18 @@ class FolderRates:
         if (reservation := self.reserve_alone(meters, horizon)) is not None:
             return reservation
         self._save()
-        reserved = await self._database.submit(partial(self._reserve, meters, horizon))
-        return self._memory.reserve(meters, horizon) if isinstance(reserved, StoreError) else reserved
+        answer = await self._database.submit(partial(self._reserve, meters, horizon))
+        if isinstance(answer, StoreError):
+            return self._memory.reserve(meters, horizon)
+        is_granted, moment = answer
+        # A busy machine may bring the answer after its moment, as when a successor starts. That turn is then lost.
+        if is_granted and (
+            late := {key: one for key, one in meters.items() if one.is_late(self._clock.epoch() - moment)}
+        ):
+            again = await self._database.submit(partial(self._reserve, late, horizon))
+            if not isinstance(again, StoreError) and again[0]:
+                moment = again[1]
+        return Reservation(is_granted, max(moment - self._clock.epoch(), 0))
 
     async def look_around(self) -> None:
         """Now and then, to see whether the others have gone."""
@@ -114,12 +124,14 @@ class FolderRates:
         if accounts:
             self._database.submit(write)
 
-    def _reserve(self, meters: Meters, horizon: float, connection: Sql) -> Reservation:
+    def _reserve(self, meters: Meters, horizon: float, connection: Sql) -> tuple[bool, float]:
+        """Gives a date, and no wait, since the commit and the way back take time too."""
         before = [self._read(connection, key) for key in meters]
-        after, wait = reserve(list(meters.values()), before, self._clock.epoch(), horizon)
+        now = self._clock.epoch()
+        after, wait = reserve(list(meters.values()), before, now, horizon)
         for (key, meter), spent in zip(meters.items(), after or (), strict=False):
             write_spent(connection, _PREFIX + key, meter, spent)
-        return Reservation(after is not None, wait)
+        return after is not None, now + wait
 
     def _read(self, connection: Sql, key: str) -> Spent:
         spent = read_spent(connection, _PREFIX + key)

@@ -29,12 +29,12 @@ from proxy.writes.jobs.answers import answer_polls
 from proxy.writes.jobs.intake import Intake
 from proxy.writes.reference_use import ReferenceUse
 from proxy.writes.states import State
+from proxy.writes.under_way import TURNS_TO_SEE_A_DEPARTURE
 from proxy.writes.write import Write
 
 log = structlog.get_logger()
 
 _BACKLOG_SHOWS_IN = 0.03  # after a stall: which of the clients that piled up have left
-_TURNS_TO_SEE_A_DEPARTURE = 3  # of the loop: to read the close, to wake that call, and to wake its first try
 _BODY_FOLLOWS_WITHIN = 0.25
 _MOST_PROOFS = 10  # for one call, should `lookup.after` be tiny and the API lose every write
 _MOST_ROUTES = 100
@@ -68,8 +68,11 @@ class Writes:
         under_way = self._books.under_way
         write = delivery.bookkeeper = Write(delivery, self._books)
         try:
+            if under_way.siblings is not None:
+                await under_way.siblings.catch_up()
+                write.call.time.count_as_held(write.call.time.heard_at)
             if under_way.delayed:  # the client of one of them may have left just before it sent this
-                for _ in range(_TURNS_TO_SEE_A_DEPARTURE):
+                for _ in range(TURNS_TO_SEE_A_DEPARTURE):
                     await asyncio.sleep(0)
             is_suspect = write.call.time.met_a_stall or (under_way.watched and under_way.is_watched(write.call.facts))
             is_suspect = is_suspect or write.call.record.host in self._books.journal.overview.guarded_hosts

@@ -1,7 +1,7 @@
 """What this process knows of its own writes sooner than the journal can."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -21,12 +21,15 @@ from proxy.writes.proof import Proof
 from proxy.writes.resemblance import Resemblance
 from proxy.writes.states import CLOSED, State
 
+TURNS_TO_SEE_A_DEPARTURE = 3  # of the loop: to read the close, to wake that call, and to wake its first try
 _MOST_WATCHED = 100_000
 _MOST_LEFT = 20_000
 _MOST_ALIKE = 32
 _SLOW_AFTER = 0.5
 _KEYS_GATHERED_FOR = 0.05
 _KEYS_AT_ONCE = 500
+
+WriteSubject = tuple[str, ...]  # a sender, an origin, and a target or a reference
 
 
 class LiveWrite(Protocol):
@@ -47,6 +50,19 @@ class LiveWrite(Protocol):
     def store_note(self) -> object: ...
 
 
+class Siblings(Protocol):
+    """The processes that serve the same clients, while one replaces another."""
+
+    async def catch_up(self) -> None:
+        """Returns once all that they knew when it was called has been heard."""
+
+    def watch(self, origin: str, path: str, until: float) -> None: ...
+
+    def expect_resend(self, resemblance: Resemblance, copy: str, until: float) -> None: ...
+
+    def overtake(self, identity: Identity, subjects: Sequence[WriteSubject], arrived: float) -> None: ...
+
+
 @dataclass(slots=True)
 class OwnRun:
     """The writes of one `exec`, which may share its journal."""
@@ -61,6 +77,7 @@ class UnderWay:
         self.delayed: set[str] = set()  # the IDs of those that the proxy has held
         self.watched: Recent[tuple[str, str], float] = Recent(_MOST_WATCHED)  # until when, by origin and path
         self.own_run: OwnRun | None = None  # it gathers only if it is set
+        self.siblings: Siblings | None = None
         self._left: Recent[str, Recent[str, tuple[Resemblance, float]]] = Recent(_MOST_LEFT)  # by shape and by copy
         self._journal = journal
         self._clock = clock
@@ -100,13 +117,33 @@ class UnderWay:
 
     def watch(self, facts: Facts, seconds: float) -> None:
         """For this long, any write to that path asks the journal first."""
-        subject = facts.route.real_origin, facts.path
-        self.watched.put(subject, max(self.watched.get(subject, 0), self._clock.now() + seconds))
+        until = self._clock.now() + seconds
+        self.watch_until(facts.route.real_origin, facts.path, until)
+        if self.siblings is not None:
+            self.siblings.watch(facts.route.real_origin, facts.path, until)
+
+    def watch_until(self, origin: str, path: str, until: float) -> None:
+        self.watched.put((origin, path), max(self.watched.get((origin, path), 0), until))
 
     def expect_resend(self, resemblance: Resemblance, copy: str, seconds: float) -> None:
         """Of the write whose hash is `copy`, and whose client has hung up."""
+        until = self._clock.now() + seconds
+        self.expect_resend_until(resemblance, copy, until)
+        if self.siblings is not None:
+            self.siblings.expect_resend(resemblance, copy, until)
+
+    def expect_resend_until(self, resemblance: Resemblance, copy: str, until: float) -> None:
         alike = self._left.get(resemblance.shape) or Recent(_MOST_ALIKE)
-        self._left.put(resemblance.shape, alike).put(copy, (resemblance, self._clock.now() + seconds))
+        self._left.put(resemblance.shape, alike).put(copy, (resemblance, until))
+
+    def tell_all(self) -> None:
+        """Tells the siblings which resends are expected, for one that has just joined."""
+        assert self.siblings is not None
+        for (origin, path), until in self.watched.items():
+            self.siblings.watch(origin, path, until)
+        for alike in self._left.values():
+            for copy, (resemblance, until) in alike.items():
+                self.siblings.expect_resend(resemblance, copy, until)
 
     def resent_by(self, resemblance: Resemblance) -> set[str]:
         """The `copy` hashes of the writes that this one may be the resend of."""
@@ -123,20 +160,15 @@ class UnderWay:
 
     def overtake_older(self, write: LiveWrite) -> None:
         """As it is first sent. A retry of an older one would undo it."""
-        for older in self._replaceable.rivals_of(write):
-            is_older = older.call.time.arrived <= write.call.time.arrived
-            if (
-                is_older
-                and is_for_one_record(write.identity, older.identity)
-                and not is_copy(write.identity, older.identity)
-            ):
-                self._replaceable.remove(older)
-                older.is_overtaken = True
-                if older.delivery.retries is not None:
-                    older.delivery.retries.overtaken = True
-                older.delivery.wake()
+        if rivals := self._replaceable.rivals_of(write):
+            self._overtake(rivals, write.identity, write.call.time.arrived)
+        if self.siblings is not None:
+            self.siblings.overtake(write.identity, _subjects_of(write), write.call.time.arrived)
         if write.delivery.idempotency.replaces or write.delivery.idempotency.by_method:
             self.await_newer(write)
+
+    def overtake_for_a_sibling(self, identity: Identity, subjects: Sequence[WriteSubject], arrived: float) -> None:
+        self._overtake(self._replaceable.all_with(subjects), identity, arrived)
 
     def left_open(self, entry: Entry) -> None:
         if self.own_run is not None and entry.state not in CLOSED:
@@ -169,6 +201,16 @@ class UnderWay:
     async def close(self) -> None:
         await self._tasks.wait(1)
 
+    def _overtake(self, rivals: Iterable[LiveWrite], newer: Identity, arrived: float) -> None:
+        for older in rivals:
+            is_older = older.call.time.arrived <= arrived
+            if is_older and is_for_one_record(newer, older.identity) and not is_copy(newer, older.identity):
+                self._replaceable.remove(older)
+                older.is_overtaken = True
+                if older.delivery.retries is not None:
+                    older.delivery.retries.overtaken = True
+                older.delivery.wake()
+
     async def _settle_keys(self) -> None:
         await asyncio.sleep(_KEYS_GATHERED_FOR)
         writes = self._keyed_successes
@@ -184,8 +226,10 @@ class _Replaceable:
     """The writes that a newer one may overtake. Copies never do, so they stand in groups that are passed over whole."""
 
     def __init__(self) -> None:
-        self.places: dict[LiveWrite, tuple[list[Hashable], str | None]] = {}  # the subjects and the group of each
-        self._groups: dict[Hashable, dict[str | None, set[LiveWrite]]] = {}  # by subject, and the hash of the copies
+        self.places: dict[LiveWrite, tuple[list[WriteSubject], str | None]] = {}  # the subjects and the group of each
+        self._groups: dict[
+            WriteSubject, dict[str | None, set[LiveWrite]]
+        ] = {}  # by subject, and the hash of the copies
 
     def add(self, write: LiveWrite) -> None:
         subjects = _subjects_of(write)
@@ -215,14 +259,17 @@ class _Replaceable:
                     rivals |= writes
         return rivals - {write}
 
+    def all_with(self, subjects: Sequence[WriteSubject]) -> set[LiveWrite]:
+        return {write for subject in subjects for group in self._groups.get(subject, {}).values() for write in group}
+
 
 def _key_of(write: LiveWrite) -> str:
     return printable(write.delivery.request.headers.get(write.delivery.policy.idempotency.header or "", "")[:255])
 
 
-def _subjects_of(write: LiveWrite) -> list[Hashable]:
+def _subjects_of(write: LiveWrite) -> list[WriteSubject]:
     """A quick sieve, before any hash is made: writes for one record, of one sender, share one of these."""
     facts, reference = write.call.facts, write.call.record.reference
     senders = filter(None, (client_of(facts.client_name, facts.address), write.delivery.credential))
-    records = [unsigned_target(facts.request), *([(reference,)] if reference else [])]
-    return [(sender, facts.route.real_origin, record) for sender in senders for record in records]
+    records = [("target", unsigned_target(facts.request)), *([("reference", reference)] if reference else [])]
+    return [(sender, facts.route.real_origin, *record) for sender in senders for record in records]

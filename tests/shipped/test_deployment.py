@@ -1,15 +1,19 @@
 """The systemd unit and the Kubernetes example, with the tests in the place of systemd and the kubelet."""
 
+import os
 import re
+import shlex
+import signal
 import socket
 import subprocess
 import sys
+from urllib.request import proxy_bypass_environment
 
 import pytest
 import yaml
 
 from proxy.config.load import compile_config
-from tests.support.peers import get
+from tests.support.peers import Client, get
 from tests.support.programs import OUTRIGGER, ROOT, Outrigger
 
 UNIT = (ROOT / "deploy/outrigger.service").read_text()
@@ -36,6 +40,44 @@ def test_unit_is_ready_once_the_proxy_serves(manager, keep, api):
     proxy.is_ready = lambda: listener.recv(99) == b"READY=1"
     assert "\nType=notify\n" in UNIT and get(keep(proxy), "http://api.test/").status == 200
     assert proxy.stop() == 0 and listener.recv(99) == b"STOPPING=1"
+
+
+def test_units_reload_returns_once_a_new_main_process_serves_and_never_stops_the_service(keep, api, tmp_path):
+    listener = keep(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    listener.bind(f"{tmp_path}/notify")
+    listener.settimeout(30)
+    server, proxy = api(), keep(Outrigger(env={"NOTIFY_SOCKET": f"{tmp_path}/notify"}))
+    assert listener.recv(99) == b"READY=1" and "\nNotifyAccess=all\n" in UNIT
+    client, variables = keep(Client(proxy.port)), proxy.env | {"OUTRIGGER_CONFIG": str(proxy.file)}
+    reload = [*OUTRIGGER, *shlex.split(re.search("^ExecReload=(.*)", UNIT, re.M)[1])[1:]]
+    assert subprocess.run([*reload, "--admin", server.host], env=variables, capture_output=True).returncode == 2
+    assert subprocess.run(reload, env=variables, stdout=subprocess.DEVNULL).returncode == 0
+    main = int(re.fullmatch(rb"MAINPID=(\d+)\nREADY=1", listener.recv(99))[1])
+    try:
+        assert proxy.process.wait(10) == 0 and client.call("GET", server.url).status == 200
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.recv(99)
+    finally:
+        os.kill(main, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("name", ["legacy-program", "shop"])
+def test_clouds_credentials_do_not_pass_the_proxy(name):
+    """The hosts are those in botocore, google-auth and gcp-metadata. None is called."""
+    [exempt] = (entry["value"] for entry in PODS[name]["containers"][0]["env"] if entry["name"] == "NO_PROXY")
+    for host in ("169.254.169.254", "169.254.170.23", "metadata.google.internal", "metadata.google.internal."):
+        assert proxy_bypass_environment(host, {"no": exempt})
+    assert " " not in exempt and not proxy_bypass_environment("api.example.com", {"no": exempt})
+
+
+def test_fleets_pod_has_time_for_its_hook_and_then_its_drain():
+    pod = PODS["outrigger"]
+    hook = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][-1]
+    before, after = map(int, re.fullmatch(r"sleep (\d+); kill -USR1 1; sleep (\d+)", hook).groups())
+    config = compile_config(b"")
+    assert before and after > config.unlisted.rule.policy.timeouts.wait
+    assert before + after + config.server.drain < pod["terminationGracePeriodSeconds"]
 
 
 def test_failed_start_is_never_ready(manager, api):

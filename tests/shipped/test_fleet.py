@@ -35,7 +35,9 @@ def test_manifests_parts_name_each_other():
     assert pod["spec"]["volumes"][0]["configMap"]["name"] == FILE["metadata"]["name"]
     used = set(re.findall(r"(?:secretName: |Ref: \{name: |configMap: \{name: )([\w-]+)", MANIFEST))
     assert used == {FILE["metadata"]["name"], *re.findall(r"create (?:secret generic|configmap) ([\w-]+)", MANIFEST)}
-    assert set(re.findall(r"\$\{(\w+)\}", MANIFEST)) == set(re.findall(r"--from-literal=(\w+)", MANIFEST))
+    assert set(re.findall(r"\$\{file:/outrigger-secrets/(\w+)\}", MANIFEST)) == set(
+        re.findall(r"--from-literal=(\w+)", MANIFEST)
+    )
 
 
 @pytest.mark.needs("redis-server")
@@ -43,8 +45,10 @@ def test_shop_trusts_every_pod_and_its_job_outlives_the_one_that_took_it(keep, d
     made = environment(OUTRIGGER_STATE_DIR=str(tmp_path))
     subprocess.run([*OUTRIGGER, "ca"], env=made, check=True, capture_output=True)
     secret = {"DATABASE_URL": database, "REDIS_URL": keep(Redis()).url, "OUTBOX_KEY": "k", "SHOP_PASSWORD": "p"}
-    text, port = FILE["data"]["outrigger.yaml"].replace("/outrigger-ca", str(tmp_path)), unused_port()
-    first, second = two_instances(keep, secret, text, upstream=f"http://127.0.0.1:{port}", timeouts={"total": 1})
+    for name, value in secret.items():
+        (tmp_path / name).write_text(value)
+    text, port = re.sub("/outrigger-(ca|secrets)", str(tmp_path), FILE["data"]["outrigger.yaml"]), unused_port()
+    first, second = two_instances(keep, {}, text, upstream=f"http://127.0.0.1:{port}", timeouts={"total": 1})
 
     def as_the_shop(pod, code):
         variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.2"}

@@ -31,6 +31,7 @@ FILES |= {
 }
 URLS = {"DATABASE_URL": "postgresql://db.test/a", "REDIS_URL": "redis://redis.test"}
 FILES |= {f"{page.name} block {n}": text for page in PAGES for n, text in enumerate(code_blocks(page, "yaml"))}
+SECRET_FILE = r"\$\{file:.*?(\w+)\}"
 OPERATIONS = ROOT / "docs/operations.md"
 SOURCE = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.py"))
 ORDER = b'{"order_no": "order-4711"}'
@@ -64,8 +65,9 @@ def test_file_passes_check_and_the_schema(name, monkeypatch, pki, tmp_path):
     for variable in re.findall(r"\$\{(\w+)\}", FILES[name]):
         monkeypatch.setenv(variable, URLS.get(variable, "value"))
     pki.ca.issue_cert("a.test").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "any.pem")
-    (secret := tmp_path / "secret").write_text("postgresql://db.test/a")  # which also does for any other secret
-    text = re.sub(r"\$\{file:.*?\}", f"${{file:{secret}}}", FILES[name])
+    for secret in re.findall(SECRET_FILE, FILES[name]):
+        (tmp_path / secret).write_text(URLS.get(secret, "postgresql://db.test/a"))  # which does for any other secret
+    text = re.sub(SECRET_FILE, rf"${{file:{tmp_path}/\1}}", FILES[name])
     assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key|json)\b", str(pem), text).encode()).blank
     jsonschema.validate(yaml.safe_load(FILES[name]), json_schema())
 

@@ -71,3 +71,17 @@ async def test_file_that_fails_leaves_the_rate_to_each_process(process):
     first, _ = await process(), await process()
     first.database._run = lambda jobs, writes: (StoreError("full"), False)
     assert await granted(first, 5) == 3
+
+
+async def test_turn_whose_answer_comes_late_is_lost_and_the_next_one_taken(process):
+    _, second = await process(), await process()
+    submit = second.database.submit
+
+    async def late_once(job):
+        second.database.submit = submit
+        answer = await submit(job)
+        second.time.advance(1)
+        return answer
+
+    second.database.submit = late_once
+    assert await granted(second, 3) == 2

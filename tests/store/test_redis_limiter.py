@@ -181,7 +181,7 @@ async def test_late_answer_is_reserved_again_but_not_on_the_quota(instance, rela
 
 async def test_reserving_again_is_capped(instance, admin, monkeypatch):
     limiter = await instance()
-    monkeypatch.setattr(rates, "_is_late", lambda *_: True)
+    monkeypatch.setattr(Meter, "is_late", lambda *_: True)
     async with asyncio.timeout(3):
         assert (await limiter.reserve(per_day(99), 0.25)).granted
     assert orjson.loads(admin.get("outrigger:1:rate:api 86400"))[2] == 3

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from proxy.limits.rate import Meter, Spent, reserve
+from proxy.limits.rate import NEVER_LATE, Meter, Spent, reserve
 from proxy.store.ledger import Meters, Reservation, decode, encode
 from proxy.store.redis.batches import Batches, Waiting
 from proxy.store.redis.client import TIMEOUT, Down
@@ -22,7 +22,6 @@ from proxy.tasks import Tasks
 RATE = "rate:"  # before each key
 _MOST_KEYS = 200  # in one compare-and-set
 _SYNCED_EACH_BEAT = 10
-_NEVER_LATE = 0.02
 _NO_LEAD = 0.005  # a trip this short fits in a rate's margin
 
 
@@ -63,7 +62,7 @@ class RedisRates:
         for next_lead in (0.0, TIMEOUT, None):
             granted, moment = await self._batches.ask(next(reversed(meters)), _Request(meters, horizon, lead))
             wait = moment - self._timing.now()
-            meters = {key: meter for key, meter in meters.items() if _is_late(meter, -wait)}
+            meters = {key: meter for key, meter in meters.items() if meter.is_late(-wait)}
             if not granted or not meters or next_lead is None:
                 break
             lead = max(self._timing.longest_trip, next_lead)
@@ -100,7 +99,7 @@ class RedisRates:
         try:
             self._commit(await self._values.update(list(meters), partial(self._step, meters, waiting)))
         except Contended:
-            again = _Answer(False, self._timing.now() + self._timing.round_trip + _NEVER_LATE)
+            again = _Answer(False, self._timing.now() + self._timing.round_trip + NEVER_LATE)
             self._commit(_Plan({}, {}, dict.fromkeys(waiting, again)))
         except Down:
             self._commit(self._plan(meters, waiting, None, self._timing.now()))
@@ -174,8 +173,3 @@ def decode_or_empty(stored: bytes) -> Spent:
         return decode(stored)
     except (ValueError, TypeError):  # not ours
         return Spent()
-
-
-def _is_late(meter: Meter, seconds: float) -> bool:
-    """Half of the margin is left for the way to the upstream. A quota or a cost is never charged twice."""
-    return not (meter.is_quota or meter.charge) and seconds > max((meter.window - meter.period) / 2, _NEVER_LATE)

@@ -22,7 +22,7 @@ from proxy.writes.jobs.inherited import Inherited
 from proxy.writes.jobs.opening import Held
 from proxy.writes.jobs.queue import Courier, Queue
 from proxy.writes.jobs.schedule import Latest
-from proxy.writes.jobs.survey import OTHER_ACCOUNT, Survey, plan_chores, reconsider, survey
+from proxy.writes.jobs.survey import OTHER_ACCOUNT, Survey, plan_chores, reconsider, resign, survey
 from proxy.writes.jobs.tries import Try
 from proxy.writes.journal.rows import Rows
 from proxy.writes.lookups.lookups import GOES_ON_FOR, Prospect
@@ -58,6 +58,8 @@ class Dispatcher:
         self._added_at: dict[str, float] = {}  # of the queues that got a job since the last survey began
         self._is_stopping = self._has_been_used = False
         self._has_surveyed = False
+        self._is_resigning = False  # until that is stored
+        self._earlier_scopes: set[str] = set()  # whose jobs have yet to pass to a successor's
         self._turn = asyncio.Lock()
         courier.lookups.on_job_settled = self._wake_for
 
@@ -117,6 +119,17 @@ class Dispatcher:
         for queue in self._queues.values():
             queue.wake(may_send=False)
 
+    def resign(self, scope: str | None) -> None:
+        """Leaves the jobs to a successor, also those that it accepts from now on. Attempts on the wire go on."""
+        self.stop()
+        for queue in self._queues.values():
+            queue.recall(lambda job: True)
+        if scope is not None and scope != self._journal.scope:
+            self._earlier_scopes.add(self._journal.scope)
+            self._journal.scope = scope
+        self._is_resigning = True
+        self._courier.tasks.spawn(self.tend())
+
     async def drain(self, patience: float) -> None:
         """Until no job is left that can go without a person, or all have been failing for `patience` seconds."""
         left = settled = -1
@@ -146,6 +159,8 @@ class Dispatcher:
         self._courier.tasks.abandon()
 
     async def _tend(self) -> None:
+        if self._is_resigning:
+            await self._store_resignation()
         before, began = self.survey, self._clock.now()
         found = await self._survey()
         while found.chores and not self._is_stopping:  # all of them before any job goes, for their order
@@ -165,6 +180,13 @@ class Dispatcher:
         self._tend_queues(found, has_commands=found.commands != before.commands)
         await self._expire(found)
         await self._start_lookups(found)
+
+    async def _store_resignation(self) -> None:
+        journal = self._journal
+        earlier = self._earlier_scopes - {journal.scope}
+        await journal.change(partial(resign, process=journal.process, earlier_scopes=earlier, scope=journal.scope))
+        self._earlier_scopes -= earlier
+        self._is_resigning = bool(self._earlier_scopes - {journal.scope})
 
     async def _survey(self) -> Survey:
         journal, now = self._journal, self._courier.calendar.dates().now

@@ -99,6 +99,13 @@ def reconsider(connection: Sql, scope: str, accounts: Collection[str]) -> bool:
     return has_more
 
 
+def resign(connection: Sql, process: str, earlier_scopes: Collection[str], scope: str) -> None:
+    """Frees the lead for a successor. If that has another file, the jobs pass to it."""
+    connection.execute("DELETE FROM job_leaders WHERE owner = ?", (process,))
+    for earlier in earlier_scopes:
+        connection.execute("UPDATE writes SET scope = ? WHERE kind = 2 AND scope = ?", (scope, earlier))
+
+
 def announce_command(connection: Sql) -> None:
     """Has the running proxies look at their jobs afresh, and end their backoff."""
     connection.execute("UPDATE job_leaders SET commands = commands + 1")

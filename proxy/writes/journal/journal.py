@@ -93,6 +93,10 @@ class Journal:
         """After all the steps that came before. See `with_unsaved`."""
         return self.run(Step(query, Rows.all, writes=False, concerns=concerns))
 
+    async def catch_up(self) -> None:
+        """Returns once other processes can see the steps so far. Raises StoreError."""
+        await self.find(queries.by_id(""))
+
     def with_unsaved(self, stored: list[Entry], identity: Identity) -> list[Entry]:
         """These entries and the others that this write repeats, with the changes that the store has yet to take."""
         if (unsaved := self._batches.unsaved) is None:
