@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.resources import files
@@ -10,6 +11,7 @@ from pathlib import Path
 from proxy.addresses import Address
 from proxy.ca.loader import open_authority
 from proxy.ca.public import Public, publish_by_hash
+from proxy.cli.apt import readable_by_apt
 from proxy.cli.java_options import JavaOptions
 from proxy.config.rules import Config
 from proxy.failure import StartError
@@ -26,6 +28,7 @@ _BUNDLES = {
     "PERL_LWP_SSL_CA_FILE": ("HTTPS_CA_FILE",),
 }
 _ADDED_TO_THE_ROOTS = ("OUTRIGGER_CA_FILE", "NODE_EXTRA_CA_CERTS", "DENO_CERT")
+_APT_CA = re.compile(rb'^[ \t]*Acquire::https::CAInfo[ \t]+"([^"]*)"', re.I | re.M)
 _WGET_CA = re.compile(rb"^[ \t]*ca[-_]?certificate[ \t]*=[ \t]*(.*?)\s*$", re.I | re.M)
 
 
@@ -45,6 +48,8 @@ def proxy_environment(
         added |= _bundles(public, folder, given)
         added |= _php(added["CURL_CA_BUNDLE"], folder, given) | _wget(public, folder, given)
         added |= _python(folder, given) | _node(folder, given)
+        if config.intercepts and shutil.which("apt-get"):
+            added |= _apt(public, folder, given, outlives_program=program is not None)
         java.trust(public, folder)
     except (StartError, OSError) as error:
         if config.intercepts:
@@ -89,6 +94,18 @@ def _wget(public: Public, folder: Path, given: Mapping[str, str]) -> dict[str, s
     settings = _WGET_CA.sub(b"", own).strip()
     content = settings + b"\nca_certificate = " + os.fsencode(bundle) + b"\n"
     return {"WGETRC": str(publish_by_hash(folder, content, "wgetrc", 0o600 if settings else 0o644))}
+
+
+def _apt(public: Public, folder: Path, given: Mapping[str, str], *, outlives_program: bool) -> dict[str, str]:
+    """apt reads no variable but one for a file of settings, so ours repeats the user's, as for wget."""
+    own = _content(given.get("APT_CONFIG"))
+    named = _APT_CA.findall(own)
+    joined = _joined(public.bundle, os.fsdecode(named[-1]) if named else None, folder)
+    if (bundle := readable_by_apt(Path(joined), may_copy=outlives_program)) is None:
+        return {}
+    content = own + b'\nAcquire::https::CAInfo "' + os.fsencode(bundle) + b'";\n'
+    home = folder if bundle == Path(joined) else bundle.parent  # so that it goes when a copy of the bundle does
+    return {"APT_CONFIG": str(publish_by_hash(home, content, "apt.conf", 0o600 if own else 0o644))}
 
 
 def _python(folder: Path, given: Mapping[str, str]) -> dict[str, str]:

@@ -31,6 +31,7 @@ from proxy.failure import StartError
 from proxy.message import Reply, Request, to_wire
 from proxy.observe import mask
 from proxy.observe.console import plain
+from proxy.policy.idempotency import is_git_fetch
 from proxy.policy.signatures import sigv4_of, why_not_signed
 from proxy.policy.verdict import BUILT_IN
 
@@ -106,7 +107,7 @@ def _explain(
     denied = host.key is None and config.server.unlisted == "deny"
     tunnelled = url.scheme == "https" and not host.intercepted
     way = "intercepted, so the policy applies" if url.scheme == "https" else "plain HTTP, so the policy applies"
-    verdict = _whether_retried(policy, method, repeatable=idempotency.repeatable)
+    verdict = _whether_retried(policy, method, repeatable=idempotency.repeatable, is_a_fetch=is_git_fetch(request))
     if denied:
         way, verdict = "refused: the host is not named, and `server.unlisted` is `deny`", "no"
         words = dict.fromkeys(words, "The call is refused, and never sent.")
@@ -181,12 +182,13 @@ def _retries_are_off(policy: Policy) -> bool:
     return policy.retry.attempts == policy.retry.throttled_attempts == 1
 
 
-def _whether_retried(policy: Policy, method: str, *, repeatable: bool) -> str:
+def _whether_retried(policy: Policy, method: str, *, repeatable: bool, is_a_fetch: bool) -> str:
     retry, header = policy.retry, policy.idempotency.header
     if _retries_are_off(policy):
         return "no: retries are off"
     if repeatable:
         why = f"{method} is in retry.methods" if method in retry.methods else f"it has an idempotency key ({header})"
+        why = "it is git's fetch" if is_a_fetch else why
         statuses = _shown(sorted(retry.statuses | retry.not_processed))
         how_long = "until its deadline" if retry.attempts == inf else f"up to {retry.attempts} attempts"
         return f"yes, as {why}: {how_long}, after no reply, throttling or {statuses}"

@@ -1,6 +1,6 @@
 // Makes `fetch`, and the global agents of `http` and `https`, obey the proxy variables on a Node that does not know
-// NODE_USE_ENV_PROXY. `outrigger exec` and `outrigger env` name a copy in NODE_OPTIONS. Any Node may run it, so it
-// keeps to old syntax.
+// NODE_USE_ENV_PROXY, and has a client with CAs of its own trust the proxy's too. `outrigger exec` and `outrigger env`
+// name a copy in NODE_OPTIONS. Any Node may run it, so it keeps to old syntax.
 "use strict";
 
 const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
@@ -100,8 +100,30 @@ function patchFetch() {
   global[DISPATCHER] = new Agent({ factory });
 }
 
+// A `ca` option, such as npm makes of its `cafile`, takes the place of NODE_EXTRA_CA_CERTS. Servers are left alone.
+function patchOwnCas(file) {
+  const tls = require("tls");
+  const connect = tls.connect;
+  let ours;
+  function withOurs(options) {
+    if (!options || !options.ca) return options;
+    try {
+      ours = ours || require("fs").readFileSync(file, "latin1");
+    } catch (unreadable) { // its tunnelled calls still work
+      return options;
+    }
+    return Object.assign({}, options, { ca: [].concat(options.ca, ours) });
+  }
+  tls.connect = function () {
+    return connect.apply(this, Array.from(arguments, withOurs));
+  };
+}
+
+const isNode = !process.versions.deno && !process.versions.bun;
+if (isNode && process.env.OUTRIGGER_CA_FILE) patchOwnCas(process.env.OUTRIGGER_CA_FILE);
+
 const flags = process.allowedNodeEnvironmentFlags;
-const needsHelp = !process.versions.deno && !process.versions.bun && !(flags && flags.has("--use-env-proxy"));
+const needsHelp = isNode && !(flags && flags.has("--use-env-proxy"));
 if (needsHelp && process.env.NODE_USE_ENV_PROXY === "1") {
   patchAgent("http");
   patchAgent("https");

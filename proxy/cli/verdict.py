@@ -99,6 +99,8 @@ class Verdict:
 
     def _repeatable(self) -> str:
         call, keys = self.call, self._policy.idempotency
+        if call.by_method and self._method not in self._policy.retry.methods:
+            return "Yes, as it is git's fetch, which only reads."
         if call.by_method:
             return f"Yes, as {self._method} is in `retry.methods`."
         if call.repeatable:

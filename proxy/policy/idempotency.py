@@ -25,10 +25,16 @@ def idempotency_of(policy: Policy, request: Request) -> Idempotency:
     method, headers, key_header = request.method, request.headers, policy.idempotency.header
     keyed = key_header is not None and bool(headers.get(key_header))
     conditional = method != "GET" and ("If-Match" in headers or "If-None-Match" in headers)
-    is_listed = method in policy.retry.methods
+    is_listed = method in policy.retry.methods or (is_git_fetch(request) and "GET" in policy.retry.methods)
     if policy.once is not None and method not in _NEVER_WRITES and not (is_listed and method == "GET"):
         return _under_once(method[:32], is_listed, keyed and policy.idempotency.is_confirmed, conditional)
     return idempotency_by(method[:32], is_listed, keyed, conditional)
+
+
+def is_git_fetch(request: Request) -> bool:
+    """git fetches by a POST, which only reads (gitprotocol-http), and so counts as a GET."""
+    has_its_path = request.method == "POST" and request.target.endswith("/git-upload-pack")
+    return has_its_path and request.headers.get("Content-Type") == "application/x-git-upload-pack-request"
 
 
 @lru_cache(maxsize=128)
