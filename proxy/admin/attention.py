@@ -119,7 +119,7 @@ def calm_headline(of_now: str, to_look_at: int | None) -> str:
     if to_look_at:
         return f"Nothing needs attention now; references to look at: {to_look_at:,} in the last 24 hours"
     if to_look_at is None and of_now == _ALL_IS_WELL:
-        return "Nothing needs attention now; the last 24 hours are not counted yet"
+        return "Nothing needs attention now; the last 24 hours are not counted"
     return of_now
 
 

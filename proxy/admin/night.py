@@ -1,6 +1,7 @@
 """What happened since a given time, from the stores alone. The page and `status --since` show the same."""
 
 import asyncio
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -17,6 +18,9 @@ from proxy.writes.journal.outcomes import Outcome
 
 LISTED = 20
 _SHOWN_PER_SECOND_SPENT = 50
+_PATIENCE = 1.0
+_LARGE_DAY = 50_000  # writes
+_LARGE_FOR = 600.0
 _WORDS = {
     Outcome.SAVED: "saved",
     Outcome.REPEATED: "of those more than once",
@@ -36,15 +40,37 @@ class LastDay:
         self._commands = commands
         self._latest: dict[str, Any] | None = None
         self._stands_until = -inf
+        self._large_until = -inf
         self._counting: asyncio.Task[None] | None = None
 
-    async def read(self, patience: float | None = None) -> dict[str, Any] | None:
-        """Beyond `patience`, the count before. None if there is none, or the journal cannot be read."""
-        if self._counting is None and self._clock.now() >= self._stands_until:
+    async def read(self) -> dict[str, Any] | None:
+        """None if the journal cannot be read."""
+        if self._is_due():
             self._counting = asyncio.create_task(self._count())
         if self._counting is not None:
-            await asyncio.wait([self._counting], timeout=patience)
+            await asyncio.wait([self._counting])  # it goes on if this reader leaves
         return self._latest
+
+    async def to_look_at(self) -> int | None:
+        """For the status, which monitors poll. So it starts no large count, and does not wait long for any."""
+        with suppress(TimeoutError, StartError):
+            async with asyncio.timeout(_PATIENCE):
+                if self._is_due() and await self._is_large():
+                    return None
+                await self.read()
+        return self._latest["need_a_look_count"] if self._latest else None
+
+    def _is_due(self) -> bool:
+        return self._counting is None and self._clock.now() >= self._stands_until
+
+    async def _is_large(self) -> bool:
+        def has_many_writes() -> bool:
+            with opened(self._server, now := self._clock.epoch()) as journal:
+                return outcomes.has_more_than(journal.connection, _LARGE_DAY, since=now - DAY)
+
+        if self._clock.now() >= self._large_until and await asyncio.to_thread(has_many_writes):
+            self._large_until = self._clock.now() + _LARGE_FOR
+        return self._clock.now() < self._large_until
 
     async def _count(self) -> None:
         began = self._clock.now()

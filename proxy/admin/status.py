@@ -40,7 +40,6 @@ __all__ = ["SAMPLE_SECONDS", "Status"]
 _CLIENTS_SHOWN = 50
 _FAILING_HOSTS_SHOWN, _FAILURES_OF_EACH = 8, 5
 _BAD_HOSTS_SHOWN, _HOSTS_FOUND = 10, 50
-_COUNTED_WITHIN = 1.0
 _HOSTS_IN_A_TURN = 25  # about a millisecond, after which calls go first
 
 
@@ -129,8 +128,7 @@ class Status:
         status = self.now(most_hosts)
         if status["attention_count"]:
             return status | {"need_a_look_count": None}
-        night = await self.last_day.read(_COUNTED_WITHIN)
-        looks = night["need_a_look_count"] if night else None
+        looks = await self.last_day.to_look_at()
         return status | {"summary": calm_headline(status["summary"], looks), "need_a_look_count": looks}
 
     def matters(self, lasting: float) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from proxy.admin.attention import calm_headline
+from proxy.admin.attention import Commands, calm_headline
 from proxy.admin.night import LastDay
 from proxy.clock import SYSTEM_CLOCK
+from proxy.config.load import load_server
+from proxy.config.models import Server
 from proxy.writes.journal import incidents, outcomes
 from proxy.writes.journal.access import Opened
 from proxy.writes.journal.incidents import Incident
@@ -151,18 +153,35 @@ def test_all_is_well_is_not_said_after_an_order_was_saved_twice(with_policy, api
     assert "references to look at: 1" in said and "status --since 24h" in said
 
 
-def test_status_waits_for_no_long_count_and_does_not_call_the_uncounted_well(monkeypatch):
+def test_status_waits_for_no_long_count_and_does_not_call_the_uncounted_well(monkeypatch, tmp_path):
     may_end = threading.Event()
-    monkeypatch.setattr("proxy.admin.night.night_of", lambda *_: may_end.wait(30) and {"need_a_look_count": 0})
+    monkeypatch.setattr("proxy.admin.night.night_of", lambda *_: may_end.wait(30) and {"need_a_look_count": 3})
 
     async def twice():
-        last_day = LastDay(None, SYSTEM_CLOCK, None)
-        early = await last_day.read(patience=0)
+        last_day = LastDay(Server(state_dir=tmp_path), SYSTEM_CLOCK, None)
+        early = await last_day.to_look_at()
         may_end.set()
-        return early, await last_day.read()
+        await last_day.read()
+        return early, await last_day.to_look_at()
 
-    assert asyncio.run(twice()) == (None, {"need_a_look_count": 0})
-    assert "not counted yet" in calm_headline("All is well", None)
+    assert asyncio.run(twice()) == (None, 3)
+    assert "not counted" in calm_headline("All is well", None)
+
+
+@pytest.mark.parametrize(("large_day", "expected"), [(2, 1), (1, None)])
+def test_large_day_is_counted_only_for_the_page(on_either, api, monkeypatch, large_day, expected):
+    monkeypatch.setattr("proxy.admin.night._LARGE_DAY", large_day)
+    monkeypatch.setattr("proxy.admin.night._PATIENCE", 60)
+    proxy, server = on_either(**BY_NUMBER), api(201)
+    for _ in range(2):
+        order(proxy, server, "4711")
+    proxy.stop()
+
+    async def for_the_status_and_the_page():
+        last_day = LastDay(load_server(proxy.file), SYSTEM_CLOCK, Commands("", ""))
+        return await last_day.to_look_at(), (await last_day.read())["need_a_look_count"]
+
+    assert asyncio.run(for_the_status_and_the_page()) == (expected, 1)
 
 
 def test_duplicates_that_were_stopped_are_counted(on_either, api):

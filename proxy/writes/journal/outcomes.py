@@ -27,6 +27,7 @@ _SAVES = """
 _LATEST_DOUBT = """
     INDEXED BY writes_by_namesake WHERE namesake = ? AND hold IS NOT NULL AND proof = 'unknown'
     ORDER BY time DESC LIMIT 1"""
+_CLOSED_SINCE = "INDEXED BY writes_by_end WHERE reference IS NOT NULL AND closed_at IS NOT NULL AND closed_at >= ?"
 _OWNED = "INDEXED BY writes_by_owner WHERE owner IS NOT NULL AND reference IS NOT NULL AND changed_at >= ?"
 
 
@@ -59,9 +60,8 @@ class Outcomes(NamedTuple):
 def since(journal: Opened, date: float, most: int) -> Outcomes:
     """Of the references that had a write end or change after this date."""
     connection = journal.connection
-    closed = "INDEXED BY writes_by_end WHERE reference IS NOT NULL AND closed_at IS NOT NULL AND closed_at >= ?"
     others = f"INDEXED BY writes_by_state WHERE {_NOT_CLOSED} AND reference IS NOT NULL AND changed_at >= ?"
-    rows = connection.execute(f"{_COLUMNS} {closed} UNION ALL {_COLUMNS} {others}", (date, date))
+    rows = connection.execute(f"{_COLUMNS} {_CLOSED_SINCE} UNION ALL {_COLUMNS} {others}", (date, date))
     writes = {row[0]: row for row in rows}
     # A process that was killed has left its writes stored as under way, or only noted.
     noted = [entry for entry in journal.noted if entry.reference is not None and entry.time >= date]
@@ -70,6 +70,12 @@ def since(journal: Opened, date: float, most: int) -> Outcomes:
     stopped = "SELECT coalesce(sum(duplicates), 0) FROM stopped WHERE minute >= ?"
     (duplicates,) = connection.execute(stopped, (int(date // 60),)).fetchone()
     return _summed(connection, writes.values(), int(duplicates), most, left)
+
+
+def has_more_than(connection: Sql, writes: int, since: float) -> bool:
+    """Of those that have a reference, and have ended."""
+    query = f"SELECT 1 FROM writes {_CLOSED_SINCE} LIMIT 1 OFFSET ?"
+    return connection.execute(query, (since, writes)).fetchone() is not None
 
 
 def of_entries(connection: Sql, ids: Collection[str], duplicates: int, most: int) -> Outcomes:
