@@ -5,6 +5,7 @@ import sys
 
 from bench import (
     adaptive,
+    cache,
     cost,
     credentials,
     footprint,
@@ -50,6 +51,9 @@ BENCHMARKS = {
         known_apis.spent_quota,
         known_apis.rule_cpu,
         credentials.signed_upload,
+        cache.polling_bots,
+        cache.cache_cpu,
+        cache.cache_memory,
         cost.cpu,
         cost.intercepted,
         cost.large_file,

@@ -40,6 +40,39 @@ class Nginx(Program):
         return [find("nginx"), "-e", "stderr", "-c", self.folder / "nginx.conf"]
 
 
+class NginxCache(Program):
+    """Tuned for an API with tokens. It asks each time only if a second hop dates every reply's expiry in the past."""
+
+    def __init__(self, api_port, *, always_asks):
+        super().__init__()
+        self.folder.chmod(0o777)
+        self._api_port, self._always_asks = api_port, always_asks
+
+    def command(self):
+        hop = unused_port()
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        temporary = "".join(f"{kind}_temp_path {self.folder}/{kind};" for kind in kinds)
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid {self.folder}/pid; error_log stderr; events {{}}
+            http {{
+              access_log off; {temporary} proxy_cache_path {self.folder}/cache keys_zone=all:8m;
+              server {{
+                listen {HOST}:{self.port};
+                location / {{
+                  proxy_pass http://{HOST}:{hop if self._always_asks else self._api_port};
+                  proxy_cache all; proxy_cache_key $request_uri$http_authorization; proxy_cache_valid 200 60s;
+                  proxy_ignore_headers Cache-Control; proxy_cache_revalidate on; proxy_cache_lock on;
+                  proxy_cache_use_stale error timeout http_503 http_429;
+                }}
+              }}
+              server {{
+                listen {HOST}:{hop};
+                location / {{ proxy_pass http://{HOST}:{self._api_port}; add_header X-Accel-Expires @1; }}
+              }}
+            }}""")
+        return [find("nginx"), "-e", "stderr", "-c", self.folder / "nginx.conf"]
+
+
 class Mitmproxy(Program):
     """With `towards`, it takes TLS on its own port and speaks TLS to that nginx."""
 

@@ -28,7 +28,7 @@ from tests.support.simulation.stage import host_with
 
 
 class _Waiter:
-    arrived, is_prompt, refusals = 0, True, 0
+    arrived, is_prompt, refusals, has_a_stand_in = 0, True, 0, False
 
     def __init__(self, keys):
         self.limit_keys = keys

@@ -48,6 +48,7 @@ class Exchange:
     tried: tuple[Tried, ...] | None = None  # every attempt, if it is traced
     cost: float | None = None  # of all its attempts, where a limit counted that
     cost_is_guessed: bool = False
+    cache: str | None = None  # what the cache did
     api_version: tuple[int, bool] | None = None  # the version, and whether it is the default for want of one
 
     @property

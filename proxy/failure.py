@@ -69,6 +69,12 @@ KINDS = {
         "http_response_incomplete",
         "The call was sent but not answered, so it may have taken effect. Check with the API before repeating it.",
     ),
+    "operation_failed": Kind(
+        502, "proxy_internal_response", "The API accepted the call, and its operation then failed."
+    ),
+    "not_cached": Kind(
+        504, "proxy_internal_response", "The request says `only-if-cached`, and no fresh reply is kept."
+    ),
     "upstream_error": Kind(502, "proxy_internal_response", "The API answered with an error page. See the status."),
 }
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _FOR_CLIENTS = ("public", "environment")
-_OURS = r"public|environment|running|instances|snapshots|service|\w+\.key|\w+\.db([-.].*)?|\.draft-.*"
+_OURS = r"public|environment|running|instances|snapshots|service|cache|\w+\.key|\w+\.db([-.].*)?|\.draft-.*"
 
 
 def make_state_folder(folder: Path, service: str | None = None) -> None:

@@ -23,7 +23,7 @@ from proxy.config.values import Rate
 from proxy.limits.gate import Gate
 from proxy.observe.failures import HostFailures
 from proxy.observe.health import RECENT, Facts, Health, Kind, Level, health_of
-from proxy.observe.metrics import OTHER, Series
+from proxy.observe.metrics import CACHE_RESULTS, OTHER, Series
 from proxy.observe.recorder import Recorder
 from proxy.pipeline.routing import Router
 from proxy.recent import Recent
@@ -203,6 +203,7 @@ class Hosts:
             "paused_for": round(max((one.hold.until - now for one in lessons if one.hold), default=0), 1),
             "circuit_open": row.label in elsewhere.open_circuits,
             "lookups": {one: n for one in ("found", "missing", "unknown") if (n := lookups.get((row.label, one)))},
+            "cache": {one: n for one in CACHE_RESULTS if (n := self._metrics.cache.get((row.label, one)))},
         }
 
     def level_of(self, label: str) -> Level | None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from proxy.app.observer import Observer
 from proxy.auth.credentials import Credentials
+from proxy.cache.assembly import CacheParts
 from proxy.config.models import HeaderEdits
 from proxy.pipeline import rewriting
 from proxy.pipeline.attempts import AttemptLoop
@@ -27,6 +28,7 @@ class Layers:
     credentials: Credentials
     breakers: Breakers
     snapshots: SnapshotSteps
+    cache: CacheParts
     writes: Writes
     observer: Observer
     tracer: "Tracer | None"
@@ -34,8 +36,9 @@ class Layers:
     def chain_for(self, route: ResolvedRoute) -> Chain:
         """From the innermost handler outwards."""
         policy = route.policy
-        attempts: Handler = partial(self.attempts.run, self._attempt_steps(route))
-        handler = self.writes.around(route, attempts)
+        steps = self._attempt_steps(route)
+        attempts: Handler = partial(self.attempts.run, steps)
+        handler = self.writes.around(route, self.cache.around(route, attempts))
         if route.upstream is not None:
             handler = partial(rewriting.point_links_back, handler)
         if policy.normalize_errors:
@@ -51,6 +54,7 @@ class Layers:
         if policy.snapshots is not None:
             chain.on_request.append(self.snapshots.begin)
             chain.on_end.append(self.snapshots.end)
+        self.cache.add_steps(route, steps, chain.on_end)
         return chain
 
     def _attempt_steps(self, route: ResolvedRoute) -> AttemptSteps:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ from proxy.auth.credentials import Credentials
 from proxy.auth.token_endpoint import TokenEndpoint
 from proxy.auth.tokens import Tokens
 from proxy.ca.loader import Certificates
+from proxy.cache.assembly import CacheParts
+from proxy.cache.table import FORMAT as CACHE
 from proxy.clock import SYSTEM_CLOCK, Clock
 from proxy.config.extras import require_extra
 from proxy.config.rules import Config
@@ -42,6 +45,7 @@ from proxy.pipeline.snapshots import SnapshotSteps
 from proxy.pipeline.stalls import Stalls
 from proxy.pipeline.timing import Shutdown, Timekeeper
 from proxy.policy.client_timeouts import ClientKey, ClientTimeouts
+from proxy.store.database import Database, Store
 from proxy.store.ledger import QuotaLedger
 from proxy.store.quotas import StoredQuotas
 from proxy.store.rates import FolderRates
@@ -67,6 +71,7 @@ class World:
     random: Callable[[], Random] = Random
     connect: Connect | None = None
     journal: Journal | None = None
+    cache: tuple[Store, Path] | None = None  # its database, and the folder of its files
     certificates: Certificates | None = None
     store_of_tokens: Config | None = None  # the file that says where rotated tokens are kept
     observer: Observer | None = None
@@ -107,6 +112,8 @@ class Parts:
         self.tracer = _tracer(server.tracing, self.router, connect) if server.tracing else None
         self.deliveries.on_report = self.tracer.note_call if self.tracer else None
         self.writes = WriteParts(self.journal, self.router, self.deliveries, self.metrics, random)
+        cache_store, cache_folder = world.cache or (Database(server.state_folder, CACHE, errors), server.state_folder)
+        self.cache = CacheParts(cache_store, cache_folder, self.journal.keys, self.deliveries, self.recorder, clock)
         self.breakers = Breakers()
         endpoint = TokenEndpoint(connect, clock, random)
         of_tokens = self.stores if world.store_of_tokens is None else Stores(world.store_of_tokens, errors)
@@ -116,7 +123,14 @@ class Parts:
         self._snapshot_steps.load(config, clock.now())
         attempts = AttemptLoop(admission, self.gate, self.router, self.recorder, clock, random)
         layers: Layers = Layers(
-            attempts, self._credentials, self.breakers, self._snapshot_steps, self.writes.handler, observer, self.tracer
+            attempts,
+            self._credentials,
+            self.breakers,
+            self._snapshot_steps,
+            self.cache,
+            self.writes.handler,
+            observer,
+            self.tracer,
         )
         self.pipeline = Pipeline(self.deliveries, self.router, self.keeper)
 
@@ -149,7 +163,7 @@ class Parts:
 
     def sweep(self) -> None:
         """Forgets what is no longer needed."""
-        for part in (self.gate, self.redis):
+        for part in (self.gate, self.redis, self.cache):
             if part is not None:
                 part.sweep()
 

@@ -17,6 +17,7 @@ from proxy.admin.status import SAMPLE_SECONDS, Status
 from proxy.app.parts import Parts, World
 from proxy.app.ports import Ports, Sockets
 from proxy.app.reload import Reloader
+from proxy.cache.marks import LOOKED_FOR_EVERY
 from proxy.config.models import Server
 from proxy.config.rules import Config
 from proxy.ingress.session import Session
@@ -158,6 +159,7 @@ class Proxy:
         await self.reloader.prepare(config)
         await parts.journal.tend()
         await parts.writes.outbox.tend()
+        await parts.cache.open(config)
         self.status.look_for_damage()
         if parts.redis is not None:
             await parts.redis.start()
@@ -172,6 +174,7 @@ class Proxy:
             (1, parts.writes.tend_journal),
             (_OUTBOX_EVERY, parts.writes.outbox.tend),
             (_QUOTAS_EVERY, parts.follow_quotas),
+            (LOOKED_FOR_EVERY, parts.cache.follow_marks),
             (SAMPLE_SECONDS, self._sweep),
             (1, self.status.watch),
             (1, self._notifier.tend),
@@ -264,5 +267,5 @@ class Proxy:
         parts.pool.close_idle(inf)
         await parts.reservations.finish()
         parts.rates.close()
-        stores = parts.tokens, parts.writes, parts.quotas, parts.snapshots, parts.redis
+        stores = parts.tokens, parts.writes, parts.cache, parts.quotas, parts.snapshots, parts.redis
         await asyncio.gather(*(store.close() for store in stores if store is not None))

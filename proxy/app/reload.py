@@ -50,6 +50,7 @@ class Reloader:
         """Sets up what this file needs, before it comes into force. Raises StartError if that cannot be done."""
         check_receivers(config.server.notify)
         await asyncio.to_thread(require_extras, config)  # an import can be slow
+        await self._parts.cache.prepare(config)
         if config.intercepts:
             await self._parts.certificates.ensure_ca()
         if config.has_rates and config.server.redis is None:

@@ -158,6 +158,9 @@ def build_parser() -> argparse.ArgumentParser:
     quotas.add_argument("ids", nargs="*", metavar="HOST", help="a host, or the name of a limit")
     quotas.add_argument("--json", action="store_true", help="print a JSON array")
 
+    cache = command("cache", "delete the kept replies", "clear")
+    cache.add_argument("what", choices=["clear"])
+
     snapshots = command("snapshots", "list the saved calls, or print one with a curl command", "order-4711", "")
     snapshots.add_argument("correlation_id", nargs="?", metavar="NAME", help="a correlation ID or a reference")
     snapshots.add_argument("--json", action="store_true", help="print a JSON array, and no curl command")

@@ -43,6 +43,9 @@ _GAINS = {
     "rescued": "calls that succeeded only by a retry",
     "waited_out": "calls that succeeded after a wait for a limit, a pause or a lookup",
     "duplicates": "duplicates that were answered and not sent",
+    "unasked": "reads answered by the cache, at no cost to a limit",
+    "revalidated": "reads that the API answered with a 304 for the cache",
+    "stood_in": "reads that got a stale reply while the API failed",
     "accepted": "writes accepted as jobs",
     "delivered": "jobs delivered",
     "settled": "open writes settled by a lookup or a resend",
@@ -55,6 +58,7 @@ _COSTS = {
     "retries": "retries",
     "tries": "tries of jobs",
     "lookups": "lookups",
+    "polls": "polls of operations",
 }
 _HOSTS_NAMED = 3
 

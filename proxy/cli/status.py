@@ -157,6 +157,7 @@ def _notes(status: Status) -> Iterator[str]:
             notes.append(" ".join(filter(None, (whose, one["limit"], one["used"] and f"({one['used']})"))))
         notes += [f"{one['scope']}: {one['text']}" for one in host["lessons"]]
         notes += [f"lookups {result}: {count}" for result, count in host["lookups"].items()]
+        notes += [f"cache {result}: {count}" for result, count in host["cache"].items()]
         if notes:
             yield f"  {host['host']}: {'; '.join(notes)}"
     for one in status["client_timeouts"]:

@@ -30,6 +30,9 @@ def summary(proxy: Proxy, bypasses: list[Bypass], outcomes: dict[str, int] | Non
     if outcomes and (words := in_words(outcomes)):
         advice = with_file("; see `outrigger status --since 24h`", file) if needing_a_look(outcomes) else ""
         lines.append(f"references: {words}{advice}")
+    reads = sum((Counter(host["cache"]) for host in status["hosts"]), Counter[str]())
+    if reads:
+        lines.append("cache: " + ", ".join(f"{count} {result}" for result, count in reads.most_common()))
     errors = sum((series.errors for series in proxy.parts.metrics.series.values()), Counter[str]())
     if unsent := errors["rate_limited"] + errors["paused"]:
         lines.append(f"answered with 429 unsent, as a limit or a pause left no room in time: {unsent}")

@@ -28,6 +28,7 @@ class Profile:
     routes: Routes[ProfileRoute]
     pauses_host: bool  # some rule of it has `scope: host`
     is_signed: bool  # its clients sign each write, with a timestamp
+    page_size: int | None  # the default of `per_page`
 
 
 @cache
@@ -59,7 +60,8 @@ def profile(name: str) -> Profile:
     rules = [rule for table in (own, *(route.settings for _, route in routes)) for rule in table.get("replies", ())]
     pauses_host = any(rule.get("scope") == "host" for rule in rules)
     is_signed = "signed" in document
-    return Profile(name, document["title"], document["hosts"], own, Routes(routes), pauses_host, is_signed)
+    page_size = int(document["per_page"]) if "per_page" in document else None
+    return Profile(name, document["title"], document["hosts"], own, Routes(routes), pauses_host, is_signed, page_size)
 
 
 @cache

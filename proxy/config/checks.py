@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from proxy.config import apis
 from proxy.config.document import Fault, place_of
-from proxy.config.models import CREDENTIALS, Aws, Login, Lookup, Policy, RateLimit, ReplyRule, Tls
+from proxy.config.models import CREDENTIALS, Aws, Follow, Login, Lookup, Policy, RateLimit, ReplyRule, Tls
 from proxy.config.rules import Config, Host, Rule
 from proxy.config.selectors import Selector
 from proxy.config.substitution import Substituted, by_path, is_from_a_file
@@ -143,6 +143,18 @@ def _aws_faults(aws: Aws) -> Iterator[tuple[str, str]]:
             yield name, "needs `access_key_id` beside it"
 
 
+def _follow_faults(follow: Follow) -> Iterator[tuple[str, str]]:
+    selectors = {"url": [follow.url], "result": [follow.result]}
+    selectors |= {"until": [one.selector for one in follow.until], "failed": [one.selector for one in follow.failed]}
+    for key, some in selectors.items():
+        if any(one is not None and one.kind == "query" for one in some):
+            yield key, "a reply has no query; write a selector such as {json: status}"
+    for key in ("until", "failed"):
+        written = [one for one in getattr(follow, key) if one.selector.kind == "header"]
+        if any(one.selector.argument.lower() in ("status", "state", "body") for one in written):
+            yield key, "this tests a header; for the body, write a condition such as {json: status, is: done}"
+
+
 def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting, str]]:
     limit, key_header = policy.rate_limit, policy.idempotency.header
     if limit.burst and not limit.rate:
@@ -167,6 +179,8 @@ def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting,
         yield from ((("aws", key), message) for key, message in _aws_faults(policy.aws))
     if policy.lookup:
         yield from ((("lookup", key), message) for key, message in _lookup_faults(policy.lookup))
+    if policy.follow:
+        yield from ((("follow", key), message) for key, message in _follow_faults(policy.follow))
     if policy.outbox and policy.outbox.reply.status == 204 and policy.outbox.reply.body:
         yield ("outbox", "reply", "body"), "a 204 has no body; write `status: 200`"
     if any(status < 400 for status in policy.retry.not_processed):

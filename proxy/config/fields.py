@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -227,6 +227,15 @@ def _once(value: str) -> float | None:
     return _positive_duration(value)
 
 
+def _freshness(value: str) -> float | str | None:
+    if values.is_off(value) or str(value).strip().lower() == "api":
+        return None if values.is_off(value) else "api"
+    try:
+        return values.duration(value)
+    except ValueError:
+        raise ValueError("write a duration such as 60s, or `api` to go by the API's own headers") from None
+
+
 def _secret(value: str) -> str:
     if values.is_on(value) or values.is_off(value) or not str(value).strip():
         raise ValueError('write the secret itself, best from the environment, as in "${SECRET}"')
@@ -297,6 +306,7 @@ UpperCase = BeforeValidator(lambda value: value.upper() if isinstance(value, str
 
 Duration = Annotated[float, _read_by(values.duration, "number")]
 Once = Annotated[float | None, _read_by(_once, "number", "boolean")]
+Freshness = Annotated[float | Literal["api"] | None, _read_by(_freshness, "number", "boolean")]
 PositiveDuration = Annotated[float, _read_by(_positive_duration, "number")]
 Timeout = Annotated[float, _read_by(lambda v: inf if values.is_off(v) else _positive_duration(v), "number", "boolean")]
 Wait = Annotated[float, _read_by(lambda v: inf if values.is_off(v) else values.duration(v), "number", "boolean")]

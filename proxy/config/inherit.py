@@ -16,6 +16,8 @@ BLOCKS: dict[str, dict[str, object] | None] = {
     "lookup": None,
     "outbox": None,
     "outbox.reply": {},
+    "cache": None,
+    "follow": None,
     "correlation": {"header": None},
     "headers": {},
     "headers.set": {},
@@ -31,7 +33,7 @@ BLOCKS: dict[str, dict[str, object] | None] = {
     "api_version": None,
     "snapshots": None,
 }
-_SHORT_FOR = {"rate_limit": "rate", "cost": "estimate"}
+_SHORT_FOR = {"rate_limit": "rate", "cost": "estimate", "cache": "fresh"}
 
 
 def inherit(outer: Table, inner: Table, block: str = "") -> Table:

@@ -247,6 +247,30 @@ class Outbox(Settings):
 
 
 @dataclass(frozen=True, slots=True)
+class Cache(Settings):
+    fresh: f.Freshness = None
+    """How long a reply is given without asking, or `api` to go by its headers. Unset, the API is asked each time."""
+    stale: Annotated[f.Duration | None, f.OrOff] = None
+    """How long after that it may stand in while the API is down, throttles or is paused."""
+
+    @property
+    def is_by_the_api(self) -> bool:
+        return self.fresh == "api"
+
+
+@dataclass(frozen=True, slots=True)
+class Follow(Settings):
+    url: f.Selector | None = None
+    """A selector on any 2xx for the URL to poll. Unset, the headers of a 202 name it."""
+    until: f.Conditions = ()
+    """Conditions on a poll's reply that all hold once the operation has succeeded."""
+    failed: f.Conditions = ()
+    """Conditions on a poll's reply that all hold if it has failed."""
+    result: f.Selector | None = None
+    """A selector on the last poll's reply for the URL of the result. Unset, that reply is the result."""
+
+
+@dataclass(frozen=True, slots=True)
 class Correlation(Settings):
     header: Annotated[f.HeaderName | None, f.OrOff] = "X-Correlation-ID"
     """The header that carries the call's ID."""
@@ -390,6 +414,10 @@ class Policy(Settings):
     """Settle a write in doubt by asking the API for its `reference`."""
     outbox: Outbox | None = None
     """Store the writes that cannot be delivered now, and deliver them later."""
+    cache: Cache | None = None
+    """Keep the replies to GETs. `cache: 60s` is short for `{fresh: 60s}`."""
+    follow: Follow | None = None
+    """After a 202, poll the operation, and give the client its result."""
     correlation: Correlation = field(default_factory=Correlation)
     """The ID that follows a call."""
     headers: HeaderEdits = field(default_factory=HeaderEdits)
@@ -501,6 +529,8 @@ class Server(Settings):
     """The secret with which jobs, kept replies and refresh tokens are encrypted. Unset, one is made in `state_dir`."""
     outbox_size: f.Size = 1 << 30
     """The room for jobs that are not delivered. What is kept of finished writes has as much again."""
+    cache_size: f.Size = 1 << 30
+    """The room for kept replies in `state_dir`."""
     notify: f.Receivers = field(default=(), repr=False)
     """URLs that get a message when something needs a person: a chat's webhook, or any of Apprise's, such as `mailto://`."""
     tracing: Annotated[f.CollectorUrl | None, f.OrOff] = None

@@ -46,6 +46,7 @@ class Rule:
     layers: tuple[Table, ...] = field(default=(), repr=False)  # `defaults`, the host and the route, each as written
     pauses_host: bool = False  # some rule of its host has `scope: host`
     api_limit: RateLimit | None = None  # what its profile knows of the API's limits
+    page_size: int | None = None  # the items of a full page, if its profile knows the API's default
     api_source: Table | None = field(default=None, repr=False)
 
     def priority_for(self, client: NamedClient | None) -> str:

@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 from pydantic import TypeAdapter
 
 from proxy.config import fields as f
-from proxy.config.models import Client, Cost, Log, Policy, RateLimit, ReplyRule, Reverse, RouteMatch, Server
+from proxy.config.models import Cache, Client, Cost, Log, Policy, RateLimit, ReplyRule, Reverse, RouteMatch, Server
 from proxy.config.validation import block_model
 from proxy.config.values import format_duration
 
@@ -114,7 +114,7 @@ def _setting(field: Field[Any]) -> Schema:
     if inner is ReplyRule:
         rule = _block(inner) | {"required": ["means"]}
         return {"anyOf": [{"type": "array", "items": rule}, rule, {"const": False}]}
-    if inner is Cost:
+    if inner in (Cost, Cache):
         return {"anyOf": [_block(inner), *_SWITCH, {"type": ["number", "string"]}]}
     if inner is not None:
         short = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}] if inner is RateLimit else []

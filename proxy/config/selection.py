@@ -60,6 +60,7 @@ class Selection(NamedTuple):
             source=source,
             pauses_host=rule.pauses_host or profile.pauses_host,
             api_limit=_built(limit).rate_limit if limit else None,
+            page_size=profile.page_size,
             api_source=limit and limit["rate_limit"],
         )
 

@@ -88,6 +88,13 @@ class Content:
         self._plain: bytes | bytearray | None = None
         self._document: object = _UNPARSED
 
+    @classmethod
+    def of_any_size(cls, headers: Headers, body: bytes | bytearray | None) -> "Content":
+        """For a reply whose size its reader has bounded. One that is packed keeps the usual bound."""
+        content = cls("", headers, body)
+        content._plain = None if "Content-Encoding" in headers else body
+        return content
+
     def values(self, selector: Selector) -> list[str]:
         """Each value as text: an object as its JSON, an element as all its text. Bad bytes become surrogates."""
         return [value.text for value in self.found(selector)]

@@ -16,7 +16,7 @@ from proxy.config.values import is_on
 
 Model = TypeVar("Model")
 
-_NEAR = 0.65  # `ratelimit` is near `rate_limit`, and `cache` is not near `match`
+_NEAR = 0.65  # `ratelimit` is near `rate_limit`, and `mirror` is not near `retry`
 _FIRST_LINES = {
     "server": "listen: 127.0.0.1:3128",
     "hosts": "api.example.com: {rate_limit: 100/min}",

@@ -215,7 +215,8 @@ class Gate:
         if found and (guesses := _guesses_among(found, now)):
             trial = guesses[-1].trial
             is_certain = any(isinstance(one, Pause) and one.trial is None and one.refusal_holds(now) for one in found)
-            can_test = not (is_certain or permit.waiter.refusals)  # it takes a call that has not been refused
+            # It takes a call that has not been refused, and that a refusal would harm.
+            can_test = not (is_certain or permit.waiter.refusals or permit.waiter.has_a_stand_in)
             if trial is not None and trial not in permit.tried_by and can_test:
                 return [trial]
         return [*found, *permit.limits]

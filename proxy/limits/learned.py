@@ -57,6 +57,7 @@ class LearnedLimits:
         self._refused_endpoints: Recent[str, float] = Recent(_FEW_ENDPOINTS + 1)  # when
         self._last_refused: tuple[float, str] = (-inf, "")  # when that call arrived, and its hash
         self._refusal_took = 0.0
+        self._longest_pause: Pause | None = None  # of those that the API asked for
         for permit in under_way:
             self.send(permit, before_learning=True)
 
@@ -81,6 +82,9 @@ class LearnedLimits:
         for pause in (self.calls.get(permit.waiter.identity()) if self.calls else None, endpoint.pause, wide):
             if pause is not None and not pause.is_over(now):
                 found += pause, pause.ramp
+        if (longest := self._longest_pause) is not None and permit.waiter.has_a_stand_in:
+            # It loses little if that pause is only for other calls, and the API may punish a call that comes too early.
+            found += [longest] if longest.refusal_holds(now) and longest not in found else []
         if permit.keys.adaptive:
             # Waiting for a reset that is too far off would only make the call late.
             if (allowance := endpoint.allowance) is not None and (
@@ -220,6 +224,8 @@ class LearnedLimits:
             pause = scope.hold(seconds, now, asked=asked, trial=Trial(self._refusal_took) if is_a_guess else None)
         if (told := self.credential.told) is not None and told.at == now:
             pause.told = told
+        if pause.refusal_holds(now) and (self._longest_pause is None or self._longest_pause.until < pause.until):
+            self._longest_pause = pause
         return pause
 
     def _paused(self, subject: Subject, seconds: float | None, now: float) -> list[PauseChange]:

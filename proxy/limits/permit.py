@@ -30,6 +30,10 @@ class Waiter(Protocol):
         """Its attempts that the API throttled."""
 
     @property
+    def has_a_stand_in(self) -> bool:
+        """If it is refused, its client gets a stale reply."""
+
+    @property
     def waits_for_the_api(self) -> bool: ...
 
     def limit_keys(self) -> LimitKeys:

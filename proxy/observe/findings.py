@@ -11,6 +11,7 @@ from proxy.observe.console import spoken
 from proxy.observe.tally import OTHER_HOSTS, HostTally
 
 _FEW = 3
+_MANY_REPEATS = 10
 _MORE_TIME = 4
 _UNDER_THE_RATE = 0.85
 _BEFORE_THE_CLIENT = 0.8
@@ -26,7 +27,13 @@ class Finding(NamedTuple):
 
 def findings_of(host: HostTally, policy: Policy) -> list[Finding]:
     """`policy` is the host's, by the file as it is now."""
-    found = (*_timeouts(host), _waves(host), _impatient_clients(host), _hidden_faults(host, policy))
+    found = (
+        *_timeouts(host),
+        _waves(host),
+        _impatient_clients(host),
+        _hidden_faults(host, policy),
+        _repeats(host, policy),
+    )
     return [finding._replace(settings=_still_needed(finding, policy)) for finding in found if finding]
 
 
@@ -132,6 +139,16 @@ def _impatient_clients(host: HostTally) -> Finding | None:
     if host.abandoned_writes:
         evidence += " Leave out any route of polls or logins, which `dedupe` would refuse after a lost reply."
     return Finding("Clients give up before the proxy does", evidence, settings)
+
+
+def _repeats(host: HostTally, policy: Policy) -> Finding | None:
+    if policy.cache is not None or host.repeated_reads < max(_MANY_REPEATS, host.calls / 10):
+        return None
+    evidence = (
+        f"{host.repeated_reads} of {host.calls} calls fetched a reply that had been sent before, by its ETag or date. "
+        "With the cache, the API is still asked each time, and sends only what has changed."
+    )
+    return Finding("Reads repeat", evidence, {"cache": True})
 
 
 def _hidden_faults(host: HostTally, policy: Policy) -> Finding | None:

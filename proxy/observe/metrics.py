@@ -14,6 +14,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 90.0, 300.0)
 METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT"})
 OTHER = "other"
+UNSENT_READS = ("hit", "shared", "stale")  # the cache answered these in place of the API
+CACHE_RESULTS = (*UNSENT_READS, "revalidated", "miss")
 _MOST_UNLISTED, _MOST_CLIENTS = 100, 5
 
 
@@ -52,8 +54,9 @@ class Metrics:
         self.series: dict[tuple[str, str], Series] = {}
         self.hosts: dict[str, list[Series]] = {}  # a host in the file may have none yet
         self.reloads: Counter[str] = Counter(ok=0, rejected=0)
-        self.store_errors: Counter[str] = Counter(journal=0, outbox=0, quotas=0, snapshots=0, tokens=0)
+        self.store_errors: Counter[str] = Counter(cache=0, journal=0, outbox=0, quotas=0, snapshots=0, tokens=0)
         self.lookups: Counter[tuple[str, str]] = Counter()  # by host and result
+        self.cache: defaultdict[tuple[str, str], int] = defaultdict(int)  # reads, by host and what the cache did
         self.clients: defaultdict[tuple[str, str], Usage] = defaultdict(Usage)  # by client and host
         self.readings: Callable[[], Iterable[Metric]] = tuple  # of state that lives elsewhere
         self.open_circuits: Callable[[], set[str]] = set
@@ -94,6 +97,10 @@ class Metrics:
         for labels, count in self.lookups.items():
             lookups.add_metric(labels, count)
         yield lookups
+        reads = CounterMetricFamily("outrigger_cache", "Reads, by what the cache did.", labels=["host", "result"])
+        for labels, count in self.cache.items():
+            reads.add_metric(labels, count)
+        yield reads
         yield from self._of_clients()
         yield from self.readings()
 

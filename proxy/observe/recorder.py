@@ -4,6 +4,7 @@ import logging
 import re
 from bisect import bisect_left
 from datetime import UTC, datetime
+from zlib import crc32
 
 import structlog
 from multidict import istr
@@ -14,7 +15,7 @@ from proxy.message import Reply, from_wire, printable
 from proxy.observe import mask
 from proxy.observe.failures import Failures
 from proxy.observe.log import Event, LogWriter
-from proxy.observe.metrics import BUCKETS, METHODS, Metrics, Series
+from proxy.observe.metrics import BUCKETS, METHODS, UNSENT_READS, Metrics, Series
 from proxy.policy.hints import headers_seen
 from proxy.policy.verdict import Verdict
 
@@ -26,6 +27,7 @@ TRACEPARENT = re.compile(
 )
 _RETRIES_KEPT = 9
 _CONTENT_TYPE = istr("Content-Type")
+_ETAG, _LAST_MODIFIED = istr("ETag"), istr("Last-Modified")
 _REQUEST_IDS = tuple(map(istr, ("X-Request-Id", "Request-Id", "X-Amzn-RequestId", "X-GitHub-Request-Id")))
 
 
@@ -40,7 +42,7 @@ class Recorder:
     def __init__(self, writer: LogWriter, metrics: Metrics) -> None:
         self.writer, self.metrics = writer, metrics
         self.failures = Failures(metrics)
-        self.own_calls = 0  # deliveries of jobs, and lookups
+        self.own_calls = 0  # deliveries of jobs, lookups and polls
         self.own_failed = 0
 
     def started(self, exchange: Exchange) -> None:
@@ -145,6 +147,13 @@ class Recorder:
                 self.own_calls += 1
             elif status < 400 and failure is None:
                 self.failures.of(series.host).local += 1
+        if (result := exchange.cache) is not None:
+            event["cache"] = result
+            self.metrics.cache[series.host, result] += 1
+            if status < 400 and failure is None and result in UNSENT_READS:
+                self.failures.of(series.host).local += 1
+        elif method == "GET" and status == 200 and (validator := headers.get(_ETAG) or headers.get(_LAST_MODIFIED)):
+            event["validator"] = crc32(validator.encode("utf-8", "replace"))  # by which `report` sees a reply repeat
         if exchange.cost is not None:
             event["cost"] = round(exchange.cost, 6) if exchange.cost % 1 else int(exchange.cost)
             if exchange.cost_is_guessed:
@@ -184,7 +193,7 @@ class Recorder:
 
 
 def _is_own(event: Event) -> bool:
-    return "delivery" in event or "lookup" in event
+    return "delivery" in event or "lookup" in event or "follows" in event
 
 
 def _failure_fields(failure: Failure) -> Event:

@@ -10,9 +10,11 @@ from typing import Any
 import orjson
 
 from proxy.addresses import host_key
+from proxy.observe.metrics import UNSENT_READS
 from proxy.recent import Recent
 
-_MOST_HOSTS, _MOST_WORDS = 2000, 100
+_MOST_HOSTS = _MOST_VALIDATORS = 2000
+_MOST_WORDS = 100
 OTHER_HOSTS, _OTHER_CLIENTS = "(other hosts)", "(other clients)"
 _STEP = math.log(1.02)
 _WAVE = 3  # throttled attempts in a row
@@ -110,6 +112,12 @@ class HostTally:
     resolved: int = 0  # and those that a person did
     tries: int = 0  # of jobs
     lookups: int = 0
+    polls: int = 0  # of operations
+    unasked: int = 0  # reads that the cache answered with no attempt of their own
+    revalidated: int = 0
+    stood_in: int = 0
+    repeated_reads: int = 0  # with no cache, whose reply had been sent before, by its validator
+    validators: Recent[tuple[object, object], None] = field(default_factory=lambda: Recent(_MOST_VALIDATORS))
     held_ms: float = 0
     left_while_held: int = 0
     turned_away: int = 0  # by a limit or a pause
@@ -132,7 +140,7 @@ class HostTally:
 
     def add_call(self, event: dict[str, Any]) -> None:
         status, error, duration = int(event["status"]), event.get("error"), float(event["duration_ms"])
-        is_own = event.get("delivery") or event.get("lookup")
+        is_own = event.get("delivery") or event.get("lookup") or event.get("follows")
         is_duplicate = bool(event.get("duplicate") or event.get("resend"))
         if error == "throttled" or (status == 429 and not (error or event.get("means") or event.get("poll"))):
             self._refuse(event)
@@ -145,9 +153,12 @@ class HostTally:
         if name := event.get("client_name"):
             self._client(str(name)).add(event, is_own=bool(is_own))
         if is_own:
-            self.tries, self.lookups = self.tries + ("delivery" in event), self.lookups + ("lookup" in event)
+            self.tries += "delivery" in event
+            self.lookups += "lookup" in event
+            self.polls += "follows" in event
             return
         self.calls += 1
+        self._add_read(event)
         self.durations.add(duration)
         if (waited := event.get("wait_ms") or 0) >= 1:
             self.waits.add(waited)
@@ -186,6 +197,14 @@ class HostTally:
             self.first_faults[reason] += 1
         self._add_timeout(event)
 
+    def _add_read(self, event: dict[str, Any]) -> None:
+        self.unasked += (result := event.get("cache")) in ("hit", "shared")
+        self.revalidated += result == "revalidated"
+        self.stood_in += result == "stale"
+        if "validator" in event:
+            self.repeated_reads += (reply := (hash(event["path"]), event["validator"])) in self.validators
+            self.validators.put(reply, None)
+
     def _add_abandoned_write(self, event: dict[str, Any]) -> None:
         self.abandoned_writes += 1
         if len(self.abandoned_routes) + len(self.abandoned_patterns) >= _MOST_ROUTES_ADVISED:
@@ -222,7 +241,8 @@ class HostTally:
 
 def _is_local(event: dict[str, Any]) -> bool:
     """Whether its answer came from the proxy's own stores."""
-    return "job" in event or "duplicate" in event or "poll" in event
+    is_kept = event.get("cache") in UNSENT_READS
+    return is_kept or "job" in event or "duplicate" in event or "poll" in event
 
 
 class Tally:

@@ -1,13 +1,17 @@
 """Gives a reply to the client: at once if it is whole, else as it flows. A break reaches the client as a break."""
 
+import asyncio
+from math import inf
+
 from proxy.config.selectors import LARGEST_BODY
 from proxy.failure import Failure
 from proxy.message import UNTIL_CLOSE, Reply, to_wire
 from proxy.pipeline.attempt import Attempt
-from proxy.pipeline.call import Call
+from proxy.pipeline.call import Call, Feed
 from proxy.pipeline.costs import usage_of
-from proxy.pipeline.delivery import Delivery
+from proxy.pipeline.delivery import Bookkeeper, Delivery
 from proxy.pipeline.link import ClientLink
+from proxy.pipeline.timing import GRACE_FOR_OTHERS
 from proxy.pipeline.upload import Upload
 from proxy.upstream.stream import Stream
 
@@ -58,6 +62,35 @@ async def flow(delivery: Delivery, client: ClientLink, attempt: Attempt, reply: 
             raise Failure("client_timeout", detail="the client stopped reading", timeout=("idle", idle))
         else:
             await delivery.waker.wait(delivery.deadline_under_way("idle", idle, since, now, left_since=since))
+    return came_late
+
+
+async def flow_from(feed: Feed, call: Call, client: ClientLink, bookkeeper: Bookkeeper | None) -> bool:
+    """As `flow`, for a reply that is fed. A break ends here."""
+    reply, time, idle = feed.reply, call.time, call.facts.route.policy.timeouts.idle
+    since = time.now()
+    came_late = False
+    try:
+        while not reply.whole:
+            if client.lost:
+                raise Failure("cancelled", detail="the client left within the reply")
+            if client.congested:
+                feed.pause()
+            elif (data := feed.read()) or reply.whole:
+                client.continue_reply(call.facts.request, reply, data)
+                call.record.bytes_down += len(data)
+                came_late |= client.ended and bool(data)
+                if bookkeeper is not None:
+                    bookkeeper.flowing(data, reply)
+                since = time.now()
+                await asyncio.sleep(0)  # a file is always ready, and would keep other calls waiting
+                continue
+            if client.congested and time.now() >= since + idle:
+                raise Failure("client_timeout", detail="the client stopped reading", timeout=("idle", idle))
+            gives_up_at = max(client.ended_at, since) + GRACE_FOR_OTHERS if client.ended else inf
+            await client.waker.wait(time.deadline_under_way("idle", idle, since, time.now(), gives_up_at))
+    except Failure as failure:
+        break_reply(call, client, reply, failure.with_traceback(None))
     return came_late
 
 

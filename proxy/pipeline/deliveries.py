@@ -107,6 +107,17 @@ class Deliveries:
         self._keeper.shutdown.sleepers.discard(waker)
         waker.close()
 
+    async def sleep(self, seconds: float) -> bool:
+        """Between two calls of the proxy's own. Returns False as soon as the proxy stops."""
+        shutdown, now = self._keeper.shutdown, self._keeper.clock.now
+        waker, end = self.new_waker(), now() + seconds
+        try:
+            while shutdown.by is None and now() < end:
+                await waker.wait(end)
+        finally:
+            self.drop_waker(waker)
+        return shutdown.by is None
+
     def own_call(self, facts: Facts, waker: Waker, **log_fields: object) -> Call:
         link = NoClient(waker)
         call = Call(facts, Timing(self._keeper, facts, link, has_client=False), link, None)

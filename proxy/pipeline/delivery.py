@@ -69,6 +69,7 @@ class Delivery:
     withdrawn: bool = False  # an attempt under way goes on, and no other begins
     is_patient: bool = False  # attempts that had no effect are repeated until it is withdrawn
     is_refused_alone: bool = False  # others get through, so its refusals say nothing of the API's limits
+    has_a_stand_in: bool = False  # a stale reply, for its client should it be refused
     longest_pause: float = inf  # it is refused rather than wait out a longer one
     _endpoint: str = ""
     _signature: Signature | None = None

@@ -34,6 +34,10 @@ class Demand:
         return self._delivery.refusals
 
     @property
+    def has_a_stand_in(self) -> bool:
+        return self._delivery.has_a_stand_in
+
+    @property
     def waits_for_the_api(self) -> bool:
         """For one that has its permit: whether neither the proxy nor its client is holding it up."""
         call, upload = self._delivery.call, self._delivery.upload

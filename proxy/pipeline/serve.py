@@ -7,7 +7,7 @@ from proxy.config.selectors import LARGEST_BODY, Content
 from proxy.exchange import UNLOGGED
 from proxy.failure import Failure
 from proxy.message import Reply
-from proxy.pipeline.answering import begin_reply, break_reply, flow, has_taken
+from proxy.pipeline.answering import begin_reply, break_reply, flow, flow_from, has_taken
 from proxy.pipeline.call import Call
 from proxy.pipeline.deliveries import Deliveries, as_failure
 from proxy.pipeline.delivery import Delivery, Outcome, content_of
@@ -59,6 +59,9 @@ class Pipeline:
                 outcome = as_failure(delivery, error)
             await self._answer(call, client, delivery, outcome)
         finally:
+            if call.feed is not None:
+                call.feed.close()
+                call.feed = None
             if delivery.call is call:
                 deliveries.end(delivery, chain)
             elif call.record.reply is not None:  # its delivery goes on as a job
@@ -100,7 +103,9 @@ class Pipeline:
             delivery.captures[1].add(reply.body)
         begin_reply(call, client, delivery.upload, reply)
         came_late = False
-        if attempt is None or attempt.stream is None or attempt.broke:
+        if call.feed is not None and call.feed.reply is reply:
+            came_late = await flow_from(call.feed, call, client, delivery.bookkeeper)
+        elif attempt is None or attempt.stream is None or attempt.broke:
             if not reply.whole:
                 break_reply(call, client, reply, attempt.broke if attempt else None)
         elif reply.status == 101:

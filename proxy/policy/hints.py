@@ -81,6 +81,10 @@ def headers_seen(headers: Headers) -> dict[str, str]:
     return {name.lower(): printable(value)[:100] for name, value in headers.items() if _OF_INTEREST.search(name)}
 
 
+def is_about_limits(header_name: str) -> bool:
+    return _OF_INTEREST.search(header_name) is not None
+
+
 def read_hints(reply: Reply, epoch: Callable[[], float], refused: bool) -> Hints:
     """Of a reply that is no refusal only a remaining count matters, and each such header has "limit" in its name."""
     return _read(reply.headers, epoch()) if refused or "limit" in reply.block.lower() else NO_HINTS

@@ -95,6 +95,7 @@ class Format(NamedTuple):
     on_failure: str = "Calls go on."
     busy_seconds: float = 0.5  # how long to wait for another process's lock
     older_file: OlderFile | None = None
+    is_disposable: bool = False  # a damaged file is deleted, since all that it held can be had again
 
     @property
     def version(self) -> int:
@@ -301,8 +302,8 @@ class Database(Worker):
             code = getattr(error, "sqlite_errorcode", 0)
             if may_replace and code & 0xFF in _DAMAGE and not (self._form.durable or _is_marked_as_durable(self.path)):
                 self._set_aside(error)
-                if writes:  # a read of the new file would pass for an answer
-                    return self._run(jobs, writes=True, may_replace=False)
+                if writes or self._form.is_disposable:  # else a read of the new file would pass for an answer
+                    return self._run(jobs, writes=writes, may_replace=False)
             if code & 0xFF in _DAMAGE:
                 return Damaged(str(error)), False
             is_the_jobs = isinstance(error, _OF_THE_JOB) or not isinstance(error, sqlite3.Error | OSError | StoreError)
@@ -351,12 +352,13 @@ class Database(Worker):
         kept = f"{self.path}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
         for suffix in ("-shm", "-wal", ""):
             with suppress(OSError):
-                Path(f"{self.path}{suffix}").rename(kept + suffix)
-        self._on_loop(self._report_damage, str(error), kept)
+                file = Path(f"{self.path}{suffix}")
+                file.unlink() if self._form.is_disposable else file.rename(kept + suffix)
+        self._on_loop(self._report_damage, str(error), None if self._form.is_disposable else kept)
 
-    def _report_damage(self, detail: str, kept: str) -> None:
+    def _report_damage(self, detail: str, kept: str | None) -> None:
         self._errors[self._form.name] += 1
-        advice = "The damaged file is kept; a new one runs."
+        advice = f"The damaged file is {'kept' if kept else 'deleted'}; a new one runs."
         log.error(f"{self._form.name}_error", detail=detail, kept=kept, advice=advice)
 
     def _say(self, failure: StoreError | None) -> None:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # it takes 12 MB, so only what encrypts imports it
 
 _NONCE = 12
 _ID_DIGITS = 8
+_TAG = 16
+SEAL_SIZE = _ID_DIGITS + _NONCE + _TAG  # what sealing adds
 
 
 class Unreadable(Exception):
@@ -68,6 +70,9 @@ class Keys:
         """`name` says what it is, so that it cannot pass for anything else."""
         secret, nonce = self._secrets[-1], os.urandom(_NONCE)
         return b"".join((_id_of(secret).encode(), nonce, _cipher(secret).encrypt(nonce, data, name.encode())))
+
+    def can_open(self, sealed: bytes) -> bool:
+        return self._secret_of(sealed[:_ID_DIGITS].decode("latin-1")) is not None
 
     def open(self, sealed: bytes, name: str) -> bytes:
         from cryptography.exceptions import InvalidTag

@@ -24,16 +24,16 @@ class Accounts:
         hasher = self._keys.hashers[-1]
         if (account := self._known.get((host.key, hasher))) is None:
             current = self._hosts.get(host.key, host)
-            credentials = {_credentials_of(current), *self._replaced.get(host.key, ())}
+            credentials = {credentials_of(current), *self._replaced.get(host.key, ())}
             names = {_name_of(one, key) for one in credentials for key in self._keys.hashers}
-            account = Account(_name_of(_credentials_of(current), hasher), frozenset({*names, ANY_ACCOUNT}))
+            account = Account(_name_of(credentials_of(current), hasher), frozenset({*names, ANY_ACCOUNT}))
             self._known[host.key, hasher] = account
         return account
 
     def reload(self, config: Config) -> None:
         """New credentials that come by a reload are the same account's."""
         for host in self._hosts.values():
-            self._replaced.setdefault(host.key, set()).add(_credentials_of(host))
+            self._replaced.setdefault(host.key, set()).add(credentials_of(host))
         self._hosts = {host.key: host for host in config.hosts.values()}
         self._known.clear()
 
@@ -42,7 +42,7 @@ def _name_of(credentials: tuple[str, ...], hasher: Hasher) -> str:
     return hasher(credentials) if credentials else ""
 
 
-def _credentials_of(host: Host) -> tuple[str, ...]:
+def credentials_of(host: Host) -> tuple[str, ...]:
     return tuple(sorted({credential for rule in host.rules for credential in _added_by(rule)}))
 
 

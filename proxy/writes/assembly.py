@@ -6,6 +6,7 @@ from random import Random
 from proxy.config.rules import Config
 from proxy.observe.metrics import Metrics
 from proxy.pipeline.deliveries import Deliveries
+from proxy.pipeline.following import Following
 from proxy.pipeline.routing import Router
 from proxy.tasks import Tasks
 from proxy.writes.accounts import Accounts
@@ -16,10 +17,12 @@ from proxy.writes.jobs.calendar import Calendar
 from proxy.writes.jobs.dispatcher import Dispatcher
 from proxy.writes.jobs.intake import Intake
 from proxy.writes.jobs.opening import Opener
+from proxy.writes.jobs.polling import PolledJobs
 from proxy.writes.jobs.queue import Courier
 from proxy.writes.journal.journal import Journal
 from proxy.writes.lookups.lookups import Lookups
 from proxy.writes.lookups.rounds import Rounds
+from proxy.writes.operations import Operations
 from proxy.writes.under_way import UnderWay
 
 
@@ -44,14 +47,17 @@ class WriteParts:
             random=random,
             tasks=Tasks(),
         )
-        self.outbox = Dispatcher(courier, rounds, router, self._accounts)
+        self._following = following = Following(router, deliveries, clock)
+        self.outbox = Dispatcher(courier, rounds, PolledJobs(following, courier), router, self._accounts)
         intake = Intake(journal, self.outbox, deliveries, is_shared=config.server.database is not None)
         books = Books(journal, self.under_way, identifier, self.lookups, clock, errors)
-        self.handler = Writes(books, intake, deliveries)
+        self.operations = Operations(following, books)
+        self.handler = Writes(books, intake, self.operations, deliveries)
         journal.room = config.server.outbox_size
 
     async def tend_journal(self) -> None:
         self.under_way.tend()
+        self.operations.sweep()
         await self.journal.tend()
 
     def reload(self, config: Config) -> None:
@@ -67,6 +73,7 @@ class WriteParts:
 
     async def close(self) -> None:
         self.lookups.close()
+        await self._following.tasks.cancel()
         await self.under_way.close()
         await self.outbox.close()
         await self.journal.close()

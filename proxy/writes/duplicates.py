@@ -15,7 +15,7 @@ from proxy.writes.identity import (
     is_namesake,
 )
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, BLOCKING, IN_DOUBT, State
+from proxy.writes.states import ACTIVE, BLOCKING, IN_DOUBT, IN_LINE, State
 
 
 class Action(StrEnum):
@@ -183,7 +183,7 @@ def _by_order(write: NewWrite, earlier: Entry) -> Action:
     job = earlier.job
     if job is None or job.queue != write.queue or not _is_under_same_file(write, earlier):
         return Action.SEND
-    is_in_line = earlier.state in ACTIVE and job.lane in ("", *lanes_for(write.identity))
+    is_in_line = earlier.state in IN_LINE and job.lane in ("", *lanes_for(write.identity))
     must_follow = earlier.blocks and (is_in_line or is_for_one_record(write.identity, earlier.identity))
     return Action.QUEUE if must_follow else Action.SEND
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from proxy.clock import iso_time
 from proxy.writes.identity import Identity, plain_hash
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, BLOCKING, CLOSED, OPEN, STUCK, TRANSITIONS, Event, State
+from proxy.writes.states import BLOCKING, CLOSED, IN_LINE, OPEN, STUCK, TRANSITIONS, Event, State
 
 DAY = 86_400.0
 KEPT_FOR = 30 * DAY
@@ -24,6 +24,8 @@ _PROOF_OF_EVENT = {
     Event.ABSENT: Proof.NOT_SAVED,
     Event.DENY: Proof.NOT_SAVED,
     Event.RETRY: Proof.NOT_SAVED,
+    Event.OPERATION_FAILED: Proof.NOT_SAVED,
+    Event.OPERATION_LOST: Proof.UNKNOWN,
 }
 
 
@@ -133,7 +135,7 @@ class Entry(NamedTuple):
         if entry.job is None:
             return entry
         entry = entry.changing_job(lookup_due=0 if state is State.JOB_UNKNOWN else None)
-        if state not in ACTIVE:
+        if state not in IN_LINE:
             entry = entry.changing_job(held="", lane="")
         elif entry.standing is Standing.OVERTAKEN and state is State.WAITING:
             entry = entry.changing_job(held=SUPERSEDED)

@@ -10,6 +10,7 @@ import structlog
 from proxy.config.multipart import is_multipart
 from proxy.config.selectors import LARGEST_BODY
 from proxy.failure import Failure
+from proxy.message import Reply
 from proxy.pipeline.deliveries import Deliveries, as_failure
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.pipeline.ids import new_uuid
@@ -27,6 +28,7 @@ from proxy.writes.identify import Identified
 from proxy.writes.identity import is_namesake
 from proxy.writes.jobs.answers import answer_polls
 from proxy.writes.jobs.intake import Intake
+from proxy.writes.operations import Operations
 from proxy.writes.reference_use import ReferenceUse
 from proxy.writes.states import State
 from proxy.writes.under_way import TURNS_TO_SEE_A_DEPARTURE
@@ -42,15 +44,18 @@ _NO_KEY = "The journal's key is missing, so the proxy cannot tell whether this w
 
 
 class Writes:
-    def __init__(self, books: Books, intake: Intake, deliveries: Deliveries) -> None:
+    def __init__(self, books: Books, intake: Intake, operations: Operations, deliveries: Deliveries) -> None:
         self.references: Recent[tuple[str, str], ReferenceUse] = Recent(_MOST_ROUTES)  # by host and route
         self._books = books
         self._intake = intake
+        self._operations = operations
         self._deliveries = deliveries
         self._earlier = EarlierWrites(books.journal, books.under_way, books.lookups)
 
     def around(self, route: ResolvedRoute, send: Handler) -> Handler:
         host, policy = route.destination.host, route.policy
+        if policy.follow is not None:
+            send = partial(self._operations.follow, send)
         has_jobs = self._intake.may_have_jobs(route.destination)
         records_all = bool(policy.reference or policy.once or policy.idempotency.dedupe or has_jobs)
         records_replacements, queue = host.keeps_records, queue_of(route.destination)
@@ -84,6 +89,8 @@ class Writes:
                 outcome = await send(delivery)
         except Exception as error:
             outcome = as_failure(delivery, error)
+        if self._operations.unattended:
+            self._operations.note_answer(write)
         if write.has_more_to_settle(outcome):
             await write.settle(outcome)
         return outcome
@@ -119,7 +126,10 @@ class Writes:
             guard.stops_copies |= write.was_preempted  # the claim has found what it has to ask about
             write.was_preempted = False
             decision = await self._decide(write, guard)
-        return await self._earlier.answer(write, decision)
+        outcome = await self._earlier.answer(write, decision)
+        if isinstance(outcome, Reply) and decision.earlier is not None and decision.earlier.job is None:
+            return await self._operations.follow_again(write, outcome)
+        return outcome
 
     async def _guard_of(self, write: Write, *, looks_back: bool) -> Guard:
         delivery, books = write.delivery, self._books

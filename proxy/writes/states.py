@@ -14,6 +14,7 @@ class State(StrEnum):
 
     WAITING = "waiting"
     SENDING = "sending"
+    POLLING = "polling"  # the API has accepted it, and its operation goes on
     JOB_UNKNOWN = "job_unknown"
     REJECTED = "rejected"
     EXPIRED = "expired"
@@ -43,6 +44,11 @@ class Event(StrEnum):
     UNPROVED = "unproved"
     REPLY_MISSED = "reply_missed"
     WILL_RETRY = "will_retry"
+    ACCEPTED = "accepted"  # by a reply that names an operation to follow
+
+    # Of an operation that went on after its client had been answered.
+    OPERATION_FAILED = "operation_failed"
+    OPERATION_LOST = "operation_lost"
 
     OWNER_LOST = "owner_lost"  # the process that was sending it is dead, or silent
     EXPIRE = "expire"
@@ -58,10 +64,16 @@ class Event(StrEnum):
     DROP = "drop"
 
 
-_SHOWN_AS = {State.FAILED: State.NOT_SAVED, State.JOB_UNKNOWN: State.UNKNOWN, State.UNPROVED: State.UNKNOWN}
+_SHOWN_AS = {
+    State.FAILED: State.NOT_SAVED,
+    State.JOB_UNKNOWN: State.UNKNOWN,
+    State.UNPROVED: State.UNKNOWN,
+    State.POLLING: State.SENDING,
+}
 
 OPEN = (State.UNKNOWN, State.REPLY_MISSED, State.MISSING, State.FAILED)  # writes that need a person
-ACTIVE = (State.WAITING, State.SENDING)
+IN_LINE = (State.WAITING, State.SENDING)
+ACTIVE = (*IN_LINE, State.POLLING)
 STUCK = (State.REJECTED, State.JOB_UNKNOWN, State.EXPIRED)  # jobs that need a person
 UNDELIVERED = (*ACTIVE, *STUCK)
 BLOCKING = (*ACTIVE, State.JOB_UNKNOWN)  # later jobs for the same record wait behind these
@@ -85,7 +97,9 @@ _END_OF_A_JOB = {
     Event.UNPROVED: State.JOB_UNKNOWN,
     Event.REPLY_MISSED: State.JOB_UNKNOWN,
     Event.WILL_RETRY: State.WAITING,
+    Event.ACCEPTED: State.POLLING,
 }
+_END_OF_AN_OPERATION = {Event.OPERATION_FAILED: State.FAILED, Event.OPERATION_LOST: State.UNKNOWN}
 _PERSON_ON_A_WRITE = {Event.CONFIRM: State.SAVED, Event.DENY: State.NOT_SAVED, Event.CLOSE: State.RESOLVED}
 _PERSON_ON_A_JOB = {Event.CONFIRM: State.SAVED, Event.RETRY: State.WAITING, Event.DROP: State.DROPPED}
 
@@ -96,7 +110,12 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.REFUSED: State.NOT_SAVED,
         Event.FAILED: State.FAILED,
     },
-    State.UNDER_WAY: {**_END_OF_A_WRITE, Event.STORE: State.SENDING, Event.OWNER_LOST: State.UNKNOWN},
+    State.UNDER_WAY: {
+        **_END_OF_A_WRITE,
+        **_END_OF_AN_OPERATION,
+        Event.STORE: State.SENDING,
+        Event.OWNER_LOST: State.UNKNOWN,
+    },
     State.UNKNOWN: {
         **_END_OF_A_WRITE,  # its process was only silent
         **_PERSON_ON_A_WRITE,
@@ -107,6 +126,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     },
     State.REPLY_MISSED: {
         **_PERSON_ON_A_WRITE,
+        **_END_OF_AN_OPERATION,
         Event.SAVED: State.SAVED,  # these three: a copy has taken the reply
         Event.REFUSED: State.NOT_SAVED,
         Event.UNPROVED: State.UNPROVED,
@@ -124,11 +144,17 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.FOUND: State.DELIVERED,
     },
     State.SENDING: {**_END_OF_A_JOB, Event.OWNER_LOST: State.JOB_UNKNOWN},
+    State.POLLING: {
+        **_PERSON_ON_A_JOB,
+        Event.SAVED: State.DELIVERED,
+        Event.REFUSED: State.REJECTED,
+        Event.DOUBTED: State.JOB_UNKNOWN,
+    },
     State.JOB_UNKNOWN: {**_END_OF_A_JOB, **_PERSON_ON_A_JOB, Event.FOUND: State.DELIVERED, Event.ABSENT: State.WAITING},
     State.REJECTED: _PERSON_ON_A_JOB,
     State.EXPIRED: _PERSON_ON_A_JOB,
-    # Only a person frees a reference that is saved, or may be.
-    State.SAVED: {Event.DENY: State.NOT_SAVED},
+    # Only a person frees a reference that is saved, or may be. So does the API, if the operation that it began fails.
+    State.SAVED: {**_END_OF_AN_OPERATION, Event.DENY: State.NOT_SAVED},
     State.NOT_SAVED: {},
     State.UNPROVED: {Event.CONFIRM: State.SAVED, Event.DENY: State.NOT_SAVED},
     State.RESOLVED: {Event.CONFIRM: State.SAVED, Event.DENY: State.NOT_SAVED},

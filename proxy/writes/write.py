@@ -11,6 +11,7 @@ from proxy.pipeline.call import Call
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.send import read_more
 from proxy.policy.progress import Progress
+from proxy.policy.verdict import Verdict
 from proxy.writes.books import Books
 from proxy.writes.endings import Ending, event_of
 from proxy.writes.entry import ANSWERS_FOR, Entry, Standing, new_job_id, shown_destination
@@ -95,6 +96,12 @@ class Write:
     def resume_from(self, original: Entry | None) -> None:
         """Before its attempts. A resend starts from what is known of the earlier write."""
         self.evidence = evidence_for(self.delivery, Proof.NOT_SAVED if original is None else original.proof)
+
+    def end_as(self, outcome: Outcome, verdict: Verdict) -> None:
+        """The end of its operation counts, in place of the reply that named it."""
+        self.resume_from(None)
+        assert self.evidence is not None
+        self.evidence.add(outcome, verdict)
 
     def as_unknown(self) -> Failure:
         """For one whose lookup has settled nothing in time."""

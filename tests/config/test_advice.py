@@ -58,7 +58,7 @@ def test_line_to_write_repeats_no_variable(monkeypatch):
 
 
 @pytest.mark.parametrize("above", ["", SERVER, HOST, f"{HOST}routes:\n    - match: /a\n      "])
-@pytest.mark.parametrize("key", ["cache", "proxy"])
+@pytest.mark.parametrize("key", ["mirror", "proxy"])
 def test_far_key_gets_the_list_and_no_guess(above, key):
     assert re.search(r"unknown key; the keys here are: [\w, ]+$", problem(f"{above}{key}: 1"))
 

@@ -11,14 +11,17 @@ from tests.support.journals import entry
 SENT = "under_way unknown"  # a write whose process may still report its end
 TRIED = "waiting sending job_unknown"  # the same for a job
 OPEN = "unknown reply_missed missing failed"
-LEFT = "waiting job_unknown rejected expired"  # jobs that a person may act on
+LEFT = "waiting polling job_unknown rejected expired"  # jobs that a person may act on
 MOVES = {
     "send": {"new unknown reply_missed": "under_way", "waiting": "sending"},
     "store": {"new": "waiting", "under_way": "sending", "unknown": "job_unknown"},
-    "saved": {f"{SENT} reply_missed": "saved", TRIED: "delivered"},
-    "refused": {f"new {SENT} reply_missed": "not_saved", TRIED: "rejected"},
+    "accepted": {TRIED: "polling"},
+    "operation_failed": {"under_way reply_missed saved": "failed"},
+    "operation_lost": {"under_way reply_missed saved": "unknown"},
+    "saved": {f"{SENT} reply_missed": "saved", f"{TRIED} polling": "delivered"},
+    "refused": {f"new {SENT} reply_missed": "not_saved", f"{TRIED} polling": "rejected"},
     "failed": {f"new {SENT}": "failed", TRIED: "rejected"},
-    "doubted": {SENT: "unknown", TRIED: "job_unknown"},
+    "doubted": {SENT: "unknown", f"{TRIED} polling": "job_unknown"},
     "unproved": {f"{SENT} reply_missed": "unproved", TRIED: "job_unknown"},
     "reply_missed": {SENT: "reply_missed", TRIED: "job_unknown"},
     "will_retry": {TRIED: "waiting"},
@@ -50,10 +53,11 @@ def test_event_moves_these_states_and_no_other(event):
     ("group", "members"),
     [
         ("OPEN", OPEN),
-        ("ACTIVE", "waiting sending"),
+        ("IN_LINE", "waiting sending"),
+        ("ACTIVE", "waiting sending polling"),
         ("STUCK", "rejected job_unknown expired"),
         ("UNDELIVERED", f"{LEFT} sending"),
-        ("BLOCKING", TRIED),
+        ("BLOCKING", f"{TRIED} polling"),
         ("IN_DOUBT", "unknown job_unknown"),
         ("CLOSED", "saved not_saved unproved resolved delivered dropped"),
     ],
@@ -62,9 +66,9 @@ def test_group_of_states(group, members):
     assert set(getattr(states, group)) == set(members.split())
 
 
-def test_people_see_a_states_own_name_but_for_three():
+def test_people_see_a_states_own_name_but_for_four():
     renamed = {state.value: state.shown for state in State if state.shown != state.value}
-    assert renamed == {"failed": "not_saved", "job_unknown": "unknown", "unproved": "unknown"}
+    assert renamed == {"failed": "not_saved", "job_unknown": "unknown", "unproved": "unknown", "polling": "sending"}
 
 
 def test_step_that_the_table_lacks_changes_nothing():

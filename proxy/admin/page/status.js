@@ -35,11 +35,14 @@ function whose(limit) {
 }
 
 function limits(host) {
-  const lookups = Object.entries(host.lookups).map(([result, count]) => `${number(count)} ${result}`).join(", ");
+  const listed = (counts) => Object.entries(counts).map(([result, count]) => `${number(count)} ${result}`).join(", ");
+  const lookups = listed(host.lookups);
+  const reads = sum(Object.values(host.cache));
   const lines = [
     ...host.limits.map((one) => line(whose(one), one.limit, one.used && note(one.used))),
     ...host.lessons.map((one) => line(`${one.kind === "pause" ? "" : "Learned for "}${one.scope}: ${one.text}`)),
     ...(lookups ? [line(`Lookups: ${lookups}`)] : []),
+    ...(reads ? [line(`The cache spared ${number(reads - (host.cache.miss ?? 0))} of ${number(reads)} replies`, note(listed(host.cache)))] : []),
   ];
   return lines.length ? lines : el("span", "faint", "none");
 }

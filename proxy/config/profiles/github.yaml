@@ -1,6 +1,8 @@
 title: GitHub
 # The second is for data residency. Source: github/docs, content/admin/data-residency
 hosts: [api.github.com, "*.ghe.com"]
+# Source: github/docs, content/rest/using-the-rest-api/using-pagination-in-the-rest-api.md
+per_page: 30
 policy:
   # A 304 does not count against the hourly limit, if the call was authorized.
   # Source: github/docs, content/rest/using-the-rest-api/best-practices-for-using-the-rest-api.md

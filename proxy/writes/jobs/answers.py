@@ -66,6 +66,8 @@ async def _status(job: Entry, journal: Journal) -> Outcome:
         return _described(job, Acceptance(200))
     if job.state is State.DELIVERED and not job.reply_size:
         return Failure("job_not_found")
+    if job.state is State.REJECTED and job.error == "operation_failed":
+        return Failure(job.error, job.note)
     if job.state in (State.DELIVERED, State.REJECTED):
         if (kept := await journal.reply_of(job)) is None:
             return _described(job, Acceptance(job.status or 409))

@@ -20,6 +20,7 @@ from proxy.writes.entry import Account, Entry
 from proxy.writes.jobs import line, steps
 from proxy.writes.jobs.inherited import Inherited
 from proxy.writes.jobs.opening import Held
+from proxy.writes.jobs.polling import PolledJobs
 from proxy.writes.jobs.queue import Courier, Queue
 from proxy.writes.jobs.schedule import Latest
 from proxy.writes.jobs.survey import OTHER_ACCOUNT, Survey, plan_chores, reconsider, resign, survey
@@ -40,13 +41,16 @@ _MOST_HOSTS = 10_000
 
 
 class Dispatcher:
-    def __init__(self, courier: Courier, rounds: Rounds, router: Router, accounts: Accounts) -> None:
+    def __init__(
+        self, courier: Courier, rounds: Rounds, polled: PolledJobs, router: Router, accounts: Accounts
+    ) -> None:
         self.survey = Survey()
         self.refused_size = 0  # of the latest job, if there was no room for it
         self._courier = courier
         self._journal = courier.journal
         self._clock = courier.journal.clock
         self._rounds = rounds
+        self._polled = polled
         self._router = router
         self._accounts = accounts
         self._queues: dict[line.Line, Queue] = {}
@@ -106,6 +110,7 @@ class Dispatcher:
                 self._has_surveyed |= isinstance(error, Damaged)  # no job goes from it, so writes need not wait
 
     async def reload(self) -> None:
+        self._polled.stop()
         for queue in self._queues.values():
             queue.start_afresh()
         if self.survey.leads:
@@ -180,6 +185,7 @@ class Dispatcher:
         self._tend_queues(found, has_commands=found.commands != before.commands)
         await self._expire(found)
         await self._start_lookups(found)
+        await self._polled.tend(found.tallies, self._may_send)
 
     async def _store_resignation(self) -> None:
         journal = self._journal
@@ -217,6 +223,8 @@ class Dispatcher:
 
     def _tend_queues(self, found: Survey, *, has_commands: bool) -> None:
         dates, now = self._courier.calendar.dates(), self._clock.now()
+        if has_commands:
+            self._polled.stop()
         for name, queue in list(self._queues.items()):
             if has_commands:
                 queue.start_afresh()
@@ -255,7 +263,7 @@ class Dispatcher:
 
     def _prospect(self) -> Prospect:
         prospects = [self._courier.lookups.prospect, *(queue.prospect for queue in self._queues.values())]
-        if any(self._may_send(_line_of(job)) for job in self.survey.to_look_up):
+        if self._polled.running or any(self._may_send(_line_of(job)) for job in self.survey.to_look_up):
             prospects.append(Prospect.GOOD)
         blocked = {one.queue for one in self.survey.tallies if one.state == State.JOB_UNKNOWN}
         for one in self.survey.tallies:

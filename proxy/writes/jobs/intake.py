@@ -20,7 +20,7 @@ from proxy.writes.entry import Entry, Job
 from proxy.writes.guard import queue_of
 from proxy.writes.jobs import answers, policies, steps
 from proxy.writes.jobs.dispatcher import Dispatcher
-from proxy.writes.jobs.tries import end_of_try, safe_until
+from proxy.writes.jobs.tries import end_of_try, safe_until, with_reply
 from proxy.writes.journal.journal import Journal
 from proxy.writes.journal.table import PUT_PART
 from proxy.writes.payloads import request_name, request_parts
@@ -32,7 +32,14 @@ log = structlog.get_logger()
 _TO_ANSWER = 0.5  # before the client's timeout, for the sync and the way back
 _LONGEST_SYNC = 10.0
 _FULL_LOGGED_EVERY = 60.0
-_NO_OUTAGE = ("forbidden", "loop", "internal_error", "bad_request", "journal_failed")  # waiting would not mend these
+_NO_OUTAGE = (
+    "forbidden",
+    "loop",
+    "internal_error",
+    "bad_request",
+    "journal_failed",
+    "operation_failed",
+)  # waiting would not mend these
 _MAY_BE_A_JOB = (
     "The proxy's store did not say whether it took this write as a job. If it did, the job is delivered. "
     "Check `outrigger outbox` before repeating it."
@@ -156,6 +163,8 @@ class Intake:
             safe_until=safe_until(delivery, entry.key_since),
         )
         end = None if trying is None or is_on_the_wire else end_of_try(entry, delivery, write.evidence, journal.clock)
+        if end is not None and end.event is Event.ACCEPTED and write.evidence.latest is not None:
+            end = with_reply(end, entry, write.evidence.latest[0], None, journal)
         has_looked = write.guard.known is not None
         step = steps.store(
             entry, job, payload, write.guard.as_new_write(), journal.room, has_looked=has_looked, end=end
@@ -254,11 +263,13 @@ def _needs_the_outbox(write: Write, outcome: Outcome) -> bool:
         return False
     if write.is_in_doubt and write.identified.search is not None:
         return write.lookup is None or write.lookup.entry.state is State.UNKNOWN
+    end = end_of_try(write.as_entry(), delivery, write.evidence, write.clock)
+    if end.event is Event.ACCEPTED:
+        return True
     if time.gave_up and not write.is_in_doubt:
         return False  # its client knows that it failed, and may send it again in a form that is no copy
     was_interrupted = delivery.withdrawn or write.call.link.ended or time.stop_by < inf
     did_nothing = latest is None or latest[1].effect is Effect.NONE
-    end = end_of_try(write.as_entry(), delivery, write.evidence, write.clock)
     return end.event is Event.WILL_RETRY and (was_interrupted or did_nothing)
 
 

@@ -102,7 +102,7 @@ class Queue:
 
     def take(self, job: Entry, settings: Backoff, latest: Latest | None) -> None:
         """For a job that has just been stored. `latest` is how its first try ended."""
-        if latest is None:
+        if latest is None or job.state is State.POLLING:
             return
         now = self._now()
         if job.state is State.WAITING and (seconds := pause_after(*latest)):

@@ -78,7 +78,7 @@ class Schedule:
     def after(self, tried: Tried, settings: Backoff, now: float) -> list[Move]:
         job, outcome, latest = tried.job, tried.outcome, tried.latest
         lane = self.lane(lane_of(job))
-        if tried.event in (Event.SAVED, Event.REFUSED):
+        if tried.event in (Event.SAVED, Event.ACCEPTED, Event.REFUSED):
             self._setbacks = 0
             return [self._put_aside(earlier, lane, settings, now) for earlier in lane.let_through(job, now)]
         will_retry = tried.event is Event.WILL_RETRY

@@ -11,7 +11,7 @@ from proxy.writes.journal.rows import Rows, Step, behind
 from proxy.writes.journal.steps import Control, arrive, keep_control, placed_last
 from proxy.writes.journal.table import PUT_PART, ROW_SIZE
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, Event, State
+from proxy.writes.states import ACTIVE, IN_LINE, Event, State
 
 DUPLICATE = "duplicate"  # as the error of a job whose reference another write holds under `once`
 
@@ -60,7 +60,7 @@ def store(
         arrive(rows, stored, write.identity, is_sent=False)
         rows.execute(PUT_PART, entry.id, 0, payload.first_part)
         rows.execute("DELETE FROM uploads WHERE id = ?", entry.id)
-        return rows.put(stored)
+        return rows.put_with_reply(stored, end.replies[0] if end and end.replies else None)
 
     query = queries.for_new_write(write, entry.id, is_sent=False)
     return Step(query, apply, is_durable=True, concerns=queries.bearing_on(write.identity, write.queue))
@@ -100,11 +100,20 @@ def end_try(job: Entry, end: TryEnd, room: int) -> Step[Entry | None]:
         streak = stored.job.streak + 1 if ended.status == stored.status else 1
         attempts = (job.job.attempts if job.job else 0) + end.attempts
         ended = ended.changing_job(attempts=attempts, streak=streak if end.attempts else stored.job.streak)
-        keep_control(rows, end.control)
-        if end.replies is None:
-            return rows.put(ended._replace(reply_size=0) if end.attempts else ended)
-        fits = ended.closed_at is not None or rows.room_in_use() + len(end.replies[0]) <= room
-        return rows.put_with_reply(ended, end.replies[0 if fits else 1])
+        return _put_ended(rows, ended._replace(reply_size=0) if end.attempts else ended, end, room)
+
+    return Step(queries.by_id(job.id), apply, is_durable=True)
+
+
+def end_polling(job: Entry, end: TryEnd, room: int) -> Step[Entry | None]:
+    """Unless a person, or another process, has been quicker."""
+
+    def apply(rows: Rows) -> Entry | None:
+        stored = rows.get(job.id)
+        if stored is None or (stored.state, stored.sends) != (State.POLLING, job.sends):
+            return None
+        ended = stored.after(end.event, rows.now, reply_size=0, **end.changes)
+        return ended and _put_ended(rows, ended, end, room)
 
     return Step(queries.by_id(job.id), apply, is_durable=True)
 
@@ -144,6 +153,15 @@ def blocker_of(job: Entry, entries: Sequence[Entry]) -> Entry | None:
     return max(same_record, key=lambda one: one.position, default=None)
 
 
+def _put_ended(rows: Rows, job: Entry, end: TryEnd, room: int) -> Entry:
+    keep_control(rows, end.control)
+    if end.replies is None:
+        return rows.put(job)
+    is_needed = job.closed_at is not None or job.state is State.POLLING  # it may name the operation
+    fits = is_needed or rows.room_in_use() + len(end.replies[0]) <= room
+    return rows.put_with_reply(job, end.replies[0 if fits else 1])
+
+
 def _keep_in_one_line(rows: Rows, job: Entry, account: Account) -> None:
     """A job for its record from before a reload changed the file's key must not go beside it."""
     for one in rows.all():
@@ -168,7 +186,7 @@ def _lane_of_its_kind(job: Entry, entries: Sequence[Entry]) -> str:
     """If jobs of its credential, its URL or its client stand aside, it stands behind them."""
     assert job.job is not None
     lanes = lanes_for(job.identity)
-    jobs = (one.job for one in entries if one.job and one.state in ACTIVE and one.account == job.account)
+    jobs = (one.job for one in entries if one.job and one.state in IN_LINE and one.account == job.account)
     return next((one.lane for one in jobs if one.queue == job.job.queue and one.lane in lanes), "")
 
 

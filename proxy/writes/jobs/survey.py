@@ -125,7 +125,7 @@ def _to_its_account(one: Tally, account: Account, *, is_led: bool) -> list[Query
     ours = (one.scope, one.account, one.queue, one.state, one.held)
     if one.account == account.name and one.held == OTHER_ACCOUNT:
         return [(_update_some("held = ''", _OF_A_TALLY), ours)]
-    if one.account != account.name and one.state == State.WAITING and not (is_led or one.held):
+    if one.account != account.name and one.state in (State.WAITING, State.POLLING) and not (is_led or one.held):
         return [(_update_some("held = ?, lane = ''", _OF_A_TALLY), (OTHER_ACCOUNT, *ours))]
     return []
 

@@ -13,6 +13,7 @@ from proxy.message import Data, Reply
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import Delivery, Outcome
+from proxy.pipeline.polling import operation_begun_by
 from proxy.pipeline.send import read_more
 from proxy.policy import progress
 from proxy.policy.verdict import Verdict
@@ -29,6 +30,7 @@ from proxy.writes.states import Event
 
 log = structlog.get_logger()
 
+_IS_POLLED = "The API has accepted it, and the proxy polls its operation."
 _NO_TRY = ("cancelled", "shutting_down", "paused", "rate_limited")  # before any attempt, these are not logged as calls
 
 
@@ -55,7 +57,17 @@ def end_of_try(job: Entry, delivery: Delivery, evidence: Evidence, clock: Clock)
         got_no_token = verdict.unauthorized and delivery.token and delivery.retries and delivery.retries.attempts == 1
         if got_no_token and (judgement.proof is Proof.NOT_SAVED or is_repeatable):
             event = Event.WILL_RETRY
+        if event is Event.SAVED and isinstance(outcome, Reply) and operation_begun_by(delivery.call.facts, outcome):
+            return TryEnd(Event.ACCEPTED, changes | {"proof": Proof.UNKNOWN, "note": _IS_POLLED})
     return TryEnd(event, changes)
+
+
+def with_reply(end: TryEnd, job: Entry, outcome: Outcome | None, search: Search | None, journal: Journal) -> TryEnd:
+    if not isinstance(outcome, Reply) or end.event is Event.WILL_RETRY:
+        return end
+    whole, head = (journal.sealed_reply(job, pack_reply(outcome, with_body=with_body)) for with_body in (True, False))
+    control = search.as_control(outcome.status) if search and end.event is Event.SAVED else None
+    return end._replace(replies=(whole, head) if whole and head else None, control=control)
 
 
 def _wait_asked_for(verdict: Verdict, now: float) -> str | None:
@@ -160,10 +172,5 @@ class Try:
             log.error("outbox_job_came_back", job=job.short_id, advice=advice)
             return TryEnd(Event.DOUBTED, {"proof": Proof.UNKNOWN}, attempts)
         end = end_of_try(job._replace(key_since=self._key_since), delivery, self.evidence, journal.clock)
-        end = end._replace(attempts=attempts)
-        reply = self.evidence.latest and self.evidence.latest[0]
-        if not isinstance(reply, Reply) or end.event is Event.WILL_RETRY:
-            return end
-        whole, head = (journal.sealed_reply(job, pack_reply(reply, with_body=with_body)) for with_body in (True, False))
-        control = self.search.as_control(reply.status) if self.search and end.event is Event.SAVED else None
-        return end._replace(replies=(whole, head) if whole and head else None, control=control)
+        latest = self.evidence.latest and self.evidence.latest[0]
+        return with_reply(end._replace(attempts=attempts), job, latest, self.search, journal)

@@ -14,7 +14,8 @@ from proxy.writes.proof import Proof
 from proxy.writes.states import CLOSED, OPEN, STUCK, Event, State
 
 _MAY_NEED_A_PERSON = f"""
-    {one_of((State.UNDER_WAY, State.SENDING, *OPEN, *STUCK))} OR (state = 'waiting' AND kind = 2 AND held > '')"""
+    {one_of((State.UNDER_WAY, State.SENDING, *OPEN, *STUCK))}
+    OR (state IN ('waiting', 'polling') AND kind = 2 AND held > '')"""
 
 
 def entries(journal: Opened, condition: str, *values: object) -> list[Entry]:

@@ -12,7 +12,7 @@ from proxy.writes.duplicates import NewWrite, lanes_for
 from proxy.writes.entry import Entry
 from proxy.writes.identity import Identity, homes_around, is_copy, is_for_one_record
 from proxy.writes.journal.table import SELECT, Hold, Kind, Sought, Watch, one_of
-from proxy.writes.states import ACTIVE
+from proxy.writes.states import IN_LINE
 
 IS_A_JOB_LEFT = "kind = 2 AND closed_at IS NULL"  # SQLite uses a partial index only for a query that repeats its terms
 _IDS = "SELECT id FROM writes"
@@ -35,7 +35,7 @@ _COPIES = f"""
     WHERE copy IN ({{}}) AND sought IS NOT NULL AND sought <= ? ORDER BY sought, time DESC LIMIT 32"""
 _IN_LINE = f"{_IDS} INDEXED BY jobs_in_line WHERE {IS_A_JOB_LEFT} AND scope = ? AND queue = ? AND held = ''"
 _LAST_IN_LINE = f"{_IN_LINE} AND account = ? AND state = 'waiting' AND lane = '' ORDER BY position DESC LIMIT 1"
-_ANY_IN_LINE = f"{_IN_LINE} AND account IN ({{}}) AND {one_of(ACTIVE)} AND lane IN ('', ?, ?, ?) LIMIT 1"
+_ANY_IN_LINE = f"{_IN_LINE} AND account IN ({{}}) AND {one_of(IN_LINE)} AND lane IN ('', ?, ?, ?) LIMIT 1"
 
 # In these, it stands for one of the `_ways_to_its_record`.
 # Its own copies are left out, unless they are jobs or under `once`: a write does nothing to them, so they pile up.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any, NamedTuple
 
+from proxy.failure import Failure
 from proxy.writes.duplicates import Action, NewWrite, decide
 from proxy.writes.entry import ANY_ACCOUNT, SUPERSEDED, Entry, Standing
 from proxy.writes.identity import (
@@ -194,6 +195,27 @@ def answered_by_resemblance(entry: Entry, later: Entry, *, was_taken: bool) -> S
             rows.put(later.after(Event.FAILED, rows.now, client_at=None, note=note) or later)
 
     return Step(queries.by_id(entry.id), apply, known=[entry])
+
+
+def end_operation(entry: Entry, event: Event, failure: Failure) -> Step[None]:
+    """For a write that is no job, and whose client no longer waited for this."""
+
+    def apply(rows: Rows) -> None:
+        if (stored := rows.get(entry.id)) is not None and stored.job is None and stored.sends == entry.sends:
+            changes = {"error": failure.code, "note": failure.message, "reply_size": 0}
+            rows.put(stored.after(event, rows.now, owner=None, client_at=None, **changes) or stored)
+
+    return Step(queries.by_id(entry.id), apply)
+
+
+def replace_reply(entry: Entry, sealed: bytes | None) -> Step[None]:
+    """A copy then gets an operation's result, in place of the reply that named the operation."""
+
+    def apply(rows: Rows) -> None:
+        if (stored := rows.get(entry.id)) is not None and stored.job is None and stored.reply_size and sealed:
+            rows.put_with_reply(stored, sealed)
+
+    return Step(queries.by_id(entry.id), apply)
 
 
 def found(entry: Entry, status: int, reply: bytes | None, control: Control, *, is_whole: bool) -> Step[Entry | None]:

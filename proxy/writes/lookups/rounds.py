@@ -1,12 +1,9 @@
 """One round of a lookup. Absence counts only before and after a control, which shows that the search works."""
 
 from contextlib import suppress
-from dataclasses import replace
 from enum import StrEnum
-from math import inf
 from typing import NamedTuple
 
-from proxy.config.models import CREDENTIALS
 from proxy.config.selectors import shown_reference
 from proxy.failure import Failure
 from proxy.message import Reply
@@ -14,9 +11,9 @@ from proxy.observe.metrics import Metrics
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import content_of
 from proxy.pipeline.facts import facts_of
-from proxy.pipeline.routing import ResolvedRoute, Router, cached_in_route
+from proxy.pipeline.own_reads import A_READ, with_access_of
+from proxy.pipeline.routing import Router
 from proxy.pipeline.upload import OwnBody, Upload
-from proxy.policy.idempotency import idempotency_by
 from proxy.recent import Recent
 from proxy.store.database import Sql, StoreError
 from proxy.writes.entry import Standing
@@ -24,13 +21,11 @@ from proxy.writes.journal.journal import Journal
 from proxy.writes.journal.table import select
 from proxy.writes.lookups import reading
 from proxy.writes.lookups.reading import Record, Result, Shows
-from proxy.writes.lookups.search import Borrower, ControlKeys, Search, edits_of
+from proxy.writes.lookups.search import Borrower, ControlKeys, Search
 
-_LONGEST_LOOKUP = 30.0
 _MOST_ROUTES = 100
 _FEW_ROUNDS = 3
 _NO_CONTROL = "the search does not find the last write that was saved either; check `lookup.url` and `lookup.found`"
-_A_READ = idempotency_by("GET", True, False, False)
 
 
 class Conclusion(StrEnum):
@@ -158,12 +153,11 @@ class Rounds:
             (source := OwnBody()).add(body, is_last=True)
             upload = Upload(source, request, deliveries.spool_space, len(body))
             upload.absorb()
-        route = _with_access_of(
-            write.route, self._router.route(destination, request, path, content_of(request, upload))
-        )
+        read = self._router.route(destination, request, path, content_of(request, upload))
+        route = with_access_of(write.route, read, tuple(search.settings.headers))
         facts = facts_of(request, path, route, write.address, write.client_name).correlated_with(write.correlation_id)
         delivery = deliveries.begin_own(facts, route.policy, upload, lookup=True)
-        delivery.idempotency = _A_READ  # whatever the route says of its method
+        delivery.idempotency = A_READ
         try:
             await deliveries.read_reply(delivery, await deliveries.send_own(delivery))
             latest = delivery.retries.latest if delivery.retries else None
@@ -195,22 +189,3 @@ def _as_reply(record: Record, status: int) -> Reply:
     reply = Reply.made(status, record.content_type, b"" if status == 204 else record.body)
     reply.add("Outrigger-Looked-Up", "true")
     return reply
-
-
-@cached_in_route
-def _with_access_of(write: ResolvedRoute, read: ResolvedRoute) -> ResolvedRoute:
-    """A lookup has a read's limits and rules, but goes where its write went, with the same credentials.
-
-    Its rounds are its retries, and no client's timeout applies to it.
-    """
-    ours, policy = write.policy, read.policy
-    assert ours.lookup is not None
-    policy = replace(
-        policy,
-        timeouts=replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_LOOKUP), total=inf),
-        retry=replace(policy.retry, attempts=1, throttled_attempts=1),
-        headers=edits_of(ours.headers, ours.lookup),
-        **{name: getattr(ours, name) for name in ("upstream", "tls", "upstream_proxy", "api_version", *CREDENTIALS)},
-    )
-    way = {name: getattr(write, name) for name in ("origin", "upstream", "real_origin", "prefix")}
-    return replace(read, policy=policy, **way)

@@ -3,24 +3,17 @@
 import re
 from typing import NamedTuple
 
-from proxy.config.models import HeaderEdits, Lookup
+from proxy.config.models import Lookup
 from proxy.config.selectors import Content, one_value
 from proxy.config.templates import body_kind, fill_body, fill_header, fill_url
 from proxy.message import Request
 from proxy.pipeline.facts import Facts
-from proxy.policy.credentials import keys_in_query
+from proxy.pipeline.own_reads import request_about
 from proxy.writes.entry import Entry
 from proxy.writes.identity import plain_hash
 from proxy.writes.journal.steps import Control
 from proxy.writes.lookups.reading import field_name
 
-# These are about the write's body or its effect. A method override would even make the search a write.
-_OF_THE_WRITE = re.compile(
-    r"content-.*|if-.*|.*digest|.*method(?:-override)?|expect|prefer|range|trailer|soapaction|accept-encoding"
-    r"|x-amz-(?:target|content-sha256|decoded-content-length|trailer|(?:sdk-)?checksum-.*)"
-    r"|cache-control|(?:x-stainless-(?:read-)?|request-)timeout",
-    re.I,
-)
 _BENDS_A_PATH = re.compile(r"[/\\;]|^\.\.?$")  # servers decode these first, and then answer 404 for any record
 
 
@@ -73,16 +66,9 @@ class Search(NamedTuple):
 
     def request_for(self, reference: str) -> tuple[Request, bytes | None]:
         """With the write's credentials. No cache may answer it."""
-        write, settings, values = self.facts.request, self.settings, {**self.values, "reference": reference}
-        request = write.copy()
+        settings, values = self.settings, {**self.values, "reference": reference}
+        request = request_about(self.facts, fill_url(settings.url, values))
         request.method = settings.method
-        request.target = _with_keys_of(write, fill_url(settings.url, values))
-        request.codings = ""
-        request.upgrade = None
-        key_header = self.facts.route.policy.idempotency.header or ""
-        for name in {*filter(_OF_THE_WRITE.fullmatch, write.headers), key_header}:
-            request.remove(name)
-        request.add("Cache-Control", "no-cache")
         for name, value in settings.headers.items():
             request.set(name, fill_header(value, values))
         body = None if settings.body is None else fill_body(settings.body, values, body_kind(settings.headers))
@@ -122,25 +108,6 @@ def search_of(facts: Facts, content: Content, reference: str, control_keys: Cont
         return None
     values = {name: value for name, selector in settings.values.items() if (value := one_value(selector, content))}
     return Search(facts, settings, reference, values, control_keys) if len(values) == len(settings.values) else None
-
-
-def edits_of(of_write: HeaderEdits, settings: Lookup) -> HeaderEdits:
-    own = set(map(str.lower, settings.headers))
-
-    def applies(name: str) -> bool:
-        return not (_OF_THE_WRITE.fullmatch(name) or name.lower() in own)
-
-    return HeaderEdits(
-        set={name: value for name, value in of_write.set.items() if applies(name)},
-        default={name: value for name, value in of_write.default.items() if applies(name)},
-        remove=tuple(name for name in of_write.remove if name.lower() not in own),
-    )
-
-
-def _with_keys_of(write: Request, target: str) -> str:
-    named = {pair.partition("=")[0] for pair in target.partition("?")[2].split("&")}
-    keys = [pair for pair in keys_in_query(write) if pair.partition("=")[0] not in named]
-    return target + "".join(f"{'&' if n or '?' in target else '?'}{pair}" for n, pair in enumerate(keys))
 
 
 def _features(reference: str) -> set[str]:

@@ -3,15 +3,18 @@
 import asyncio
 import json
 import shutil
+import sqlite3
 import tempfile
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from proxy.app.parts import Parts, World
+from proxy.cache.table import FORMAT as CACHE
 from proxy.config.load import compile_config
 from proxy.net.connection import Connection
+from proxy.store.database import migrate
 from proxy.store.ledger import Reservation
 from proxy.writes.journal.journal import Journal
 from proxy.writes.journal.notes import Notes
@@ -34,6 +37,16 @@ class Record(NamedTuple):
     is_job: bool
 
 
+class CacheDatabase:
+    failing = False
+
+    @cached_property
+    def connection(self):
+        connection = sqlite3.connect(":memory:", isolation_level=None)
+        migrate(connection, CACHE)
+        return connection
+
+
 class Store:
     """What instances share: a state folder or, with `is_database`, what stands for PostgreSQL."""
 
@@ -42,6 +55,8 @@ class Store:
         self.fate_of = lambda writes: SUCCEEDS
         self.database = empty_database()
         self.folder = Path(tempfile.mkdtemp(prefix="outrigger-stage-", dir=_IN_MEMORY))
+        self.cache = CacheDatabase()
+        self.cache_fate_of = lambda writes: SUCCEEDS
         self._owners = {}
 
     def liveness(self, process):
@@ -131,15 +146,20 @@ class Instance:
     def _start(self, config, random, emit):
         liveness = self._store.liveness(self.process)
         journal = Journal(self.disk, liveness, KeysInMemory(), self._clock, SCOPE, self._notes)
-        world = World(self._clock, lambda: random, self._connect, journal)
+        self.cache_disk = Disk(self._store.cache, self.process, lambda writes: self._store.cache_fate_of(writes))
+        world = World(self._clock, lambda: random, self._connect, journal, (self.cache_disk, self._store.folder))
         self.parts = Parts(config, SimpleNamespace(level=20, emit=emit), world)
         self.parts.quotas.reserve = _no_disk
         asyncio.get_running_loop().create_task(self._run())
 
     async def _run(self):
         writes = self.parts.writes
+        if has_cache := any(rule.policy.cache for rule in self.parts.router.config.rules()):
+            await self.parts.cache.prepare(self.parts.router.config)
         await writes.journal.tend()
         await writes.outbox.tend()
+        if has_cache:
+            await self.parts.cache.open(self.parts.router.config)
         self.is_up.set()
         async with asyncio.TaskGroup() as chores:
             chores.create_task(self._repeat(1, writes.tend_journal))

@@ -1,0 +1,90 @@
+"""Joins the parts of this package."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from proxy.cache.handler import Reads
+from proxy.cache.marks import LOOKED_FOR_EVERY, Marks, Places
+from proxy.cache.read import CachedRoute
+from proxy.cache.store import MARKS, ReplyStore
+from proxy.clock import Clock
+from proxy.config.rules import Config
+from proxy.observe.recorder import Recorder
+from proxy.pipeline.deliveries import Deliveries
+from proxy.pipeline.delivery import Delivery, Handler
+from proxy.pipeline.routing import ResolvedRoute
+from proxy.pipeline.steps import AttemptSteps
+from proxy.store.database import Store
+from proxy.store.sealing import Keys
+
+_OPENS_WITHIN = 1.0
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")  # RFC 9110, section 9.2.1
+
+
+class CacheParts:
+    def __init__(
+        self,
+        database: Store,
+        state_folder: Path,
+        keys: Keys,
+        deliveries: Deliveries,
+        recorder: Recorder,
+        clock: Clock,
+    ) -> None:
+        self.store = ReplyStore(database, state_folder, keys, clock, recorder.metrics.store_errors)
+        self._marks = Marks(state_folder / MARKS, self.store.report)
+        self._reads = Reads(self.store, keys, deliveries, recorder.failures)
+        self._deliveries = deliveries
+        self._clock = clock
+
+    async def prepare(self, config: Config) -> None:
+        """Before this file comes into force, every other process has to mark its writes to the cached hosts."""
+        self.store.room = config.server.cache_size
+        is_new = self._marks.make_for(config)
+        await self.follow_marks()
+        if is_new:
+            await asyncio.sleep(1.5 * LOOKED_FOR_EVERY)
+
+    async def open(self, config: Config) -> None:
+        """Once the key is loaded."""
+        if any(rule.policy.cache for rule in config.rules()):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.store.check_key(), _OPENS_WITHIN)
+
+    async def follow_marks(self) -> None:
+        if self._marks.look():
+            self._deliveries.reload()
+
+    def around(self, route: ResolvedRoute, send: Handler) -> Handler:
+        """A reply that names an operation to follow is about one call."""
+        policy = route.policy
+        if policy.cache is None or (policy.follow is not None and policy.follow.url is not None):
+            return send
+        cached = CachedRoute.of(route, self._marks, self._clock)
+        return partial(self._reads.handle, cached, send)
+
+    def add_steps(self, route: ResolvedRoute, steps: AttemptSteps, on_end: list[Callable[[Delivery], None]]) -> None:
+        """Marks each write as it starts, as it is answered, and once its reply or its operation has ended."""
+        if places := self._marks.places_of(route):
+            mark = partial(self._mark_if_a_write, places)
+            steps.on_admitted.append(mark)
+            steps.after.append(mark)
+            on_end.append(mark)
+
+    def sweep(self) -> None:
+        self._reads.sharing.sweep(self._clock.now())
+
+    async def close(self) -> None:
+        await self._reads.tasks.cancel()
+        await self.store.close()
+        self._marks.close()
+
+    def _mark_if_a_write(self, places: Places, delivery: Delivery, _: object = None) -> None:
+        """A POST that is safe to repeat may still change something. A lookup or a poll shows a write taking effect."""
+        about = delivery.call.record.log_fields or {}
+        method = about.get("follows", delivery.request.method)
+        if delivery.idempotency.write or method not in _SAFE_METHODS or "lookup" in about:
+            self._marks.change(places)

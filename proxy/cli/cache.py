@@ -1,0 +1,31 @@
+"""outrigger cache clear"""
+
+import sqlite3
+from argparse import Namespace
+from contextlib import closing, suppress
+
+from proxy.cache import table
+from proxy.cache.marks import change_every_mark
+from proxy.cache.store import BODIES, MARKS
+from proxy.config.load import load
+from proxy.failure import StartError
+from proxy.store.folder import BUSY_SECONDS, in_folder
+
+
+def main(arguments: Namespace) -> int:
+    folder = load(arguments.config).server.state_folder
+    path = folder / f"{table.FORMAT.name}.db"
+    if not path.exists():
+        print(f"There is no cache in {folder}.")
+        return 0
+    with in_folder(folder, table.FORMAT, writes=True) as connection:
+        replies = table.clear(connection, folder / BODIES)
+    try:
+        change_every_mark(folder / MARKS)  # which ends the replies that running proxies have in memory
+    except OSError as error:
+        raise StartError(f"cannot tell the running proxies: {error}") from None
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
+        connection.execute("VACUUM")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    print(f"The cache in {folder} is empty. It held {replies:,} {'reply' if replies == 1 else 'replies'}.")
+    return 0

@@ -1,0 +1,75 @@
+"""For a client that cannot poll: it waits while the proxy follows the operation that its call began."""
+
+import asyncio
+from collections.abc import Callable
+
+from proxy.clock import Clock
+from proxy.config.selectors import LARGEST_BODY
+from proxy.failure import Failure
+from proxy.message import Reply
+from proxy.pipeline.deliveries import Deliveries
+from proxy.pipeline.delivery import Delivery, Outcome
+from proxy.pipeline.facts import Facts
+from proxy.pipeline.polling import Ending, Polling, operation_begun_by
+from proxy.pipeline.routing import Router
+from proxy.pipeline.send import read_more
+from proxy.policy.operations import may_name_one
+from proxy.tasks import Tasks
+
+_LONGEST_OPERATION = 86_400.0
+_TO_ANSWER = 0.5  # before the client's timeout
+
+
+class Following:
+    def __init__(self, router: Router, deliveries: Deliveries, clock: Clock) -> None:
+        self.tasks = Tasks()
+        self._router = router
+        self._deliveries = deliveries
+        self._clock = clock
+
+    def polling_for(self, call: Facts, first: Reply) -> Polling | None:
+        """None if that reply names no operation."""
+        operation = operation_begun_by(call, first)
+        return operation and Polling(call, first, operation, self._router, self._deliveries, self._clock)
+
+    async def begun_by(self, delivery: Delivery, outcome: Outcome) -> Polling | None:
+        """For the outcome of its attempts. None if its client is to get that."""
+        attempt, settings = delivery.attempt, delivery.policy.follow
+        is_the_apis = attempt is not None and attempt.outcome is outcome and attempt.verdict.means in (None, "settled")
+        if attempt is None or settings is None or not is_the_apis or isinstance(outcome, Failure):
+            return None
+        if may_name_one(settings, outcome):
+            await read_more(delivery, attempt, LARGEST_BODY)
+        polling = None if delivery.withdrawn else self.polling_for(delivery.call.facts, outcome)
+        if polling is not None:
+            self._deliveries.release_attempt(delivery)
+        return polling
+
+    def start(self, polling: Polling, on_end: Callable[[Ending], None]) -> "asyncio.Task[None]":
+        async def run() -> None:
+            if (ending := await polling.run(self._clock.now() + _LONGEST_OPERATION)) is not None:
+                on_end(ending)
+
+        return self.tasks.spawn(run())
+
+    async def wait(self, delivery: Delivery, polling: Polling) -> Ending | None:
+        """None if the client's time runs out first, the client leaves, or the proxy stops."""
+        call, time, timeouts = delivery.call, delivery.call.time, delivery.call.facts.route.policy.timeouts
+        time.is_prompt = False
+        polling.wake_client = delivery.wake
+        try:
+            while polling.ending is None:
+                delivery.check_wanted(waits=True)
+                delivery.observe_client(now := time.now())
+                timeout = time.client_timeout(timeouts)
+                if now >= (deadline := time.heard_at + max(timeout - _TO_ANSWER, timeout / 2)):
+                    return None
+                await delivery.waker.wait(deadline)
+        except Failure:
+            return None
+        finally:
+            polling.wake_client = None
+            if polling.rest is not None:
+                polling.rest.stream.watch(call.link.waker.wake)
+                call.feed, polling.rest = polling.rest, None
+        return polling.ending
