@@ -9,6 +9,7 @@ from proxy.config.rules import Config
 from proxy.config.selection import api_of
 from proxy.config.treatment import hosts_by_treatment
 from proxy.config.warnings import warnings_of
+from proxy.failure import StartError
 from proxy.notify.receivers import check_receivers
 
 
@@ -18,7 +19,6 @@ def main(arguments: Namespace) -> int:
         from proxy.ca.authority import read_ca
 
         read_ca(config.server.ca.cert, config.server.ca.key)
-    require_extras(config)
     check_receivers(config.server.notify)
     routes = sum(len(host.route_rules) for host in config.hosts.values())
     if config.path is None:
@@ -34,6 +34,10 @@ def main(arguments: Namespace) -> int:
         print("Profiles:", ", ".join(used))
     for place, message in warnings_of(config):
         print(f"{config.path}:{place.line}: warning: {place.key}: {message}")
+    try:
+        require_extras(config)
+    except StartError as missing:  # the file may be meant for another machine
+        print(f"warning: {missing}")
     return 0
 
 

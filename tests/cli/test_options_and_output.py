@@ -94,14 +94,20 @@ def test_file_without_its_option_gets_a_hint(command):
     ("server", "module", "extra"),
     [
         ({"tracing": "http://127.0.0.1:1"}, "opentelemetry.proto", "otel"),
-        ({"notify": "mailto://127.0.0.1:1?from=a@shop.test"}, "apprise", "notify"),
         ({"redis": "redis://127.0.0.1:1"}, "redis", "redis"),
         ({"database": "postgresql://127.0.0.1:1/shop", "outbox_key": "k"}, "psycopg", "postgres"),
     ],
 )
-def test_check_names_the_extra_that_the_file_needs(monkeypatch, server, module, extra):
+def test_check_names_the_extra_that_the_file_needs(monkeypatch, capsys, server, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     proxy = Outrigger(server=server)
-    with pytest.raises(StartError, match=re.escape(f"its [{extra}] extra")):
+    assert check.main(Namespace(config=proxy.file)) == 0 and f"its [{extra}] extra" in capsys.readouterr().out
+    proxy.__exit__()
+
+
+def test_check_cannot_accept_a_mail_receiver_without_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    proxy = Outrigger(server={"notify": "mailto://127.0.0.1:1?from=a@shop.test"})
+    with pytest.raises(StartError, match=re.escape("its [notify] extra")):
         check.main(Namespace(config=proxy.file))
     proxy.__exit__()
