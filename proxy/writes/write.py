@@ -267,6 +267,7 @@ class Write:
         if claiming.done():
             self.entry = claiming.result()
         if self.entry is None:
+            books.journal.keep(steps.drop_unclaimed(self.id))
             self._erase_note()
             self._note = None
             self.is_noted = False

@@ -25,6 +25,7 @@ RARE = {
     "once replays no reply while the journal cannot be read": 87940,
     "no write goes past the jobs of an earlier run while the store has failed since the start": 88804,
     "the resend of a client that left while its job was being stored joins that job": 94808,
+    "a write whose client left during a claim that was refused does not wait for itself": 102313,
 }
 
 

@@ -151,6 +151,16 @@ def update_under_way(entry: Entry) -> Step[None]:
     return Step(queries.by_id(entry.id), apply)
 
 
+def drop_unclaimed(entry_id: str) -> Step[None]:
+    """Its claim was refused. It has a row all the same if its client left while that was being decided."""
+
+    def apply(rows: Rows) -> None:
+        if (stored := rows.get(entry_id)) is not None and stored.state is State.UNDER_WAY:
+            rows.delete(stored)
+
+    return Step(queries.by_id(entry_id), apply)
+
+
 def abandon(entry_id: str) -> Step[None]:
     """Its client has left without an answer."""
 
