@@ -170,7 +170,8 @@ class Write:
             step = steps.answered(other, was_taken=is_answer, is_a_duplicate=other.id != self.id)
             if self.guard is not None and other.identity.copy in self.guard.near_copies:
                 step = steps.answered_by_resemblance(other, self.as_entry(), was_taken=is_answer)
-            self._books.journal.keep(step)
+            # At once, or another process would give a missed reply to this client's next write too.
+            self._books.journal.keep(step, is_awaited=other.job is None and not other.is_told)
             self._has_ended |= other.id != self.id
         if not self._has_ended:
             self._end(was_taken)

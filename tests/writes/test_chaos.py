@@ -26,6 +26,7 @@ RARE = {
     "no write goes past the jobs of an earlier run while the store has failed since the start": 88804,
     "the resend of a client that left while its job was being stored joins that job": 94808,
     "a write whose client left during a claim that was refused does not wait for itself": 102313,
+    "a missed reply that was taken is not given out again by another instance": 117445,
 }
 
 
