@@ -166,12 +166,13 @@ class Write:
             is_another_program = self.call.facts.client_name and other.identity.client != self.identity.client
             is_told_saved = is_refused and has_same_sender(self.identity, other.identity) and not is_another_program
             is_answer = was_taken and bool(isinstance(self._outcome, Reply) or (is_told_saved and other.job is None))
-            is_answer |= other.id == self.id and other.job is not None and not self._may_be_resent()
+            is_its_own_job = other.id == self.id and other.job is not None
+            is_answer |= is_its_own_job and not self._may_be_resent()
             step = steps.answered(other, was_taken=is_answer, is_a_duplicate=other.id != self.id)
             if self.guard is not None and other.identity.copy in self.guard.near_copies:
                 step = steps.answered_by_resemblance(other, self.as_entry(), was_taken=is_answer)
-            # At once, or another process would give a missed reply to this client's next write too.
-            self._books.journal.keep(step, is_awaited=other.job is None and not other.is_told)
+            # At once, or another process would take this client's next write for the resend too.
+            self._books.journal.keep(step, is_awaited=not (other.is_told or is_its_own_job))
             self._has_ended |= other.id != self.id
         if not self._has_ended:
             self._end(was_taken)

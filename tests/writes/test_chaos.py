@@ -27,6 +27,8 @@ RARE = {
     "the resend of a client that left while its job was being stored joins that job": 94808,
     "a write whose client left during a claim that was refused does not wait for itself": 102313,
     "a missed reply that was taken is not given out again by another instance": 117445,
+    "a job whose resend has joined it is not joined by the next copy at another instance": 125765,
+    "the instance that leads does not go past a job that another has just stored": 125799,
 }
 
 

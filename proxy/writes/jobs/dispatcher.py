@@ -82,9 +82,9 @@ class Dispatcher:
         """As far as was last known."""
         return queue in self._added_at or not self._states.get(queue, set()).isdisjoint(states)
 
-    def may_have_unseen_jobs(self, queue: str) -> bool:
-        """Those of another process that leads it, or of an earlier run if the store has failed since the start."""
-        return not self._has_surveyed or self._account_of(queue).name in self.survey.led - self.survey.leads
+    def may_have_unseen_jobs(self) -> bool:
+        """Those that another process has just stored, or an earlier run's if the store has failed since the start."""
+        return self._journal.overview.has_peers or not self._has_surveyed
 
     def take(self, job: Entry, settings: Backoff, latest: Latest | None) -> None:
         """For a job that has just been stored. `latest` is how its first try ended."""

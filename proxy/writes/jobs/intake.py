@@ -73,7 +73,7 @@ class Intake:
             return False
         assert write.guard is not None
         is_named = write.guard.as_new_write().is_named
-        may_have_unseen_jobs = self._is_shared or self._dispatcher.may_have_unseen_jobs(queue)
+        may_have_unseen_jobs = self._is_shared or self._dispatcher.may_have_unseen_jobs()
         if may_have_unseen_jobs and (is_named or write.identity.replaces):
             return True
         return self._dispatcher.has_jobs(queue, (*BLOCKING, State.DELIVERED) if is_named else BLOCKING)
