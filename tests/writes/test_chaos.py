@@ -29,6 +29,7 @@ RARE = {
     "a missed reply that was taken is not given out again by another instance": 117445,
     "a job whose resend has joined it is not joined by the next copy at another instance": 125765,
     "the instance that leads does not go past a job that another has just stored": 125799,
+    "a nameless job that a stalled commit hid from its resend is joined by the next copy": 130626,
 }
 
 

@@ -179,7 +179,12 @@ class Checks:
             return False
         if {"store", "kill"} <= self._troubles and other.job_id:  # nobody lived to record that its 202 was taken
             return True
-        return "freeze" in self._troubles and not other.is_confirmed
+        # A stalled commit hid this job from its real resend. With no reference or key, the next copy looks like that.
+        is_nameless = not (self._plan.has_reference or (its.key and self._plan.trusts_keys))
+        was_hidden = "store" in self._troubles and self._plan.instances > 1 and other in self._sent_as_jobs
+        was_resent = any(resend.arrived_at for resend in its.sends if resend is not other)
+        awaits_a_resend = its.kind == "order" and is_nameless and was_hidden and was_resent
+        return (awaits_a_resend or "freeze" in self._troubles) and not other.is_confirmed
 
     def _is_known_as_one_record(self, one, other):
         """Two lines of an order are not: each is bound only to the order."""
