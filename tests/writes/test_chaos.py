@@ -30,6 +30,7 @@ RARE = {
     "a job whose resend has joined it is not joined by the next copy at another instance": 125765,
     "the instance that leads does not go past a job that another has just stored": 125799,
     "a nameless job that a stalled commit hid from its resend is joined by the next copy": 130626,
+    "a write that was proved missing gets `journal_failed` if its resend cannot be claimed": 135847,
 }
 
 

@@ -93,7 +93,10 @@ class Checks:
     def what_the_proxy_says_is_true(self):
         for send in self._sends.values():
             if send.reply.error in _SAYS_NOT_SENT:
-                assert not send.arrived_at, f"{send.name} was sent, though its client got {send.reply.error}"
+                # After a lookup has proved a write missing, the error is about sending it again.
+                may_be_proved_missing = self._plan.has_lookup and send.write.kind == "order"
+                counts_as_sent = send.saved_at if may_be_proved_missing else send.arrived_at
+                assert not counts_as_sent, f"{send.name} was sent, though its client got {send.reply.error}"
         for record in self._records:
             send = self._sends[record.correlation_id]
             needs_proof = record.is_job or (self._plan.once and send.write.kind == "order")
