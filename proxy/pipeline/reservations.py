@@ -105,8 +105,20 @@ class Reservations:
                     return found.wait
                 attempt.reserved = [*attempt.reserved, (ledger, is_the_clients)]
                 if found.wait > _AT_ONCE:
-                    await self._hold(delivery, attempt, found.wait)
+                    await self._await_moment(delivery, attempt, found.wait, ledger, own)
         return None
+
+    async def _await_moment(
+        self, delivery: Delivery, attempt: Attempt, seconds: float, ledger: Ledger, meters: Meters
+    ) -> None:
+        """A busy machine may oversleep it. The call then takes one more turn, if that is near, and crowds no others."""
+        now = delivery.call.time.now
+        moment = now() + seconds
+        await self._hold(delivery, attempt, seconds)
+        if late := {key: meter for key, meter in meters.items() if meter.is_late(now() - moment)}:
+            again = await _ask(delivery, ledger.reserve(late, _horizon(delivery)))
+            if again.granted and again.wait > _AT_ONCE:
+                await self._hold(delivery, attempt, again.wait)
 
     def _correct(
         self, delivery: Delivery, attempt: Attempt, change: float, *, of_cost: bool, only_the_clients: bool = False

@@ -200,3 +200,13 @@ def test_whatever_happens_no_limit_is_exceeded_no_slot_leaks_and_every_waiter_en
 @on_stage(rate_limit="100/min")
 async def test_first_burst_leaves_no_long_gap_at_the_end_of_its_period(stage):
     assert max([(await stage.timed(stage.get()))[1] for _ in range(250)]) < 1.5 and stage.now() < 150
+
+
+@on_stage(rate_limit="2/s")
+async def test_call_that_oversleeps_its_reserved_moment_takes_a_later_one(stage):
+    stage.connect_takes = 0.4  # which makes the second call wait in the ledger, until 0.915 s
+    calls = together(stage.get() for _ in range(5))
+    await sleep(0.91)
+    await stage.instances[0].freeze(0.4)
+    await calls
+    assert most_in(stage.times(), 1) == 2

@@ -17,7 +17,6 @@ from tests.support.peers import CHUNKED_200, Api, Client, message, stamp_arrival
 from tests.support.programs import OUTRIGGER, Outrigger, launch, wait_for
 
 RATE = 40
-_GRACE = "60s"
 
 
 class Replaceable(Outrigger):
@@ -115,7 +114,7 @@ def replace_under_load(times, pause):
         work += [start("jobs", plain, "POST", "http://api.test/jobs", pause=0.5) for _ in range(2)]
         time.sleep(pause)
         for _ in range(times):
-            proxy.replace("--grace", _GRACE)
+            proxy.replace()
             time.sleep(pause)
         scene.is_over.set()
         for one in work:
