@@ -14,7 +14,7 @@ from proxy.observe import mask
 from proxy.observe.health import counted
 from proxy.writes.entry import Entry
 from proxy.writes.proof import Proof
-from proxy.writes.states import State
+from proxy.writes.states import GOING_ON
 
 GAP_KINDS = ("reference_missing", "route_unmatched", "lookup_failing", "not_intercepted", "cost_unread")
 KINDS = (
@@ -68,7 +68,7 @@ class Commands(NamedTuple):
     def with_entry(self, write: Entry, *, is_saved_by_another: bool = False) -> dict[str, Any]:
         entry: dict[str, Any] = write.shown() | _times_of(write) | {"error": write.error}
         choices = {"If the API has it": "--saved", "If it does not": "--not-saved"} if write.needs_a_person else {}
-        if is_saved_by_another and write.proof is Proof.UNKNOWN and write.state is not State.UNDER_WAY:
+        if is_saved_by_another and write.proof is Proof.UNKNOWN and write.state not in GOING_ON:
             choices = {"If the API has it twice": "--saved", "If it has it once": "--not-saved"}
         offers = [self.offer(purpose, "journal", "resolve", entry["id"], word) for purpose, word in choices.items()]
         # With the key, anyone could fetch the API's stored reply, or make it take a later write for a resend.

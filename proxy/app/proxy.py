@@ -98,14 +98,14 @@ class Proxy:
         self.parts.stop_by(monotonic())
 
     async def deliver_the_rest(self, seconds: float, patience: float = inf) -> None:
-        """Lets writes, jobs and lookups go on, until they are done or every host has failed for `patience` seconds."""
+        """Lets writes, jobs, lookups and polls go on, until they end or every host has failed for `patience` s."""
         with suppress(TimeoutError):
             async with asyncio.timeout(None if seconds == inf else seconds):
                 await asyncio.sleep(0.01)  # for what a program sent just before it ended
                 while self._holds_writes_of_departed_clients():
                     await asyncio.sleep(0.05)
                 await self.parts.writes.outbox.drain(patience)
-                while self.parts.writes.lookups.has_hope_for_writes:
+                while self.parts.writes.is_settling:
                     await asyncio.sleep(0.05)
 
     @property
@@ -126,7 +126,7 @@ class Proxy:
         writes = self.parts.writes
         await asyncio.sleep(_LAST_ADMIN_CALLS)
         self._admin.pre_shutdown()  # or Prometheus would go on scraping this process
-        while self.parts.sessions or writes.outbox.is_sending or writes.lookups.has_hope_for_writes:
+        while self.parts.sessions or writes.outbox.is_sending or writes.is_settling:
             await asyncio.sleep(0.05)
 
     async def adopt(self, connection: socket.socket) -> None:

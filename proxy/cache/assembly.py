@@ -12,11 +12,14 @@ from proxy.cache.read import CachedRoute
 from proxy.cache.store import MARKS, ReplyStore
 from proxy.clock import Clock
 from proxy.config.rules import Config
+from proxy.message import Reply
 from proxy.observe.recorder import Recorder
+from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import Delivery, Handler
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.pipeline.steps import AttemptSteps
+from proxy.policy.progress import Progress
 from proxy.store.database import Store
 from proxy.store.sealing import Keys
 
@@ -69,10 +72,9 @@ class CacheParts:
     def add_steps(self, route: ResolvedRoute, steps: AttemptSteps, on_end: list[Callable[[Delivery], None]]) -> None:
         """Marks each write as it starts, as it is answered, and once its reply or its operation has ended."""
         if places := self._marks.places_of(route):
-            mark = partial(self._mark_if_a_write, places)
-            steps.on_admitted.append(mark)
-            steps.after.append(mark)
-            on_end.append(mark)
+            steps.before_sending.append(partial(self._mark_if_a_write, places))
+            steps.after.append(partial(self._mark_if_sent, places))
+            on_end.append(partial(self._mark_if_sent, places))
 
     def sweep(self) -> None:
         self._reads.sharing.sweep(self._clock.now())
@@ -82,7 +84,14 @@ class CacheParts:
         await self.store.close()
         self._marks.close()
 
-    def _mark_if_a_write(self, places: Places, delivery: Delivery, _: object = None) -> None:
+    def _mark_if_sent(self, places: Places, delivery: Delivery, attempt: Attempt | None = None) -> None:
+        """A write that cannot connect changes nothing, and must not end the stale replies of that very outage."""
+        outcome = attempt and attempt.outcome
+        is_unsent = delivery.retries is None or delivery.retries.progress is Progress.UNSENT
+        if isinstance(outcome, Reply) or (outcome.sent if outcome else not is_unsent):
+            self._mark_if_a_write(places, delivery)
+
+    def _mark_if_a_write(self, places: Places, delivery: Delivery) -> None:
         """A POST that is safe to repeat may still change something. A lookup or a poll shows a write taking effect."""
         about = delivery.call.record.log_fields or {}
         method = about.get("follows", delivery.request.method)

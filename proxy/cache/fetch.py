@@ -35,6 +35,8 @@ class Fetch:
         self.head: Reply | None = None  # what its own client gets, unless that is the outcome itself
         self.body: Body | None = None
         self.kept: Kept | None = None  # what any other client may get
+        self.is_private = False  # `kept` is in no store, and only for its own client's next try, which waits for it
+        self.own_tries = 0  # that wait for it
         self.is_outage = False  # the API is down, throttles, or is paused
         self._store = store
         self._deliveries = deliveries
@@ -54,7 +56,11 @@ class Fetch:
     def is_worth_sharing(self) -> bool:
         """Whether later reads of its key gain by waiting for each other."""
         kept = self.kept
-        return kept is not None and bool(kept.terms.fresh_until or freshness.condition_for(kept.head.headers))
+        return (
+            kept is not None
+            and not self.is_private
+            and bool(kept.terms.fresh_until or freshness.condition_for(kept.head.headers))
+        )
 
     def is_after(self, read: Read) -> bool:
         """Whether the API is asked only after this read has arrived."""
@@ -140,6 +146,10 @@ class Fetch:
             return not outcome.whole
         if self.earlier is not None and not self.is_outage:  # it must not stand in for what the client knows better
             self._store.forget(self.read)
+        if self.own_tries and not (self.is_outage or outcome.codings):
+            self.is_private = True
+            self._take_reply(outcome)
+            return not outcome.whole
         return False
 
     def _take_confirmation(self, earlier: Kept, not_modified: Reply) -> None:
@@ -158,7 +168,7 @@ class Fetch:
         self.kept = self._as_kept(reply, self.body)
         self.kept.is_full_page = self._page_size(reply) is not None  # until its end shows otherwise
         if not reply.whole or len(reply.body) >= BLOCK:
-            self._store.expect(self.kept)
+            self._store.expect(self.kept, is_for_others=not self.is_private)
         self._add(self.body, reply.body)
         reply.body = b""
         if reply.whole:
@@ -223,7 +233,7 @@ class Fetch:
         body = kept.body
         body.end(trailers=reply.trailers)
         # A body that ends when its connection does may have broken off.
-        is_sound = not body.overflows and reply.length != UNTIL_CLOSE
+        is_sound = not (body.overflows or self.is_private) and reply.length != UNTIL_CLOSE
         if is_sound and (kept.terms.stale_until or self.is_worth_sharing):
             kept.is_full_page = self._is_full_page(kept)
             self._store.put(kept, self.read)

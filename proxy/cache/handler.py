@@ -76,7 +76,7 @@ class Reads:
             elif read.now < gathers_until:
                 await self._wait(read, fetch, gathers_until, partial(self._is_in_the_way, read, fetch))
                 read.delivery.check_wanted()
-                if fetch.kept is not None and read.matches(fetch.kept):
+                if fetch.kept is not None and fetch.is_worth_sharing and read.matches(fetch.kept):
                     kept = fetch.kept
                     if read.finds_fresh(kept):
                         return answers.shared(read, kept, None)
@@ -93,7 +93,9 @@ class Reads:
         abandon = partial(self.sharing.abandon, read, fetch, own_until)
         if is_own and fetch.outcome is None and kept is not None and read.may_take_stale(kept):
             return answers.stale(read, kept, None)
+        fetch.own_tries += is_own
         await self._wait(read, fetch, _deadline(read, kept), lambda: is_own or self.sharing.is_worth_it(read))
+        fetch.own_tries -= is_own
         if read.call.time.gave_up or (fetch.outcome is None and read.now >= _deadline(read, kept)):
             return self._give_up(read, kept, abandon)
         if fetch.is_outage and kept is not None and read.may_take_stale(kept):

@@ -51,6 +51,8 @@ class Sharing:
 
     def abandon(self, read: Read, fetch: Fetch, until: float | None = None) -> None:
         """Keeps it for this client's next try."""
+        if fetch.is_private:
+            return
         self._abandoned.put((read.key, read.client), Abandoned(fetch, until or read.now + OUTLIVES_FOR))
         fetch.wake_waiters()
 

@@ -79,9 +79,10 @@ class ReplyStore:
         self._remember(kept, read)
         return kept
 
-    def expect(self, kept: Kept) -> None:
+    def expect(self, kept: Kept, *, is_for_others: bool) -> None:
         """For one whose body still arrives. It has to end in `put` or `abandon`."""
-        self._unsaved[kept.key] = kept
+        if is_for_others:
+            self._unsaved[kept.key] = kept
         with suppress(OSError):  # the first block fails then, and says why
             self._folder.mkdir(parents=True, exist_ok=True)
 

@@ -27,7 +27,7 @@ async def deliver_the_rest(proxy: Proxy, seconds: float, patience: float = inf) 
     for name in ("SIGINT", "SIGTERM"):
         loop.on_signal(name, delivering.cancel)
     if (await asyncio.wait([delivering], timeout=_SAY_AFTER))[1]:
-        what = f"the outbox ({left})" if (left := jobs_left(proxy)) else "lookups"
+        what = f"the outbox ({left})" if (left := jobs_left(proxy)) else "lookups and operations"
         limit = "" if seconds == inf else f", for up to {format_duration(seconds)}"
         print(f"outrigger: waiting for {what}{limit}; Ctrl-C loses nothing", file=sys.stderr)
         await asyncio.wait([delivering])

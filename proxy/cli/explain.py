@@ -205,6 +205,8 @@ def _settings(model: Any, source: Table | None, prefix: str = "") -> Iterator[Se
         written = source.get(field.name) if source is not None else None
         line = source.places[field.name] if source is not None and field.name in source else None
         if is_dataclass(value):
+            if field.default is None:  # it is off unless the file names it
+                yield name, True, line
             yield from _settings(value, written, f"{name}.")
         elif not field.repr and value:
             yield name, mask.HIDDEN, line

@@ -41,7 +41,18 @@ class Verdict:
 
     def in_words(self) -> dict[str, str]:
         answers = self._lost_reply(), self._throttled(), self._outage(), self._resend(), self._repeatable()
-        return dict(zip(LABELS, answers, strict=True))
+        words = dict(zip(LABELS, answers, strict=True))
+        cache = self._policy.cache if self._method == "GET" and not self.call.write else None
+        if cache is not None:
+            words["resend"] = "It joins the attempt that its client gave up on, if any. Else it is a new call."
+        if cache is not None and cache.stale:
+            stand_in = f"A kept reply stands in, for {format_duration(cache.stale)} beyond its freshness. With none:"
+            words |= {name: f"{stand_in} {words[name]}" for name in ("lost_reply", "throttled", "outage")}
+        if self._policy.follow is not None:
+            words["resend"] = (
+                f"A copy joins the operation that the proxy follows for it, if any. Else: {words['resend']}"
+            )
+        return words
 
     def _lost_reply(self) -> str:
         call = self.call

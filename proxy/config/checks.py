@@ -23,8 +23,9 @@ def faults_between(config: Config) -> Iterator[Fault]:
         yield Fault(place_of(defaults.source, setting), "belongs to one API: move it from `defaults` to that host")
     checked: set[Tls] = set()
     for rule in config.rules():
-        if rule.layers[-1].get("outbox", True) is None:
-            yield Fault(rule.layers[-1].places["outbox"], "write `outbox: true` for the defaults, or `outbox: false`")
+        for name in ("outbox", "cache", "follow"):
+            if rule.layers[-1].get(name, True) is None:
+                yield Fault(rule.layers[-1].places[name], f"write `{name}: true` for the defaults, or `{name}: false`")
         for setting, message in _policy_faults(rule.policy, checked):
             yield Fault(place_of(rule.source, setting), message)
     for host in config.hosts.values():

@@ -87,7 +87,7 @@ class Host:
     def keeps_records(self) -> bool:
         """Whether the journal may hold a write that a later one to this host changes."""
         policies = (rule.policy for rule in self.rules)
-        return any(one.reference or one.outbox or one.idempotency.dedupe for one in policies)
+        return any(one.reference or one.outbox or one.follow or one.idempotency.dedupe for one in policies)
 
     @property
     def intercepted(self) -> bool:

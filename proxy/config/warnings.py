@@ -44,6 +44,10 @@ def _of_rule(host: Host, rule: Rule) -> Iterator[tuple[Setting, str]]:
     yield from _statuses_that_prove_nothing(policy)
     if policy.lookup and policy.reference:
         yield from _of_lookup(policy)
+    if policy.cache and "cache" in rule.layers[-1] and rule.route_method not in (None, "GET"):
+        yield ("cache",), f"only the replies to GETs are kept, and this route is for {rule.route_method}"
+    if policy.follow and policy.follow.url and not policy.follow.until:
+        yield ("follow", "url"), "without `until`, the first poll that gets a 200 is taken for the result"
     if policy.outbox and policy.outbox.reply != Acceptance():
         advice = "with this answer a client cannot tell accepted from saved; watch `outrigger outbox --check`"
         yield ("outbox", "reply"), advice

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+import structlog
+
 from proxy.clock import Clock
 from proxy.config.selectors import LARGEST_BODY
 from proxy.failure import Failure
@@ -14,8 +16,13 @@ from proxy.pipeline.polling import Ending, Polling, operation_begun_by
 from proxy.pipeline.routing import Router
 from proxy.pipeline.send import read_more
 from proxy.policy.operations import may_name_one
+from proxy.policy.send_window import declared_timeout
+from proxy.recent import Recent
 from proxy.tasks import Tasks
 
+log = structlog.get_logger()
+
+_MOST_ROUTES = 100
 _LONGEST_OPERATION = 86_400.0
 _TO_ANSWER = 0.5  # before the client's timeout
 
@@ -26,6 +33,7 @@ class Following:
         self._router = router
         self._deliveries = deliveries
         self._clock = clock
+        self._warned: Recent[tuple[str, str], None] = Recent(_MOST_ROUTES)  # by the labels of host and route
 
     def polling_for(self, call: Facts, first: Reply) -> Polling | None:
         """None if that reply names no operation."""
@@ -43,6 +51,8 @@ class Following:
         polling = None if delivery.withdrawn else self.polling_for(delivery.call.facts, outcome)
         if polling is not None:
             self._deliveries.release_attempt(delivery)
+        elif outcome.status == 202 and not delivery.withdrawn:
+            self._note_nothing_to_follow(delivery.call.facts)
         return polling
 
     def start(self, polling: Polling, on_end: Callable[[Ending], None]) -> "asyncio.Task[None]":
@@ -53,16 +63,20 @@ class Following:
         return self.tasks.spawn(run())
 
     async def wait(self, delivery: Delivery, polling: Polling) -> Ending | None:
-        """None if the client's time runs out first, the client leaves, or the proxy stops."""
+        """None if the client's time runs out first, the client leaves, or the proxy stops.
+
+        A learned timeout does not count: a 202 passes for a success, and a client that hangs up tries again.
+        """
         call, time, timeouts = delivery.call, delivery.call.time, delivery.call.facts.route.policy.timeouts
+        timeout = min(timeouts.total, declared_timeout(call.facts.request.headers))
+        deadline = time.heard_at + max(timeout - _TO_ANSWER, timeout / 2)
         time.is_prompt = False
         polling.wake_client = delivery.wake
         try:
             while polling.ending is None:
                 delivery.check_wanted(waits=True)
                 delivery.observe_client(now := time.now())
-                timeout = time.client_timeout(timeouts)
-                if now >= (deadline := time.heard_at + max(timeout - _TO_ANSWER, timeout / 2)):
+                if now >= deadline:
                     return None
                 await delivery.waker.wait(deadline)
         except Failure:
@@ -73,3 +87,15 @@ class Following:
                 polling.rest.stream.watch(call.link.waker.wake)
                 call.feed, polling.rest = polling.rest, None
         return polling.ending
+
+    def _note_nothing_to_follow(self, call: Facts) -> None:
+        series = call.route.series
+        if (series.host, series.route) not in self._warned:
+            self._warned.put((series.host, series.route), None)
+            log.warning(
+                "nothing_to_follow",
+                host=series.host,
+                route=series.route or None,
+                correlation_id=call.correlation_id,
+                advice="A 202 named no URL to poll, and was passed on. Set `follow.url`, or check what it selects.",
+            )

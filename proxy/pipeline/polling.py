@@ -35,6 +35,10 @@ class Ending(NamedTuple):
     outcome: Outcome
     verdict: Verdict  # on the call that began it
 
+    @classmethod
+    def lost(cls, failure: Failure) -> "Ending":
+        return cls(failure, Verdict(Effect.UNKNOWN))
+
 
 def operation_begun_by(call: Facts, reply: Reply) -> Operation | None:
     settings, request = call.route.policy.follow, call.request
@@ -136,7 +140,7 @@ class Polling:
         if operation.phase is Phase.LOST or isinstance(latest, Failure):
             advice = "Check with the API before repeating it."
             message = f"The API accepted the call, but its operation cannot be followed: {operation.why}. {advice}"
-            return Ending(Failure("outcome_unknown", message, sent=True), Verdict(Effect.UNKNOWN))
+            return Ending.lost(Failure("outcome_unknown", message, sent=True))
         latest.set(operations.FOLLOWED, "true")
         return Ending(
             latest, Verdict(Effect.SETTLED, means="settled") if operation.is_confirmed else Verdict(Effect.SUCCESS)

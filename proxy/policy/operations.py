@@ -18,6 +18,8 @@ _MONITORS = ("Operation-Location", "Azure-AsyncOperation")
 _LOCATIONS = ("Location", "Content-Location")
 _STATUS = Selector("json", "status")
 _RESOURCE = Selector("json", "resourceLocation")
+_REASONS = (Selector("json", "error.code"), Selector("json", "error.message"))
+_LONGEST_REASON = 200
 _ENDS_BADLY = ("failed", "canceled", "cancelled")
 _MOVED = (301, 302, 307, 308)
 _MOST_REDIRECTS = 10
@@ -127,8 +129,8 @@ def _succeeded(operation: Operation, result: Selector | None, content: Content) 
 
 
 def _reason_in(content: Content) -> str:
-    code = one_value(Selector("json", "error.code"), content)
-    return f", with the error {code[:100]!r}" if code else ""
+    said = ": ".join(filter(None, (one_value(selector, content) for selector in _REASONS)))
+    return f", with the error {said[:_LONGEST_REASON]!r}" if said else ""
 
 
 def _first_of(reply: Reply, names: tuple[str, ...]) -> str | None:

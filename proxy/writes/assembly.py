@@ -55,6 +55,11 @@ class WriteParts:
         self.handler = Writes(books, intake, self.operations, deliveries)
         journal.room = config.server.outbox_size
 
+    @property
+    def is_settling(self) -> bool:
+        """Whether a lookup or a poll may yet say how a write has ended."""
+        return self.lookups.has_hope_for_writes or self.operations.follows_writes
+
     async def tend_journal(self) -> None:
         self.under_way.tend()
         self.operations.sweep()

@@ -15,7 +15,7 @@ from proxy.writes.identity import (
     is_namesake,
 )
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, BLOCKING, IN_DOUBT, IN_LINE, State
+from proxy.writes.states import ACTIVE, BLOCKING, GOING_ON, IN_DOUBT, IN_LINE, State
 
 
 class Action(StrEnum):
@@ -92,7 +92,7 @@ def _is_under_same_file(write: NewWrite, entry: Entry) -> bool:
 
 
 def _is_within(entry: Entry, once: float, now: float) -> bool:
-    return entry.state in (State.UNDER_WAY, *ACTIVE) or now < (entry.saved_at or entry.changed_at or entry.time) + once
+    return entry.state in GOING_ON or now < (entry.saved_at or entry.changed_at or entry.time) + once
 
 
 def _under_once(write: NewWrite, earlier: Entry) -> Action | None:
@@ -105,6 +105,10 @@ def _under_once(write: NewWrite, earlier: Entry) -> Action | None:
         return Action.WAIT
     if earlier.state in ACTIVE:
         return Action.JOIN if is_its_copy else Action.DUPLICATE
+    if is_its_copy and _names_its_operation(earlier):
+        return Action.REPLAY
+    if earlier.state is State.FOLLOWED:
+        return Action.DUPLICATE
     if earlier.proof is Proof.SAVED:
         return Action.REPLAY if is_its_copy and earlier.reply_size else Action.DUPLICATE
     if earlier.proof is Proof.NOT_SAVED:
@@ -126,7 +130,8 @@ def _without_once(write: NewWrite, earlier: Entry) -> Action | None:
         may_become_its_job |= write.queue is not None and _may_be_abandoned(write, earlier)
         if earlier.state is State.UNDER_WAY and may_become_its_job:
             return Action.WAIT
-        return _for_a_copy(write, earlier) if is_recent or write.now < earlier.guarded_until else None
+        is_guarded = is_recent or write.now < earlier.guarded_until or earlier.state is State.FOLLOWED
+        return _for_a_copy(write, earlier) if is_guarded else None
     # The proxy answers for its own delay, also to a client that logs in again before it resends.
     is_owed = write.now < earlier.guarded_until and not write.has_lookup
     is_stopped = (write.dedupe and is_recent) or (
@@ -153,6 +158,8 @@ def _for_a_job(write: NewWrite, job: Entry) -> Action | None:
 def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
     if earlier.state is State.UNDER_WAY:  # a client that still waits for the first means two
         return Action.WAIT if earlier.is_abandoned or _may_be_abandoned(write, earlier) else None
+    if _names_its_operation(earlier) and _is_under_same_file(write, earlier):
+        return Action.REPLAY
     may_repeat = _has_live_key(write, earlier) or (write.is_repeatable and not write.dedupe)
     if earlier.state is State.UNKNOWN:
         return Action.RESEND if may_repeat else _in_doubt(write, earlier)
@@ -170,7 +177,7 @@ def _for_a_namesake(write: NewWrite, earlier: Entry) -> Action | None:
         return Action.WAIT if earlier.is_abandoned or _may_be_abandoned(write, earlier) else None
     if earlier.state in IN_DOUBT:
         return _in_doubt(write, earlier)
-    is_unheard = earlier.state is State.REPLY_MISSED or _was_found_unheard(earlier)
+    is_unheard = earlier.state in (State.REPLY_MISSED, State.FOLLOWED) or _was_found_unheard(earlier)
     if not is_unheard or earlier.standing is not Standing.LATEST or earlier.proof is Proof.NOT_SAVED:
         return None
     if differs_only_in_credential(write.identity, earlier.identity):
@@ -217,6 +224,11 @@ def _may_be_abandoned(write: NewWrite, earlier: Entry) -> bool:
     return write.is_fresh and earlier.client_at not in (None, write.process)
 
 
+def _names_its_operation(entry: Entry) -> bool:
+    """Whether its kept reply does, which a copy then follows. One that is `unknown` has lost the process that did."""
+    return entry.state in (State.FOLLOWED, State.UNKNOWN) and entry.reply_size > 0
+
+
 def _was_found_unheard(entry: Entry) -> bool:
-    """A lookup found it, and no client has been told."""
+    """A lookup found it, or its operation has succeeded, and no client has been told."""
     return entry.state is State.SAVED and entry.job is None and not entry.is_told

@@ -146,7 +146,7 @@ async def wait_for_lookup(delivery: Delivery, lookup: Lookup) -> None:
 
 
 def _duplicate(earlier: Entry) -> Failure:
-    what = "saved" if earlier.proof is Proof.SAVED else "accepted as a job"
+    what = "saved" if earlier.proof is Proof.SAVED else "accepted" + " as a job" * (earlier.job is not None)
     show = f"`outrigger journal show {earlier.short_id}`, with the proxy's file, says when"
     return Failure("duplicate", f"A write with this reference was already {what}, so this one was not sent. {show}.")
 

@@ -16,6 +16,7 @@ REPLY_KEPT_FOR = DAY
 ANSWERS_FOR = 120.0  # how long the copies of a write that the proxy delayed are stopped
 SHORT_ID = 8  # of a job's 32 digits; the whole ID fetches its reply
 ANY_ACCOUNT = "*"  # a job that goes with whatever credentials its file adds now
+IS_FOLLOWED = "The API has accepted it, and the proxy has not seen its operation end."
 SUPERSEDED = "a newer write has gone before it"  # the one reason to hold a job that no file can mend
 
 _PROOF_OF_EVENT = {
@@ -24,8 +25,7 @@ _PROOF_OF_EVENT = {
     Event.ABSENT: Proof.NOT_SAVED,
     Event.DENY: Proof.NOT_SAVED,
     Event.RETRY: Proof.NOT_SAVED,
-    Event.OPERATION_FAILED: Proof.NOT_SAVED,
-    Event.OPERATION_LOST: Proof.UNKNOWN,
+    Event.ACCEPTED: Proof.UNKNOWN,
 }
 
 

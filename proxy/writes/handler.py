@@ -57,7 +57,7 @@ class Writes:
         if policy.follow is not None:
             send = partial(self._operations.follow, send)
         has_jobs = self._intake.may_have_jobs(route.destination)
-        records_all = bool(policy.reference or policy.once or policy.idempotency.dedupe or has_jobs)
+        records_all = bool(policy.reference or policy.once or policy.idempotency.dedupe or policy.follow or has_jobs)
         records_replacements, queue = host.keeps_records, queue_of(route.destination)
 
         def handle(delivery: Delivery) -> Awaitable[Outcome]:
@@ -82,15 +82,15 @@ class Writes:
             is_suspect = write.call.time.met_a_stall or (under_way.watched and under_way.is_watched(write.call.facts))
             is_suspect = is_suspect or write.call.record.host in self._books.journal.overview.guarded_hosts
             if is_recorded or is_suspect:
-                outcome = await self._guarded(write, send, looks_back=bool(has_jobs or is_suspect))
+                outcome = await self._guarded(
+                    write, send, looks_back=bool(has_jobs or is_suspect or delivery.policy.follow)
+                )
             else:
                 if delivery.policy.idempotency.generate:
                     _give_key(delivery, new_uuid())
                 outcome = await send(delivery)
         except Exception as error:
             outcome = as_failure(delivery, error)
-        if self._operations.unattended:
-            self._operations.note_answer(write)
         if write.has_more_to_settle(outcome):
             await write.settle(outcome)
         return outcome
@@ -128,7 +128,7 @@ class Writes:
             decision = await self._decide(write, guard)
         outcome = await self._earlier.answer(write, decision)
         if isinstance(outcome, Reply) and decision.earlier is not None and decision.earlier.job is None:
-            return await self._operations.follow_again(write, outcome)
+            return await self._operations.follow_again(write, decision.earlier, outcome)
         return outcome
 
     async def _guard_of(self, write: Write, *, looks_back: bool) -> Guard:
@@ -138,7 +138,8 @@ class Writes:
             await asyncio.sleep(_BACKLOG_SHOWS_IN)
             await asyncio.sleep(0 if write.call.link.ended else _BACKLOG_SHOWS_IN)  # the abandoned copies go first
         needs_a_form = is_multipart(delivery.request.headers) and any(one.kind == "form" for one in policy.reference)
-        if policy.once or policy.idempotency.dedupe or policy.lookup or policy.outbox or needs_a_form:
+        is_compared = policy.once or policy.idempotency.dedupe or policy.lookup or policy.outbox or policy.follow
+        if is_compared or needs_a_form:
             await read_body(delivery, most=max(policy.retry.max_body, LARGEST_BODY))
             identified = await books.identifier.with_whole_form(delivery)
         else:

@@ -1,4 +1,8 @@
-"""The layer of a route with `follow`: which calls join an operation, and what its end means for their entry."""
+"""The layer of a route with `follow`: which calls join an operation, and what its end means for their entry.
+
+A write whose operation outlasts its client's wait is `followed` in the journal, with the API's first reply. So a copy
+finds it from any process, and it becomes `unknown` if its process ends first. A read is known only in memory.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -16,128 +20,134 @@ from proxy.pipeline.polling import Ending, Polling
 from proxy.pipeline.waits import read_body
 from proxy.writes.books import Books
 from proxy.writes.entry import ANSWERS_FOR, Entry
-from proxy.writes.identity import Identity, is_copy, is_for_one_record
 from proxy.writes.journal import steps
 from proxy.writes.payloads import can_be_kept, pack_reply
-from proxy.writes.states import Event
+from proxy.writes.proof import Evidence
 from proxy.writes.write import Write
 
 log = structlog.get_logger()
 
 _MOST_UNATTENDED = 1000
+_TOO_MANY = "The proxy gave up following its operation, since it follows too many."
 
 
 @dataclass(slots=True, eq=False)
 class Followed:
     polling: Polling
-    identity: Identity  # of the call that began it
     correlation_id: str
-    write: Write | None  # that call, or the one whose kept reply named it again
+    evidence: Evidence | None  # for a write, with nothing in it yet
+    entry: Entry | None = None  # once that write no longer waits for the end itself
     task: "asyncio.Task[None] | None" = None
     joinable_until: float = inf
-    was_left: bool = False  # the call that began it has had its answer
-
-    @property
-    def entry(self) -> Entry | None:
-        return None if self.write is None else self.write.answer_of or self.write.entry
 
 
 class Operations:
     def __init__(self, following: Following, books: Books) -> None:
-        self.unattended: list[Followed] = []  # their clients have left, or were given the API's first reply
         self._following = following
         self._books = books
+        self._unattended: dict[str, Followed] = {}  # by a write's ID, or a read's hash
+
+    @property
+    def follows_writes(self) -> bool:
+        return any(one.entry is not None and one.polling.ending is None for one in self._unattended.values())
 
     async def follow(self, send: Handler, delivery: Delivery) -> Outcome:
-        """A copy joins only one that nobody waits for: a client that still waits for the first means two."""
-        await read_body(delivery, most=max(delivery.policy.retry.max_body, LARGEST_BODY))
-        write = delivery.bookkeeper if isinstance(delivery.bookkeeper, Write) else None
-        if (followed := self._rejoined(delivery)) is not None:
-            if write is not None:
-                write.answer_of = followed.entry
+        if isinstance(write := delivery.bookkeeper, Write):
+            return await self._follow_write(send, write)
+        await read_body(delivery, most=LARGEST_BODY)
+        copy = self._books.identifier.of(delivery).identity.copy
+        if (followed := self._rejoined(copy)) is not None:
             delivery.call.record.log_fields = {"duplicate": "joined"}
-            return await self._attend(delivery, followed, followed.polling.first.copy())
-        outcome = await send(delivery)
-        if (polling := await self._following.begun_by(delivery, outcome)) is None:
-            return outcome
-        followed = self._start(delivery, polling, write)
-        outcome = await self._attend(delivery, followed, outcome)
-        if write is not None and polling.ending is not None and not followed.was_left:
-            write.end_as(*polling.ending)
-        return outcome
+        else:
+            outcome = await send(delivery)
+            if (polling := await self._following.begun_by(delivery, outcome)) is None:
+                return outcome
+            followed = self._start(polling, delivery, None)
+        if (ending := await self._following.wait(delivery, followed.polling)) is not None:
+            return ending.outcome
+        self._leave(copy, followed)
+        return followed.polling.first.copy()
 
-    async def follow_again(self, write: Write, replayed: Reply) -> Outcome:
-        """For the reply that the journal kept of an earlier copy, which may be from before a restart."""
-        delivery = write.delivery
+    async def follow_again(self, write: Write, earlier: Entry, replayed: Reply) -> Outcome:
+        """For the reply that the journal kept of an earlier copy. If it names an operation, this write joins that."""
         if (polling := self._following.polling_for(write.call.facts, replayed)) is None:
             return replayed
-        return await self._attend(delivery, self._rejoined(delivery) or self._start(delivery, polling, write), replayed)
-
-    def note_answer(self, write: Write) -> None:
-        """A different write for its record ends the joining, or the second 5 of "5, 3, 5" would be lost."""
-        is_a_job = write.entry is not None and write.entry.job is not None
-        for one in list(self.unattended):
-            if one.write is write and is_a_job:  # which is polled as a job
-                self._drop(one)
-            elif is_for_one_record(write.identity, one.identity) and not is_copy(write.identity, one.identity):
-                one.joinable_until = -inf
+        write.call.record.log_fields = {"duplicate": "joined"}
+        followed = self._rejoined(earlier.id) or self._start(polling, write.delivery, write.new_evidence())
+        followed.entry = earlier
+        if (ending := await self._following.wait(write.delivery, followed.polling)) is not None:
+            return ending.outcome
+        write.is_still_followed = True
+        self._leave(earlier.id, followed)
+        return replayed
 
     def sweep(self) -> None:
         now = self._books.clock.now()
-        self.unattended[:] = [one for one in self.unattended if one.polling.ending is None or now < one.joinable_until]
+        self._unattended = {name: one for name, one in self._unattended.items() if now < one.joinable_until}
 
-    def _rejoined(self, delivery: Delivery) -> Followed | None:
-        if not self.unattended:
+    async def _follow_write(self, send: Handler, write: Write) -> Outcome:
+        delivery = write.delivery
+        evidence = write.new_evidence()  # while its body is at hand
+        first = await send(delivery)
+        if (polling := await self._following.begun_by(delivery, first)) is None:
+            return first
+        followed = self._start(polling, delivery, evidence)
+        if (ending := await self._following.wait(delivery, polling)) is not None:
+            evidence.add(*ending)
+            write.evidence = evidence  # the operation's end counts, in place of the reply that named it
+            return ending.outcome
+        if delivery.is_patient:  # the outbox stands behind it, and follows it as a job
+            self._leave(None, followed)
+            return first
+        followed.entry, storing = write.end_as_followed(polling.first)
+        self._leave(followed.entry.id, followed)
+        await self._books.wait_briefly(delivery, storing)
+        return first
+
+    def _rejoined(self, name: str | None) -> Followed | None:
+        """Only one that nobody waits for: a client that still waits for the first means two."""
+        followed = self._unattended.pop(name or "", None)
+        if followed is None or self._books.clock.now() >= followed.joinable_until:
             return None
-        identity, now = self._books.identifier.of(delivery).identity, self._books.clock.now()
-        copies = (one for one in self.unattended if is_copy(identity, one.identity) and now < one.joinable_until)
-        if (followed := next(copies, None)) is None:
-            return None
-        self.unattended.remove(followed)
         ending = followed.polling.ending
         if ending is not None and isinstance(ending.outcome, Reply) and not ending.outcome.whole:
             followed.polling.fetch_result_again()
+            followed.joinable_until = inf
             self._run(followed)
         return followed
 
-    def _start(self, delivery: Delivery, polling: Polling, write: Write | None) -> Followed:
-        identity = self._books.identifier.of(delivery).identity
-        self._run(followed := Followed(polling, identity, delivery.call.facts.correlation_id, write))
+    def _start(self, polling: Polling, delivery: Delivery, evidence: Evidence | None) -> Followed:
+        self._run(followed := Followed(polling, delivery.call.facts.correlation_id, evidence))
         return followed
 
     def _run(self, followed: Followed) -> None:
         followed.task = self._following.start(followed.polling, partial(self._note_end, followed))
 
-    async def _attend(self, delivery: Delivery, followed: Followed, first: Outcome) -> Outcome:
-        """`first` is for a client whose time runs out."""
-        if (ending := await self._following.wait(delivery, followed.polling)) is not None:
-            return ending.outcome
-        followed.was_left = True
-        self.unattended.append(followed)
-        if len(self.unattended) > _MOST_UNATTENDED:
-            self._drop(self.unattended[0])
-        return first
-
-    def _drop(self, followed: Followed) -> None:
-        self.unattended.remove(followed)
-        if followed.task is not None:
+    def _leave(self, name: str | None, followed: Followed) -> None:
+        """The polling goes on, unless nobody can join it, or another does the same."""
+        assert followed.task is not None
+        if name is None or name in self._unattended:
             followed.task.cancel()
+            return
+        self._unattended[name] = followed
+        if len(self._unattended) > _MOST_UNATTENDED:
+            oldest = self._unattended.pop(next(iter(self._unattended)))
+            if oldest.task is not None and oldest.task.cancel():
+                self._note_end(oldest, Ending.lost(Failure("outcome_unknown", _TOO_MANY, sent=True)))
 
     def _note_end(self, followed: Followed, ending: Ending) -> None:
-        """The journal took the API's first reply for a success, unless the write has waited until now."""
-        outcome, write, entry = ending.outcome, followed.write, followed.entry
-        followed.joinable_until = min(followed.joinable_until, self._books.clock.now() + ANSWERS_FOR)
+        outcome, entry, journal = ending.outcome, followed.entry, self._books.journal
+        followed.joinable_until = self._books.clock.now() + ANSWERS_FOR
         if isinstance(outcome, Failure) and followed.polling.wake_client is None:
-            log.warning(
-                "operation_ended", correlation_id=followed.correlation_id, error=outcome.code, detail=outcome.message
-            )
-        if write is None or entry is None or not (followed.was_left or write.answer_of):
+            fields = {"error": outcome.code, "detail": outcome.message}
+            log.warning("operation_ended", correlation_id=followed.correlation_id, **fields)
+        if entry is None or followed.evidence is None:
             return
-        journal = self._books.journal
-        if isinstance(outcome, Reply):
-            if can_be_kept(outcome):
-                journal.keep(steps.replace_reply(entry, journal.sealed_reply(entry, pack_reply(outcome))))
-        elif outcome.code == "operation_failed":
-            journal.keep(steps.end_operation(entry, Event.OPERATION_FAILED, outcome))
-        elif write.answer_of is None:  # an old reply may name an operation that the API has long forgotten
-            journal.keep(steps.end_operation(entry, Event.OPERATION_LOST, outcome))
+        followed.evidence.add(*ending)
+        proof, why = followed.evidence.of_latest()
+        reply = None
+        if isinstance(outcome, Reply):  # in place of a long one, a copy gets the first, and so fetches it again
+            kept = outcome if can_be_kept(outcome) else followed.polling.first
+            reply = journal.sealed_reply(entry, pack_reply(kept))
+        error, note = (outcome.code, outcome.message) if isinstance(outcome, Failure) else (None, why)
+        journal.keep(steps.end_operation(entry, proof, error, note, reply), is_awaited=True)

@@ -7,6 +7,7 @@ class State(StrEnum):
     NEW = "new"  # not in the journal yet
 
     UNDER_WAY = "under_way"
+    FOLLOWED = "followed"  # the API has accepted it, and its operation has outlasted its client's wait
     UNKNOWN = "unknown"
     REPLY_MISSED = "reply_missed"  # the API answered, and the client did not take that
     MISSING = "missing"  # a lookup proved that it was not saved
@@ -14,7 +15,7 @@ class State(StrEnum):
 
     WAITING = "waiting"
     SENDING = "sending"
-    POLLING = "polling"  # the API has accepted it, and its operation goes on
+    POLLING = "polling"  # as `followed`, for a job
     JOB_UNKNOWN = "job_unknown"
     REJECTED = "rejected"
     EXPIRED = "expired"
@@ -46,10 +47,6 @@ class Event(StrEnum):
     WILL_RETRY = "will_retry"
     ACCEPTED = "accepted"  # by a reply that names an operation to follow
 
-    # Of an operation that went on after its client had been answered.
-    OPERATION_FAILED = "operation_failed"
-    OPERATION_LOST = "operation_lost"
-
     OWNER_LOST = "owner_lost"  # the process that was sending it is dead, or silent
     EXPIRE = "expire"
     FOUND = "found"  # by a lookup, or by a later success with its idempotency key
@@ -69,11 +66,13 @@ _SHOWN_AS = {
     State.JOB_UNKNOWN: State.UNKNOWN,
     State.UNPROVED: State.UNKNOWN,
     State.POLLING: State.SENDING,
+    State.FOLLOWED: State.UNDER_WAY,
 }
 
 OPEN = (State.UNKNOWN, State.REPLY_MISSED, State.MISSING, State.FAILED)  # writes that need a person
 IN_LINE = (State.WAITING, State.SENDING)
 ACTIVE = (*IN_LINE, State.POLLING)
+GOING_ON = (State.UNDER_WAY, State.FOLLOWED, *ACTIVE)  # writes and jobs that the proxy is still working on
 STUCK = (State.REJECTED, State.JOB_UNKNOWN, State.EXPIRED)  # jobs that need a person
 UNDELIVERED = (*ACTIVE, *STUCK)
 BLOCKING = (*ACTIVE, State.JOB_UNKNOWN)  # later jobs for the same record wait behind these
@@ -99,7 +98,6 @@ _END_OF_A_JOB = {
     Event.WILL_RETRY: State.WAITING,
     Event.ACCEPTED: State.POLLING,
 }
-_END_OF_AN_OPERATION = {Event.OPERATION_FAILED: State.FAILED, Event.OPERATION_LOST: State.UNKNOWN}
 _PERSON_ON_A_WRITE = {Event.CONFIRM: State.SAVED, Event.DENY: State.NOT_SAVED, Event.CLOSE: State.RESOLVED}
 _PERSON_ON_A_JOB = {Event.CONFIRM: State.SAVED, Event.RETRY: State.WAITING, Event.DROP: State.DROPPED}
 
@@ -112,8 +110,14 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     },
     State.UNDER_WAY: {
         **_END_OF_A_WRITE,
-        **_END_OF_AN_OPERATION,
+        Event.ACCEPTED: State.FOLLOWED,
         Event.STORE: State.SENDING,
+        Event.OWNER_LOST: State.UNKNOWN,
+    },
+    State.FOLLOWED: {
+        Event.SAVED: State.SAVED,
+        Event.FAILED: State.FAILED,
+        Event.DOUBTED: State.UNKNOWN,
         Event.OWNER_LOST: State.UNKNOWN,
     },
     State.UNKNOWN: {
@@ -126,7 +130,6 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     },
     State.REPLY_MISSED: {
         **_PERSON_ON_A_WRITE,
-        **_END_OF_AN_OPERATION,
         Event.SAVED: State.SAVED,  # these three: a copy has taken the reply
         Event.REFUSED: State.NOT_SAVED,
         Event.UNPROVED: State.UNPROVED,
@@ -153,8 +156,8 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     State.JOB_UNKNOWN: {**_END_OF_A_JOB, **_PERSON_ON_A_JOB, Event.FOUND: State.DELIVERED, Event.ABSENT: State.WAITING},
     State.REJECTED: _PERSON_ON_A_JOB,
     State.EXPIRED: _PERSON_ON_A_JOB,
-    # Only a person frees a reference that is saved, or may be. So does the API, if the operation that it began fails.
-    State.SAVED: {**_END_OF_AN_OPERATION, Event.DENY: State.NOT_SAVED},
+    # Only a person frees a reference that is saved, or may be.
+    State.SAVED: {Event.DENY: State.NOT_SAVED},
     State.NOT_SAVED: {},
     State.UNPROVED: {Event.CONFIRM: State.SAVED, Event.DENY: State.NOT_SAVED},
     State.RESOLVED: {Event.CONFIRM: State.SAVED, Event.DENY: State.NOT_SAVED},

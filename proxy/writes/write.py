@@ -11,10 +11,9 @@ from proxy.pipeline.call import Call
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.send import read_more
 from proxy.policy.progress import Progress
-from proxy.policy.verdict import Verdict
 from proxy.writes.books import Books
 from proxy.writes.endings import Ending, event_of
-from proxy.writes.entry import ANSWERS_FOR, Entry, Standing, new_job_id, shown_destination
+from proxy.writes.entry import ANSWERS_FOR, IS_FOLLOWED, Entry, Standing, new_job_id, shown_destination
 from proxy.writes.guard import Guard
 from proxy.writes.identify import Identified, evidence_for
 from proxy.writes.identity import Identity, has_same_sender
@@ -27,6 +26,8 @@ from proxy.writes.proof import Evidence, Proof
 from proxy.writes.resemblance import Resemblance
 from proxy.writes.states import OPEN, Event, State
 
+_JOINED_AFTER_A_RESTART_FOR = 600.0  # without `once`. Much later, the same write may be the next run's.
+
 
 @dataclass(slots=True, eq=False)
 class Write:
@@ -38,6 +39,7 @@ class Write:
     was_sent: bool = False
     was_preempted: bool = False  # another write took its reference, or a job got ahead of it, while it waited
     is_overtaken: bool = False
+    is_still_followed: bool = False  # its client gets only the reply that named an operation
     guard: Guard | None = None  # set if it has a row from the start, by which other writes find it
     entry: Entry | None = None  # as this process last wrote it, once it has a row
     evidence: Evidence | None = None
@@ -97,11 +99,19 @@ class Write:
         """Before its attempts. A resend starts from what is known of the earlier write."""
         self.evidence = evidence_for(self.delivery, Proof.NOT_SAVED if original is None else original.proof)
 
-    def end_as(self, outcome: Outcome, verdict: Verdict) -> None:
-        """The end of its operation counts, in place of the reply that named it."""
-        self.resume_from(None)
-        assert self.evidence is not None
-        self.evidence.add(outcome, verdict)
+    def new_evidence(self) -> Evidence:
+        return evidence_for(self.delivery)
+
+    def end_as_followed(self, first: Reply) -> "tuple[Entry, asyncio.Future[None]]":
+        """Its client waits no longer for its operation, which this reply named."""
+        journal, now = self._books.journal, self._books.clock.epoch()
+        self._has_ended = self.is_still_followed = True
+        self._outcome = first
+        changes = {"status": first.status, "note": IS_FOLLOWED, "guarded_until": now + _JOINED_AFTER_A_RESTART_FOR}
+        entry = self.entry = self.as_entry().after(Event.ACCEPTED, now, client_at=None, **changes)
+        assert entry is not None
+        step = steps.begin_following(entry, journal.sealed_reply(entry, pack_reply(first)))
+        return entry, journal.keep(step, is_awaited=True, on_stored=self._erase_note)
 
     def as_unknown(self) -> Failure:
         """For one whose lookup has settled nothing in time."""
@@ -166,6 +176,7 @@ class Write:
             is_another_program = self.call.facts.client_name and other.identity.client != self.identity.client
             is_told_saved = is_refused and has_same_sender(self.identity, other.identity) and not is_another_program
             is_answer = was_taken and bool(isinstance(self._outcome, Reply) or (is_told_saved and other.job is None))
+            is_answer &= not self.is_still_followed
             is_its_own_job = other.id == self.id and other.job is not None
             is_answer |= is_its_own_job and not self._may_be_resent()
             step = steps.answered(other, was_taken=is_answer, is_a_duplicate=other.id != self.id)
@@ -386,7 +397,7 @@ class Write:
         books, entry = self._books, self.lookup.entry if self.lookup else self.entry
         if (answer := self.answer_of or entry) is not None:
             books.under_way.answered(answer, is_a_duplicate=answer.id != self.id)
-        if (own := self.entry) is not None and own.job is not None:
+        if (own := self.entry) is not None and (own.job is not None or own.state is State.FOLLOWED):
             books.under_way.left_open(own)
         elif entry is not None and entry.state in OPEN:
             self.call.record.journal_entry = entry.id

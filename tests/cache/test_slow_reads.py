@@ -29,6 +29,16 @@ async def test_client_that_gives_up_within_the_body_gets_it_on_its_next_try(stag
     assert ((await after(6, stage.get(timeout=30))).body, len(stage.requests)) == (b"abcd", 1)
 
 
+@pytest.mark.parametrize(("pause", "attempts"), [(0, 1), (20, 2)], ids=["waits for it", "comes later"])
+@on_stage(cache="60s")
+async def test_reply_that_cannot_be_kept_goes_only_to_a_next_try_that_waits(stage, pause, attempts):
+    Prices(stage, {"Set-Cookie": "sid=1", "Cache-Control": "no-store"}, takes=40)
+    await stage.get(timeout=30)
+    assert ((await after(pause, stage.get())).headers["set-cookie"], len(stage.requests)) == ("sid=1", attempts)
+    await stage.get()
+    assert len(stage.requests) == attempts + 1
+
+
 @on_stage(cache=True)
 async def test_only_the_next_try_gets_it(stage):
     prices = Prices(stage, takes=40, has_etag=False)

@@ -212,6 +212,16 @@ async def test_stale_reply_is_not_given_after_a_write(stage):
     assert (await stage.get()).status == 503
 
 
+@on_stage(cache={"stale": "1h"}, retry=False)
+async def test_write_that_cannot_connect_ends_no_stale_reply(stage):
+    Prices(stage)
+    await stage.get()
+    stage.accepts = False
+    assert (await after(2, stage.post())).error == "connect_failed"
+    stage.script(503)
+    assert (await stage.get()).headers["cache-status"].startswith("Outrigger; fwd=stale")
+
+
 @on_stage(cache={"fresh": "api", "stale": "1h"}, retry=False)
 async def test_api_can_forbid_a_stale_reply(stage):
     prices = Prices(stage, {"Cache-Control": "max-age=1, must-revalidate"})

@@ -75,3 +75,16 @@ def test_explain_starts_with_the_verdict_and_shows_defaults_only_if_asked():
     assert shown.splitlines()[2].startswith("A lost reply") and "priority" in shown and "retry.budget" not in shown
     assert "retry.budget" in proxy.run("explain", "--all", *call).stdout
     assert "retry.budget" in json.loads(proxy.run("explain", "--json", *call).stdout)["settings"]
+
+
+def test_stale_reply_and_a_followed_operation_are_named_where_they_apply():
+    settings = {"cache": {"stale": "1h"}, "follow": True}
+    read, write = said("GET", {}, settings), said("POST", {}, settings)
+    assert "stands in, for 1h" in read["outage"] and "stands in" not in write["outage"]
+    assert write["resend"].startswith("A copy joins the operation")
+
+
+def test_block_that_is_only_turned_on_is_listed():
+    proxy = Outrigger(hosts={"a.test": {"cache": True}})
+    assert ["cache", "true"] in [line.split()[:2] for line in proxy.run("explain", "GET", "a.test").stdout.splitlines()]
+    proxy.__exit__()

@@ -108,7 +108,7 @@ async def test_polling_goes_on_through_a_fault(stage, fault):
     ("answers", "code", "cause"),
     [
         ([MONITOR, FAILED], "operation_failed", b"Failed"),
-        ([MONITOR, as_json(200, status="canceled", error={"code": "Quota"})], "operation_failed", b"Quota"),
+        ([MONITOR, as_json(200, status="canceled", error={"message": "Quota"})], "operation_failed", b"Quota"),
         ([as_json(202, MONITOR.headers, status="Failed")], "operation_failed", b"Failed"),
         ([MONITOR, 404], "outcome_unknown", b"404"),
         ([MONITOR, 500], "outcome_unknown", b"500"),
@@ -220,6 +220,66 @@ async def test_under_once_a_copy_follows_the_kept_202_even_after_a_kill(stage):
     await asyncio.sleep(1)
     stage.kill_and_restart()
     assert ((await stage.post(**ORDER)).body, len(began)) == (SUCCEEDED.body, 1)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+@on_stage(follow=True, timeouts={"total": "10s"}, instances=2)
+async def test_copy_joins_from_another_process(stage, is_killed):
+    began = operation(stage, 15)
+    await stage.post()
+    if is_killed:
+        stage.kill_and_restart()
+    assert ((await stage.post(instance=1)).body, len(began)) == (SUCCEEDED.body, 1)
+    await asyncio.sleep(5)
+    assert stage.journal() == []
+
+
+@on_stage(**ONCE)
+async def test_write_is_not_saved_while_its_operation_runs_and_is_unknown_after_a_kill(stage):
+    operation(stage, 1000)
+    await stage.post(**ORDER)
+    assert [(one.state, one.is_open) for one in stage.store.records()] == [("under_way", False)]
+    stage.kill_and_restart()
+    await asyncio.sleep(10)
+    assert [(one.state, one.is_open) for one in stage.store.records()] == [("unknown", True)]
+
+
+@on_stage(follow=True, timeouts={"total": "10s"})
+async def test_next_run_does_not_join_an_operation_that_a_kill_left(stage):
+    began = operation(stage, 15)
+    await stage.post()
+    stage.kill_and_restart()
+    await after(3600, stage.post())
+    assert len(began) == 2
+
+
+@on_stage(**ONCE)
+async def test_namesake_of_a_followed_write_is_a_duplicate(stage):
+    began = operation(stage, 100)
+    await stage.post(**ORDER)
+    assert ((await stage.post(body=ORDER["body"], headers=ANN)).error, len(began)) == ("duplicate", 1)
+
+
+@on_stage(follow=True)
+async def test_learned_timeout_brings_no_early_202(stage):
+    operation(stage, 20)
+    for number in range(5):
+        await stage.post(f"/{number}", timeout=3)
+    assert (await stage.post()).body == SUCCEEDED.body
+
+
+@on_stage(follow=True)
+async def test_202_that_names_nothing_is_said_once(stage):
+    stage.script(202)
+    await together(stage.post() for _ in range(2))
+    assert len(stage.logged("nothing_to_follow")) == 1
+
+
+@on_stage(follow=True)
+async def test_read_joins_the_operation_that_its_client_left(stage):
+    stage.script(accepted(**{"Retry-After": 40}), 200)
+    await stage.get("/report", timeout=30)
+    assert ((await stage.get("/report")).status, sent(stage)) == (200, ["GET /report", "GET /op"])
 
 
 @on_stage(**ONCE)

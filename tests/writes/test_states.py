@@ -15,17 +15,15 @@ LEFT = "waiting polling job_unknown rejected expired"  # jobs that a person may 
 MOVES = {
     "send": {"new unknown reply_missed": "under_way", "waiting": "sending"},
     "store": {"new": "waiting", "under_way": "sending", "unknown": "job_unknown"},
-    "accepted": {TRIED: "polling"},
-    "operation_failed": {"under_way reply_missed saved": "failed"},
-    "operation_lost": {"under_way reply_missed saved": "unknown"},
-    "saved": {f"{SENT} reply_missed": "saved", f"{TRIED} polling": "delivered"},
+    "accepted": {"under_way": "followed", TRIED: "polling"},
+    "saved": {f"{SENT} followed reply_missed": "saved", f"{TRIED} polling": "delivered"},
     "refused": {f"new {SENT} reply_missed": "not_saved", f"{TRIED} polling": "rejected"},
-    "failed": {f"new {SENT}": "failed", TRIED: "rejected"},
-    "doubted": {SENT: "unknown", f"{TRIED} polling": "job_unknown"},
+    "failed": {f"new {SENT} followed": "failed", TRIED: "rejected"},
+    "doubted": {f"{SENT} followed": "unknown", f"{TRIED} polling": "job_unknown"},
     "unproved": {f"{SENT} reply_missed": "unproved", TRIED: "job_unknown"},
     "reply_missed": {SENT: "reply_missed", TRIED: "job_unknown"},
     "will_retry": {TRIED: "waiting"},
-    "owner_lost": {"under_way": "unknown", "sending": "job_unknown"},
+    "owner_lost": {"under_way followed": "unknown", "sending": "job_unknown"},
     "expire": {"waiting": "expired"},
     "found": {"unknown reply_missed missing": "saved", "waiting job_unknown": "delivered"},
     "absent": {"unknown": "missing", "job_unknown": "waiting"},
@@ -55,6 +53,7 @@ def test_event_moves_these_states_and_no_other(event):
         ("OPEN", OPEN),
         ("IN_LINE", "waiting sending"),
         ("ACTIVE", "waiting sending polling"),
+        ("GOING_ON", "under_way followed waiting sending polling"),
         ("STUCK", "rejected job_unknown expired"),
         ("UNDELIVERED", f"{LEFT} sending"),
         ("BLOCKING", f"{TRIED} polling"),
@@ -66,9 +65,15 @@ def test_group_of_states(group, members):
     assert set(getattr(states, group)) == set(members.split())
 
 
-def test_people_see_a_states_own_name_but_for_four():
+def test_people_see_a_states_own_name_but_for_these():
     renamed = {state.value: state.shown for state in State if state.shown != state.value}
-    assert renamed == {"failed": "not_saved", "job_unknown": "unknown", "unproved": "unknown", "polling": "sending"}
+    assert renamed == {
+        "failed": "not_saved",
+        "job_unknown": "unknown",
+        "unproved": "unknown",
+        "polling": "sending",
+        "followed": "under_way",
+    }
 
 
 def test_step_that_the_table_lacks_changes_nothing():

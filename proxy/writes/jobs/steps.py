@@ -11,7 +11,7 @@ from proxy.writes.journal.rows import Rows, Step, behind
 from proxy.writes.journal.steps import Control, arrive, keep_control, placed_last
 from proxy.writes.journal.table import PUT_PART, ROW_SIZE
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, IN_LINE, Event, State
+from proxy.writes.states import GOING_ON, IN_LINE, Event, State
 
 DUPLICATE = "duplicate"  # as the error of a job whose reference another write holds under `once`
 
@@ -74,7 +74,7 @@ def begin_sending(job: Entry, once: float | None, changes: dict[str, Any], safe_
         if stored is None or not _is_as_read(stored, job) or not rows.leads(stored) or _wait_behind(rows, stored):
             return None
         if once is not None and (holder := holder_of_reference(stored, rows.all(), once, rows.now)):
-            if holder.state not in (State.UNDER_WAY, *ACTIVE):
+            if holder.state not in GOING_ON:
                 note = f"Under `once`, its reference belongs to {holder.short_id}, which is {holder.state.shown}."
                 event = Event.REFUSED if stored.proof is Proof.NOT_SAVED else Event.DOUBTED
                 rows.put(stored.after(event, rows.now, status=409, error=DUPLICATE, note=note, reply_size=0) or stored)

@@ -19,7 +19,7 @@ from proxy.policy import progress
 from proxy.policy.verdict import Verdict
 from proxy.store.database import StoreError
 from proxy.writes.endings import event_of_try
-from proxy.writes.entry import Entry, shown_destination
+from proxy.writes.entry import IS_FOLLOWED, Entry, shown_destination
 from proxy.writes.jobs import steps
 from proxy.writes.jobs.steps import TryEnd
 from proxy.writes.journal.journal import Journal
@@ -30,7 +30,6 @@ from proxy.writes.states import Event
 
 log = structlog.get_logger()
 
-_IS_POLLED = "The API has accepted it, and the proxy polls its operation."
 _NO_TRY = ("cancelled", "shutting_down", "paused", "rate_limited")  # before any attempt, these are not logged as calls
 
 
@@ -58,7 +57,7 @@ def end_of_try(job: Entry, delivery: Delivery, evidence: Evidence, clock: Clock)
         if got_no_token and (judgement.proof is Proof.NOT_SAVED or is_repeatable):
             event = Event.WILL_RETRY
         if event is Event.SAVED and isinstance(outcome, Reply) and operation_begun_by(delivery.call.facts, outcome):
-            return TryEnd(Event.ACCEPTED, changes | {"proof": Proof.UNKNOWN, "note": _IS_POLLED})
+            return TryEnd(Event.ACCEPTED, changes | {"proof": Proof.UNKNOWN, "note": IS_FOLLOWED})
     return TryEnd(event, changes)
 
 

@@ -14,7 +14,7 @@ from proxy.writes.proof import Proof
 from proxy.writes.states import CLOSED, OPEN, STUCK, Event, State
 
 _MAY_NEED_A_PERSON = f"""
-    {one_of((State.UNDER_WAY, State.SENDING, *OPEN, *STUCK))}
+    {one_of((State.UNDER_WAY, State.FOLLOWED, State.SENDING, *OPEN, *STUCK))}
     OR (state IN ('waiting', 'polling') AND kind = 2 AND held > '')"""
 
 

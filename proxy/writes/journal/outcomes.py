@@ -11,10 +11,9 @@ from proxy.writes.entry import Entry
 from proxy.writes.journal.access import Opened
 from proxy.writes.journal.table import one_of, select
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, CLOSED, State
+from proxy.writes.states import CLOSED, GOING_ON, State
 
 _AT_ONCE = 500  # values in one query
-_STILL_GOING = (State.UNDER_WAY, *ACTIVE)
 _COLUMNS = "SELECT id, coalesce(namesake, id), method, time, state, proof FROM writes"
 _NOT_CLOSED = one_of(state for state in State if state not in CLOSED)
 # A namesake has a row here only if one of its writes was saved, or may have been. It has the least and the most
@@ -133,7 +132,7 @@ def _judged(connection: Sql, rows: Iterable[Sequence[Any]]) -> list[tuple[Outcom
             return Outcome.REPEATED
         if least:
             return Outcome.SAVED if most == 1 else Outcome.MAYBE_REPEATED
-        if write.state in _STILL_GOING:
+        if write.state in GOING_ON:
             return Outcome.WAITING
         return Outcome.UNKNOWN if write.namesake in saves or write.namesake in in_doubt else Outcome(write.proof)
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any, NamedTuple
 
-from proxy.failure import Failure
 from proxy.writes.duplicates import Action, NewWrite, decide
-from proxy.writes.entry import ANY_ACCOUNT, SUPERSEDED, Entry, Standing
+from proxy.writes.entry import ANSWERS_FOR, ANY_ACCOUNT, SUPERSEDED, Entry, Standing
 from proxy.writes.identity import (
     Identity,
     differs_only_in_credential,
@@ -19,7 +18,7 @@ from proxy.writes.identity import (
 from proxy.writes.journal import queries
 from proxy.writes.journal.rows import Rows, Step
 from proxy.writes.proof import Proof
-from proxy.writes.states import ACTIVE, IN_DOUBT, OPEN, UNDELIVERED, Event, State
+from proxy.writes.states import GOING_ON, IN_DOUBT, OPEN, UNDELIVERED, Event, State
 
 FOUND_BY_LOOKUP = "A lookup found it."
 SENT_AGAIN = "It was sent again"
@@ -31,6 +30,7 @@ _ONLY_RESEMBLED = (
 )
 LEARNED_UNDER_WAY = ("identity", "account", "position", "key_id", "guarded_until", "body_sha256", "body_bytes")
 _TOLD = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.REFUSED, Proof.UNKNOWN: Event.UNPROVED}
+_END_OF_AN_OPERATION = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.FAILED, Proof.UNKNOWN: Event.DOUBTED}
 _PUT_CONTROL = """
     INSERT INTO controls VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE
     SET reference = excluded.reference, time = excluded.time, status = coalesce(excluded.status, controls.status)"""
@@ -207,25 +207,34 @@ def answered_by_resemblance(entry: Entry, later: Entry, *, was_taken: bool) -> S
     return Step(queries.by_id(entry.id), apply, known=[entry])
 
 
-def end_operation(entry: Entry, event: Event, failure: Failure) -> Step[None]:
-    """For a write that is no job, and whose client no longer waited for this."""
+def begin_following(entry: Entry, reply: bytes | None) -> Step[None]:
+    """`entry` is `followed` already. This process stays its owner, so that its end leaves the write `unknown`."""
 
     def apply(rows: Rows) -> None:
-        if (stored := rows.get(entry.id)) is not None and stored.job is None and stored.sends == entry.sends:
-            changes = {"error": failure.code, "note": failure.message, "reply_size": 0}
-            rows.put(stored.after(event, rows.now, owner=None, client_at=None, **changes) or stored)
+        stored = rows.get(entry.id)
+        if stored is not None and stored.owner == rows.process:
+            learned = {
+                name: getattr(entry, name) for name in (*LEARNED_UNDER_WAY, "status", "note") if name != "position"
+            }
+            stored = stored._replace(client_at=None, **learned)
+            rows.put_with_reply(stored.after(Event.ACCEPTED, rows.now) or stored, None if stored.is_deleted else reply)
 
-    return Step(queries.by_id(entry.id), apply)
+    return Step(queries.by_id(entry.id), apply, known=[entry._replace(state=State.UNDER_WAY)])
 
 
-def replace_reply(entry: Entry, sealed: bytes | None) -> Step[None]:
-    """A copy then gets an operation's result, in place of the reply that named the operation."""
+def end_operation(entry: Entry, proof: Proof, error: str | None, note: str | None, reply: bytes | None) -> Step[None]:
+    """By any process that has seen it end. For a short while, a copy still gets its outcome."""
 
     def apply(rows: Rows) -> None:
-        if (stored := rows.get(entry.id)) is not None and stored.job is None and stored.reply_size and sealed:
-            rows.put_with_reply(stored, sealed)
+        stored = rows.get(entry.id)
+        if stored is None or stored.sends != entry.sends or stored.state not in (State.FOLLOWED, State.UNKNOWN):
+            return
+        changes = {"proof": proof, "error": error, "note": note, "guarded_until": rows.now + ANSWERS_FOR}
+        ended = stored.after(_END_OF_AN_OPERATION[proof], rows.now, owner=None, **changes)
+        assert ended is not None
+        rows.put_with_reply(ended, reply if proof is Proof.SAVED and not ended.is_deleted else None)
 
-    return Step(queries.by_id(entry.id), apply)
+    return Step(queries.by_id(entry.id), apply, known=[entry])
 
 
 def found(entry: Entry, status: int, reply: bytes | None, control: Control, *, is_whole: bool) -> Step[Entry | None]:
@@ -363,9 +372,7 @@ def _as_latest_failure(rows: Rows, failed: Entry, identity: Identity) -> Entry:
             continue
         if other.state in (State.FAILED, State.MISSING):
             rows.put(other.after(Event.SENT_AGAIN, rows.now) or other)
-        elif other.state in (State.UNDER_WAY, *ACTIVE, *IN_DOUBT) or rows.now < (other.saved_at or -inf) + (
-            failed.once or 0
-        ):
+        elif other.state in (*GOING_ON, *IN_DOUBT) or rows.now < (other.saved_at or -inf) + (failed.once or 0):
             return failed.after(Event.SENT_AGAIN, rows.now) or failed
     return failed
 
