@@ -48,7 +48,8 @@ class NewWrite(NamedTuple):
     since: float = inf  # the copies of writes from after this date are stopped
     waited_for: frozenset[str] = frozenset()  # it shares the outcome of these, however long they took
     is_fresh: bool = False  # it came so lately that the journal may not show yet that another process's client left
-    resends_after: float = inf  # once its client has left: the position at which it arrived
+    position: int = 0  # at which it arrived
+    has_left: bool = False  # its client
     has_lookup: bool = False
     is_named: bool = False  # by an idempotency key or a reference
     key_lifetime: float = 0  # for which an earlier write's key makes it safe to send again
@@ -152,7 +153,9 @@ def _for_a_job(write: NewWrite, job: Entry) -> Action | None:
         return None
     elif job.is_abandoned:
         return Action.DUPLICATE
-    return Action.WAIT if _may_be_abandoned(write, job) else None
+    # A stall may hide that its client has left. To wait for later jobs too might never end.
+    is_unanswered = job.client_at not in (None, write.process) and job.position < write.position
+    return Action.WAIT if is_unanswered or _may_be_abandoned(write, job) else None
 
 
 def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
@@ -197,9 +200,9 @@ def _by_order(write: NewWrite, earlier: Entry) -> Action:
 
 def _has_served_its_resend(write: NewWrite, entry: Entry) -> bool:
     """A write that is held has no entry. So once its client has left, that client's resend may get ahead of it."""
-    if write.resends_after == inf or entry.time < write.since or entry.state not in (State.UNDER_WAY, State.SAVED):
+    if not write.has_left or entry.time < write.since or entry.state not in (State.UNDER_WAY, State.SAVED):
         return False
-    is_the_resend = entry.position > write.resends_after
+    is_the_resend = entry.position > write.position
     has_answered_it = entry.id in write.waited_for and entry.is_told and entry.duplicates > 0
     if not (is_the_resend or has_answered_it):
         return False

@@ -31,6 +31,7 @@ RARE = {
     "the instance that leads does not go past a job that another has just stored": 125799,
     "a nameless job that a stalled commit hid from its resend is joined by the next copy": 130626,
     "a write that was proved missing gets `journal_failed` if its resend cannot be claimed": 135847,
+    "a nameless copy waits until another instance has answered its job's client, or seen it leave": 137770,
 }
 
 

@@ -5,7 +5,6 @@ Each is one statement, and none grows with the number of rows that cannot change
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import inf
 
 from proxy.store.database import Query
 from proxy.writes.duplicates import NewWrite, lanes_for
@@ -70,7 +69,7 @@ def for_new_write(write: NewWrite, entry_id: str, *, is_sent: bool) -> Query:
     parts: list[Query] = [(_ITSELF, (entry_id,)), *_namesakes(identity)]
     if identity.copy is not None:
         copies = (identity.copy, *identity.aliases)
-        last_sought = Sought.ATTENDED if write.resends_after == inf else Sought.ANSWERED
+        last_sought = Sought.ANSWERED if write.has_left else Sought.ATTENDED
         parts.append((_with_marks(_COPIES, len(copies)), (*copies, int(last_sought))))
     ways = _ways_to_its_record(identity)
     parts += [(_filled(_WAITING_FOR_NEWS, way), (*values, identity.copy or "")) for way, values in ways]
