@@ -32,6 +32,7 @@ RARE = {
     "a nameless job that a stalled commit hid from its resend is joined by the next copy": 130626,
     "a write that was proved missing gets `journal_failed` if its resend cannot be claimed": 135847,
     "a nameless copy waits until another instance has answered its job's client, or seen it leave": 137770,
+    "a nameless POST goes on while the journal cannot be read": 148096,
 }
 
 

@@ -194,7 +194,16 @@ class Checks:
         replace_one_url = one.path == other.path and (one.is_repeatable or other.is_repeatable)
         return replace_one_url or (self._plan.has_reference and "order" in (one.kind, other.kind))
 
+    def _goes_on_blind(self, write):
+        """A POST with no key or reference is sent while the journal cannot be read, unless it is known to have jobs."""
+        is_nameless = write.kind == "line" and not (write.key and self._plan.trusts_keys)
+        may_miss_a_job = "store" in self._troubles and (self._plan.instances > 1 or "kill" in self._troubles)
+        went_directly = any(send.saved_at and send not in self._sent_as_jobs for send in write.sends)
+        return is_nameless and may_miss_a_job and went_directly
+
     def _has_to_wait(self, later, job):
+        if self._goes_on_blind(later):
+            return False
         if self._plan.outbox_is_for_all or later.kind == "order":
             return True
         # A write with no outbox waits for no job. It holds one back, unless that is already on its way.
