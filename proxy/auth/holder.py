@@ -50,7 +50,8 @@ class Holder(Generic[Value]):
             await _await_fetch(delivery, self._fetching)
         if self.token is None or (self._failure is not None and time.now() >= self._expires_at):
             assert self._failure is not None
-            raise Failure("token_failed", self._failure.message, detail=self._failure.detail)
+            failure = self._failure
+            raise Failure("token_failed", failure.message, detail=failure.detail, transient=failure.transient)
         return self.token
 
     def observe(self, used: Value | None, now: float, *, was_refused: bool) -> None:

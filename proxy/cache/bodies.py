@@ -29,6 +29,7 @@ class Body:
         self.tail = bytearray()
         self.is_whole = False
         self.grew_at = 0.0
+        self.was_read = False
         self.trailers = ""
         self.failure: Failure | None = None  # why the rest will not come
         self.overflows = False  # its file takes no more, so it only passes through to those who read it now
@@ -75,6 +76,14 @@ class Body:
             passed = min(reader.offset for reader in self.readers) - (self.size - len(self.tail))
             del self.tail[: max(passed, 0)]
         return len(self.tail) < _LONGEST_TAIL
+
+    def drop_slowest_reader(self) -> None:
+        """If it holds up another."""
+        if (slowest := min(self.readers, key=_offset_of, default=None)) and any(
+            one.offset == self.size for one in self.readers
+        ):
+            self.readers.remove(slowest)
+            slowest.wake()
 
     def end(self, failure: Failure | None = None, trailers: str = "") -> None:
         self.is_whole = failure is None
@@ -155,6 +164,8 @@ class Reader:
 
     def read(self) -> Data:
         body = self._body
+        if self not in body.readers:
+            raise Failure("client_timeout", detail="the client stopped reading a reply that it shared with others")
         try:
             data = body.piece_at(self.offset)
         except (OSError, Unreadable):
@@ -162,6 +173,7 @@ class Reader:
         if not data and body.failure is not None:
             raise Failure(body.failure.code, detail=body.failure.detail, sent=True, timeout=body.failure.timeout)
         self.offset += len(data)
+        body.was_read = True
         if body.is_whole and self.offset == body.size:
             self.reply.whole = True
             self.reply.trailers = body.trailers
@@ -178,6 +190,10 @@ class Reader:
             self._body.on_read()
         if self._on_cut is not None and not self.reply.whole:
             self._on_cut()
+
+
+def _offset_of(reader: Reader) -> int:
+    return reader.offset
 
 
 def _private(path: str, flags: int) -> int:

@@ -20,6 +20,7 @@ from proxy.store.sealing import Unreadable
 OUTLIVES_FOR = 120.0
 
 _AT_ONCE = 0.05  # a shorter pause is waited out
+_HOLDS_UP_OTHERS_FOR = 3.0  # a client that does not read, once the body only passes through
 _HELD_BACK = ("paused", "rate_limited", "circuit_open")
 _CONDITIONS = ("If-None-Match", "If-Modified-Since")
 
@@ -46,6 +47,12 @@ class Fetch:
     @property
     def is_detached(self) -> bool:
         return self.read.delivery.call is not self.read.call
+
+    @property
+    def may_be_endless(self) -> bool:
+        """A feed of events has neither a length nor a validator. A client that comes back to it wants only news."""
+        reply = self.outcome
+        return isinstance(reply, Reply) and reply.length < 0 and freshness.condition_for(reply.headers) is None
 
     @property
     def has_an_answer(self) -> bool:
@@ -128,7 +135,7 @@ class Fetch:
         """Returns whether the rest of its body is this fetch's to receive."""
         attempt, retries = self.read.delivery.attempt, self.read.delivery.retries
         verdict = retries.latest[1] if retries and retries.latest else None
-        is_held_back = isinstance(outcome, Failure) and outcome.code in _HELD_BACK
+        is_held_back = isinstance(outcome, Failure) and (outcome.code in _HELD_BACK or outcome.transient)
         has_failed = verdict is not None and (verdict.fault or verdict.throttled or verdict.means == "spent")
         self.is_outage = is_held_back or has_failed
         if isinstance(outcome, Failure) or attempt is None or attempt.outcome is not outcome or attempt.broke:
@@ -141,7 +148,7 @@ class Fetch:
                 self._take_confirmation(self.earlier, outcome)
             return False
         is_refusal = attempt.is_proxys or attempt.verdict.throttled or attempt.verdict.means not in (None, "settled")
-        if self.read.may_keep(outcome) and outcome.length <= self._store.largest_reply and not is_refusal:
+        if self.read.may_keep(outcome) and outcome.length <= self._store.largest_reply() and not is_refusal:
             self._take_reply(outcome)
             return not outcome.whole
         if self.earlier is not None and not self.is_outage:  # it must not stand in for what the client knows better
@@ -177,7 +184,7 @@ class Fetch:
     def _as_kept(self, head: Reply, body: Body) -> Kept:
         read = self.read
         asked_at = read.route.clock.epoch() - (read.now - self._sent_at)
-        head = head_to_keep(head, read.delivery.policy.correlation.header, asked_at)
+        head = head_to_keep(head, read.delivery.policy.correlation.header)
         return read.as_kept(head, body, asked_at, self.mark)
 
     async def _receive_rest(self) -> None:
@@ -197,35 +204,42 @@ class Fetch:
         delivery, stream = self.read.delivery, attempt.stream
         assert stream is not None
         body.on_read = delivery.wake
+        idle = delivery.policy.timeouts.idle
         if attempt.permit.keys.counts_cost:
             reply.body = bytes(body.piece_at(0))
             attempt.usage = usage_of(delivery, attempt, reply)
-        moved_at = wanted_at = self.read.now
+        moved_at = read_at = self.read.now
         while not reply.whole:
             now = self.read.now
-            wanted_at = now if body.readers else wanted_at
-            if not body.has_room():
-                stream.pause()
-                moved_at = now
-            elif data := stream.read(reply):
-                self._add(body, data)
-                if attempt.usage is not None:
-                    attempt.usage.add(data)
-                moved_at = now
-                if now < wanted_at + OUTLIVES_FOR:
+            read_at = now if body.readers else read_at
+            is_a_feed = self.may_be_endless and body.was_read
+            gives_up_at = inf if body.readers else read_at + (0 if is_a_feed else OUTLIVES_FOR)
+            if body.has_room():
+                if now < gives_up_at and (data := stream.read(reply)):
+                    self._add(body, data)
+                    if attempt.usage is not None:
+                        attempt.usage.add(data)
+                    moved_at = now
                     continue
-            if not reply.whole:
-                idle, gives_up_at = delivery.policy.timeouts.idle, inf if body.readers else wanted_at + OUTLIVES_FOR
-                had_readers = bool(body.readers)
-                await delivery.waker.wait(
-                    delivery.call.time.deadline_under_way("idle", idle, moved_at, now, gives_up_at)
+                deadline = delivery.call.time.deadline_under_way("idle", idle, moved_at, now, gives_up_at)
+            elif now < moved_at + _HOLDS_UP_OTHERS_FOR:
+                stream.pause()
+                deadline = delivery.call.time.deadline_under_way(
+                    "idle", _HOLDS_UP_OTHERS_FOR, moved_at, now, gives_up_at
                 )
-                wanted_at = self.read.now if had_readers else wanted_at
+            else:
+                body.drop_slowest_reader()
+                moved_at = now
+                continue
+            if not reply.whole:
+                had_readers = bool(body.readers)
+                await delivery.waker.wait(deadline)
+                read_at = self.read.now if had_readers else read_at
 
     def _add(self, body: Body, data: Data) -> None:
         body.grew_at = self.read.now
         try:
-            body.add(data, self._store.largest_reply)
+            body.add(data, self._store.largest_reply())
         except OSError as error:
             self._store.report(str(error))
 

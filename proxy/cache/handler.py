@@ -90,7 +90,8 @@ class Reads:
     async def _join(self, read: Read, kept: Kept | None, fetch: Fetch, own_until: float | None) -> Outcome | None:
         """None if it has to ask by itself after all. `own_until` is set for the attempt of its own earlier try."""
         is_own = own_until is not None
-        abandon = partial(self.sharing.abandon, read, fetch, own_until)
+        # Only its own client's tries join it again, or one attempt that hangs would fail all who shared it.
+        abandon = partial(self.sharing.abandon, read, fetch, own_until) if is_own else None
         if is_own and fetch.outcome is None and kept is not None and read.may_take_stale(kept):
             return answers.stale(read, kept, None)
         fetch.own_tries += is_own
@@ -147,12 +148,13 @@ class Reads:
             read, fetch.head, fetch.body, outcome.status, was_kept=earlier is not None, on_cut=abandon
         )
 
-    def _give_up(self, read: Read, kept: Kept | None, abandon: Callable[[], None]) -> Outcome:
+    def _give_up(self, read: Read, kept: Kept | None, abandon: Callable[[], None] | None) -> Outcome:
         """Its client has left, or is about to."""
         if kept is not None and read.may_take_stale(kept) and not read.call.time.gave_up:
             self._note_hidden_fault(read, _timed_out(read))
             return answers.stale(read, kept, None)
-        abandon()
+        if abandon is not None:
+            abandon()
         failure = Failure("cancelled", sent=True) if read.call.time.gave_up else _timed_out(read)
         return answers.passed_on(read, failure, was_kept=kept is not None)
 

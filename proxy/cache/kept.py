@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from email.utils import formatdate
 
 from multidict import CIMultiDict
 
@@ -49,18 +48,16 @@ def head_with(status: int, reason: str, block: str) -> Reply:
     return head
 
 
-def head_to_keep(reply: Reply, correlation_header: str | None, date: float) -> Reply:
+def head_to_keep(reply: Reply, correlation_header: str | None) -> Reply:
     """Without what held only for the call that got it."""
     dropped = (*_OF_ONE_CALL, (correlation_header or "").lower())
     lines = [line for name, line in _lines(reply) if name not in dropped and not is_about_limits(name)]
-    if "Date" not in reply.headers:  # RFC 9110, section 6.6.1
-        lines.append(f"\r\nDate: {formatdate(date, usegmt=True)}")
     return head_with(reply.status, reply.reason, "".join(lines))
 
 
 def brought_up_to_date(head: Reply, not_modified: Reply) -> Reply:
     news = [(name, line) for name, line in _lines(not_modified) if not _OF_THE_BYTES.fullmatch(name)]
-    replaced = {"date", "age", *(name for name, _ in news)}
+    replaced = {"age", *(name for name, _ in news)}
     lines = [line for name, line in _lines(head) if name not in replaced] + [line for _, line in news]
     return head_with(head.status, head.reason, "".join(lines))
 

@@ -10,6 +10,8 @@ from proxy.config.secret_files import file_version
 from proxy.message import Headers, Request
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.routing import ResolvedRoute
+from proxy.policy.credentials import credential_headers
+from proxy.policy.signatures import sigv4_of
 from proxy.writes import body_digest
 from proxy.writes.accounts import credentials_of
 from proxy.writes.identity import INCIDENTAL, Hash
@@ -35,9 +37,9 @@ class KeyMaker:
     def key_of(self, delivery: Delivery, keyed: Hash) -> str:
         facts, upload = delivery.call.facts, delivery.upload
         sent, edited = facts.request, delivery.request
-        if self._is_signed_by_the_proxy and "Authorization" in sent.headers:
+        if self._is_signed_by_the_proxy and (scope := sigv4_of(sent)) is not None:
             sent = sent.copy()
-            sent.set("Authorization", "signed")  # a signature that the proxy replaces says no more than that
+            sent.set("Authorization", f"{scope.region} {scope.service}")  # all that the proxy takes from it
         body = None
         if upload is not None:
             body = body_digest.of(delivery.content(sent), sent.headers, self._ignored) or upload.sha256()
@@ -51,7 +53,8 @@ class KeyMaker:
         return tuple(sorted(left_out))
 
     def _fields_of(self, request: Request) -> list[tuple[str, str]]:
-        counted = [(name.lower(), value) for name, value in request.headers.items() if _counts(name, self._left_out)]
+        left_out = self._left_out - credential_headers(request, None) if self._ignored else self._left_out
+        counted = [(name.lower(), value) for name, value in request.headers.items() if _counts(name, left_out)]
         return sorted(counted, key=_name_of)  # the lines of one name keep their order
 
     def _target_of(self, request: Request) -> str:

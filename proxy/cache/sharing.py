@@ -51,7 +51,7 @@ class Sharing:
 
     def abandon(self, read: Read, fetch: Fetch, until: float | None = None) -> None:
         """Keeps it for this client's next try."""
-        if fetch.is_private:
+        if fetch.is_private or (fetch.may_be_endless and fetch.body is not None and fetch.body.was_read):
             return
         self._abandoned.put((read.key, read.client), Abandoned(fetch, until or read.now + OUTLIVES_FOR))
         fetch.wake_waiters()

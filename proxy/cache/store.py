@@ -1,6 +1,7 @@
 """Where replies are kept: on the disk, sealed, and the latest short ones in memory too. Any fault is a miss."""
 
 import asyncio
+import shutil
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 BODIES, MARKS = Path("cache", "bodies"), Path("cache", "marks")  # within the state folder
 
 _LARGEST_REPLY = 64 << 20
+_LEFT_FREE = 512 << 20
+_SHARE_LEFT_FREE = 0.3  # of a small disk
 _IN_MEMORY = 16 << 20
 _SIZE_OF_AN_ENTRY = 2048  # in memory, beside its head's text and its body
 _MOST_UNSAVED = 256
@@ -38,6 +41,7 @@ class ReplyStore:
     def __init__(self, database: Store, state_folder: Path, keys: Keys, clock: Clock, errors: Counter[str]) -> None:
         self.room = 0
         self._database = database
+        self._state_folder = state_folder
         self._folder = state_folder / BODIES
         self._keys = keys
         self._clock = clock
@@ -49,8 +53,15 @@ class ReplyStore:
         self._late: asyncio.Future[object] | None = None  # a question that the database did not answer in time
         self._logged_at = self._swept_at = -inf
 
-    @property
     def largest_reply(self) -> int:
+        """That may be kept now. The end of the disk is left to the journal, without which writes are refused."""
+        try:
+            total, _, free = shutil.disk_usage(self._state_folder)
+        except OSError:
+            return min(_LARGEST_REPLY, self.room)
+        if free < min(total * _SHARE_LEFT_FREE, _LEFT_FREE):
+            self.report("the disk is nearly full")
+            return -1
         return min(_LARGEST_REPLY, self.room)
 
     def new_body(self) -> Body:

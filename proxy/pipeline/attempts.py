@@ -258,7 +258,11 @@ async def _hold_back(delivery: Delivery, attempt: Attempt, reply: Reply, retries
         return
     elif (verdict.unauthorized and steps.reauthorize) or retries.could_follow(verdict, now):
         await read_more(delivery, attempt, _HELD_FOR_A_RETRY, _seconds_to_hold(delivery, now))
-    elif reply.length > 0 and not delivery.idempotency.write and retries.could_follow(BROKEN_REPLY, now):
+    elif (
+        reply.length > 0
+        and not delivery.idempotency.write
+        and (delivery.has_a_stand_in or retries.could_follow(BROKEN_REPLY, now))
+    ):
         await read_more(delivery, attempt, _HELD_IN_CASE_IT_BREAKS, _seconds_to_hold(delivery, now))
         if attempt.broke is not None and attempt.broke.transient:
             attempt.verdict = BROKEN_REPLY

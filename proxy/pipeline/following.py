@@ -74,9 +74,10 @@ class Following:
         polling.wake_client = delivery.wake
         try:
             while polling.ending is None:
-                delivery.check_wanted(waits=True)
+                time.check_running(waits=True)
                 delivery.observe_client(now := time.now())
-                if now >= deadline:
+                # One that closed at once may still read, or else means each of its writes, so no copy may join.
+                if now >= deadline or time.gave_up or delivery.withdrawn:
                     return None
                 await delivery.waker.wait(deadline)
         except Failure:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from math import inf
 
-from proxy.config.models import CREDENTIALS, HeaderEdits
+from proxy.config.models import CREDENTIALS, HeaderEdits, Policy
 from proxy.message import Request
 from proxy.pipeline.facts import Facts
 from proxy.pipeline.routing import ResolvedRoute, cached_in_route
@@ -51,9 +51,14 @@ def with_access_of(call: ResolvedRoute, read: ResolvedRoute, own_headers: tuple[
 def tried_once(read: ResolvedRoute) -> ResolvedRoute:
     """Its rounds are its retries, and no client's timeout applies to it."""
     policy = read.policy
-    timeouts = replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_ATTEMPT), total=inf)
+    timeouts = replace(policy.timeouts, total=inf)
     retry = replace(policy.retry, attempts=1, throttled_attempts=1)
     return replace(read, policy=replace(policy, timeouts=timeouts, retry=retry), derived={})
+
+
+def briefly(policy: Policy) -> Policy:
+    """For a read that should be quick, so that one which hangs does not hold up the next round."""
+    return replace(policy, timeouts=replace(policy.timeouts, attempt=min(policy.timeouts.attempt, _LONGEST_ATTEMPT)))
 
 
 def _edits_for(of_call: HeaderEdits, own_headers: tuple[str, ...]) -> HeaderEdits:

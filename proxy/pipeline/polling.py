@@ -1,6 +1,7 @@
 """Polls one operation to its end, in a task of its own. A client only waits for that, and may leave."""
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple
 
 from proxy.clock import Clock
@@ -11,13 +12,14 @@ from proxy.message import Data, Reply
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.facts import Facts
-from proxy.pipeline.own_reads import A_READ
+from proxy.pipeline.own_reads import A_READ, briefly
 from proxy.pipeline.polls import poll_of, real_url
 from proxy.pipeline.routing import Router
 from proxy.pipeline.send import read_more
 from proxy.policy import operations
 from proxy.policy.hints import read_hints
 from proxy.policy.operations import Operation, Phase
+from proxy.policy.signatures import signature_of
 from proxy.policy.verdict import Effect, Verdict
 
 LARGEST_MONITOR = 16 << 20  # some hold the whole result
@@ -39,11 +41,16 @@ class Ending(NamedTuple):
     def lost(cls, failure: Failure) -> "Ending":
         return cls(failure, Verdict(Effect.UNKNOWN))
 
+    @classmethod
+    def confirmed(cls, reply: Reply) -> "Ending":
+        return cls(reply, Verdict(Effect.SETTLED, means="settled"))
+
 
 def operation_begun_by(call: Facts, reply: Reply) -> Operation | None:
     settings, request = call.route.policy.follow, call.request
-    cannot_be_repeated = request.method == "GET" and request.length
-    if settings is None or not reply.whole or cannot_be_repeated:
+    if settings is None or request.method == "HEAD" or (request.method == "GET" and request.length):
+        return None
+    if signature_of(request, b"", call.route.policy).life < inf:  # no poll could be signed
         return None
     return operations.begun_by(settings, request.method, real_url(call), reply, _content_of(reply))
 
@@ -53,7 +60,8 @@ class Polling:
         self, call: Facts, first: Reply, operation: Operation, router: Router, deliveries: Deliveries, clock: Clock
     ) -> None:
         """`first` is the reply that named the operation."""
-        self.first = first
+        self.first = first if first.whole else _without_its_body(first)
+        self.confirmation: Reply | None = None  # the reply that said that it has succeeded
         self.operation = operation
         self.ending: Ending | None = None
         self.wake_client: Callable[[], None] | None = None  # while one waits
@@ -100,7 +108,9 @@ class Polling:
         except Failure as refusal:
             self.operation = self.operation.lost(refusal.message)
             return refusal.with_traceback(None), None
-        delivery = deliveries.begin_own(facts, facts.route.policy, None, follows=self._call.request.method)
+        is_a_monitor = operations.needs_body(self._settings, self.operation)  # any other may be slow to make the result
+        policy = briefly(facts.route.policy) if is_a_monitor else facts.route.policy
+        delivery = deliveries.begin_own(facts, policy, None, follows=self._call.request.method)
         delivery.idempotency = A_READ
         try:
             outcome = await deliveries.send_own(delivery)
@@ -127,6 +137,8 @@ class Polling:
         if attempt.broke is not None:
             return attempt.broke, None
         self.operation = operations.after_poll(self._settings, self.operation, outcome, _content_of(outcome))
+        if self.operation.is_confirmed and self.confirmation is None:
+            self.confirmation = outcome
         return outcome, verdict
 
     def _asked_for(self, latest: Outcome) -> float | None:
@@ -142,9 +154,7 @@ class Polling:
             message = f"The API accepted the call, but its operation cannot be followed: {operation.why}. {advice}"
             return Ending.lost(Failure("outcome_unknown", message, sent=True))
         latest.set(operations.FOLLOWED, "true")
-        return Ending(
-            latest, Verdict(Effect.SETTLED, means="settled") if operation.is_confirmed else Verdict(Effect.SUCCESS)
-        )
+        return Ending.confirmed(latest) if operation.is_confirmed else Ending(latest, Verdict(Effect.SUCCESS))
 
 
 class Rest:
@@ -171,6 +181,19 @@ class Rest:
 
 def _content_of(reply: Reply) -> Content:
     return Content.of_any_size(reply.headers, reply.body if reply.whole else None)
+
+
+def _without_its_body(reply: Reply) -> Reply:
+    """For one that broke off, or is too long to be held."""
+    head = reply.copy()
+    for name in ("Content-Encoding", "Trailer"):
+        head.remove(name)
+    head.set("Content-Length", "0")
+    head.body = b""
+    head.codings = ""
+    head.length = 0
+    head.whole = True
+    return head
 
 
 def _name_of(outcome: Outcome) -> str:

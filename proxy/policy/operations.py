@@ -40,6 +40,7 @@ class Operation(NamedTuple):
     result_url: str | None = None  # unless the monitor names one
     is_confirmed: bool = False  # a reply has said in so many words that it succeeded
     redirects: int = 0  # in a row
+    redirected_from: str | None = None  # for this poll only, so the next goes there again
     why: str = ""  # it failed, or is lost
 
     @property
@@ -70,6 +71,8 @@ def begun_by(settings: Follow, method: str, url: str, reply: Reply, content: Con
         return said._replace(url=_joined(url, monitor)) if said.phase is Phase.RUNNING else said
     if reply.status == 202 and (location := _first_of(reply, _LOCATIONS)):
         return Operation(_joined(url, location))
+    if reply.status == 202 and content.is_undecided:
+        return Operation(url).lost("the reply that should name it broke off, or is too long")
     return Operation(url) if reply.status == 202 and method == "GET" else None
 
 
@@ -92,10 +95,19 @@ def after_poll(settings: Follow, operation: Operation, reply: Reply, content: Co
         if operation.redirects >= _MOST_REDIRECTS:
             return operation.lost(f"its `Location` loops: {_MOST_REDIRECTS} redirects in a row led nowhere")
         phase = Phase.DONE if status == 303 else operation.phase
-        return operation._replace(url=_joined(operation.url, location), phase=phase, redirects=operation.redirects + 1)
+        back_to = operation.redirected_from or (operation.url if status in (302, 307) else None)
+        moved = operation._replace(url=_joined(operation.url, location), phase=phase, redirects=operation.redirects + 1)
+        return moved._replace(redirected_from=None if status == 303 else back_to)
     if not 200 <= status < 300:
         return operation.lost(f"the API answered {status} to {'a poll' if is_running else 'the call for its result'}")
-    operation = operation._replace(redirects=0)
+    after = _after_a_success(settings, operation._replace(redirects=0, redirected_from=None), reply, content)
+    is_unchanged = (after.phase, after.url) == (operation.phase, operation.url)
+    return after._replace(url=operation.redirected_from) if is_unchanged and operation.redirected_from else after
+
+
+def _after_a_success(settings: Follow, operation: Operation, reply: Reply, content: Content) -> Operation:
+    status, location = reply.status, reply.headers.get("Location")
+    is_running = operation.phase is Phase.RUNNING
     if is_running and settings.until:
         has_succeeded = all_hold(settings.until, content)
         if content.is_undecided:

@@ -162,7 +162,7 @@ def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
     if earlier.state is State.UNDER_WAY:  # a client that still waits for the first means two
         return Action.WAIT if earlier.is_abandoned or _may_be_abandoned(write, earlier) else None
     if _names_its_operation(earlier) and _is_under_same_file(write, earlier):
-        return Action.REPLAY
+        return None if earlier.is_told else Action.REPLAY
     may_repeat = _has_live_key(write, earlier) or (write.is_repeatable and not write.dedupe)
     if earlier.state is State.UNKNOWN:
         return Action.RESEND if may_repeat else _in_doubt(write, earlier)

@@ -91,6 +91,8 @@ class Writes:
                 outcome = await send(delivery)
         except Exception as error:
             outcome = as_failure(delivery, error)
+        if self._operations.has_read:
+            self._operations.note_write(write.call.record.host)
         if write.has_more_to_settle(outcome):
             await write.settle(outcome)
         return outcome

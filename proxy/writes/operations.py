@@ -8,6 +8,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 from math import inf
+from weakref import WeakSet
 
 import structlog
 
@@ -18,6 +19,7 @@ from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.pipeline.following import Following
 from proxy.pipeline.polling import Ending, Polling
 from proxy.pipeline.waits import read_body
+from proxy.policy.verdict import Effect
 from proxy.writes.books import Books
 from proxy.writes.entry import ANSWERS_FOR, Entry
 from proxy.writes.journal import steps
@@ -31,14 +33,16 @@ _MOST_UNATTENDED = 1000
 _TOO_MANY = "The proxy gave up following its operation, since it follows too many."
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Followed:
     polling: Polling
+    host: str
     correlation_id: str
     evidence: Evidence | None  # for a write, with nothing in it yet
     entry: Entry | None = None  # once that write no longer waits for the end itself
     task: "asyncio.Task[None] | None" = None
     joinable_until: float = inf
+    is_outdated: bool = False
 
 
 class Operations:
@@ -46,23 +50,28 @@ class Operations:
         self._following = following
         self._books = books
         self._unattended: dict[str, Followed] = {}  # by a write's ID, or a read's hash
+        self._running: set[Followed] = set()
+        self._reads: WeakSet[Followed] = WeakSet()
+        self.has_read = False  # whether it has ever followed one
 
     @property
     def follows_writes(self) -> bool:
-        return any(one.entry is not None and one.polling.ending is None for one in self._unattended.values())
+        return any(one.evidence is not None for one in self._running)
 
     async def follow(self, send: Handler, delivery: Delivery) -> Outcome:
         if isinstance(write := delivery.bookkeeper, Write):
             return await self._follow_write(send, write)
         await read_body(delivery, most=LARGEST_BODY)
-        copy = self._books.identifier.of(delivery).identity.copy
+        identified = self._books.identifier.of(delivery)
+        copy = identified.identity.copy and f"{identified.identity.copy} {identified.account.name}"
         if (followed := self._rejoined(copy)) is not None:
             delivery.call.record.log_fields = {"duplicate": "joined"}
         else:
             outcome = await send(delivery)
             if (polling := await self._following.begun_by(delivery, outcome)) is None:
                 return outcome
-            followed = self._start(polling, delivery, None)
+            self.has_read = True
+            self._reads.add(followed := self._start(polling, delivery, None))
         if (ending := await self._following.wait(delivery, followed.polling)) is not None:
             return ending.outcome
         self._leave(copy, followed)
@@ -81,6 +90,12 @@ class Operations:
         self._leave(earlier.id, followed)
         return replayed
 
+    def note_write(self, host: str) -> None:
+        """No read joins an operation from before it, or its client would miss its own write."""
+        for followed in self._reads:
+            if followed.host == host:
+                followed.is_outdated = True
+
     def sweep(self) -> None:
         now = self._books.clock.now()
         self._unattended = {name: one for name, one in self._unattended.items() if now < one.joinable_until}
@@ -95,19 +110,23 @@ class Operations:
         if (ending := await self._following.wait(delivery, polling)) is not None:
             evidence.add(*ending)
             write.evidence = evidence  # the operation's end counts, in place of the reply that named it
+            write.has_lost_its_operation = ending.verdict.effect is Effect.UNKNOWN
             return ending.outcome
         if delivery.is_patient:  # the outbox stands behind it, and follows it as a job
             self._leave(None, followed)
-            return first
+            return polling.first
         followed.entry, storing = write.end_as_followed(polling.first)
         self._leave(followed.entry.id, followed)
         await self._books.wait_briefly(delivery, storing)
-        return first
+        return polling.first.copy()
 
     def _rejoined(self, name: str | None) -> Followed | None:
         """Only one that nobody waits for: a client that still waits for the first means two."""
         followed = self._unattended.pop(name or "", None)
         if followed is None or self._books.clock.now() >= followed.joinable_until:
+            return None
+        if followed.is_outdated:
+            self._leave(None, followed)
             return None
         ending = followed.polling.ending
         if ending is not None and isinstance(ending.outcome, Reply) and not ending.outcome.whole:
@@ -117,11 +136,15 @@ class Operations:
         return followed
 
     def _start(self, polling: Polling, delivery: Delivery, evidence: Evidence | None) -> Followed:
-        self._run(followed := Followed(polling, delivery.call.facts.correlation_id, evidence))
+        self._run(
+            followed := Followed(polling, delivery.call.record.host, delivery.call.facts.correlation_id, evidence)
+        )
         return followed
 
     def _run(self, followed: Followed) -> None:
         followed.task = self._following.start(followed.polling, partial(self._note_end, followed))
+        self._running.add(followed)
+        followed.task.add_done_callback(lambda _: self._running.discard(followed))
 
     def _leave(self, name: str | None, followed: Followed) -> None:
         """The polling goes on, unless nobody can join it, or another does the same."""

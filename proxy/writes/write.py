@@ -39,6 +39,7 @@ class Write:
     was_sent: bool = False
     was_preempted: bool = False  # another write took its reference, or a job got ahead of it, while it waited
     is_overtaken: bool = False
+    has_lost_its_operation: bool = False  # so its client gets an error in place of the API's 202
     is_still_followed: bool = False  # its client gets only the reply that named an operation
     guard: Guard | None = None  # set if it has a row from the start, by which other writes find it
     entry: Entry | None = None  # as this process last wrote it, once it has a row
@@ -108,7 +109,8 @@ class Write:
         self._has_ended = self.is_still_followed = True
         self._outcome = first
         changes = {"status": first.status, "note": IS_FOLLOWED, "guarded_until": now + _JOINED_AFTER_A_RESTART_FOR}
-        entry = self.entry = self.as_entry().after(Event.ACCEPTED, now, client_at=None, **changes)
+        is_told = self.call.link.ended and not self.call.time.gave_up  # it wants no answer, so no copy is its resend
+        entry = self.entry = self.as_entry().after(Event.ACCEPTED, now, client_at=None, is_told=is_told, **changes)
         assert entry is not None
         step = steps.begin_following(entry, journal.sealed_reply(entry, pack_reply(first)))
         return entry, journal.keep(step, is_awaited=True, on_stored=self._erase_note)
@@ -318,7 +320,7 @@ class Write:
         outcome, total = self._outcome, self.call.facts.route.policy.timeouts.total
         was_cut_off = isinstance(outcome, Failure) and outcome.timeout == ("total", total)
         is_on_hold = self.was_delayed or self.delivery.policy.outbox is not None
-        return is_on_hold and (self.call.time.gave_up or was_cut_off)
+        return is_on_hold and (self.call.time.gave_up or was_cut_off or self.has_lost_its_operation)
 
     def _guarded_until(self, entry: Entry) -> float:
         by_window = entry.time + self.guard.window if self.guard and self.guard.window else 0

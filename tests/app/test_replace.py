@@ -229,3 +229,15 @@ def test_root_does_not_replace_another_users_proxy(running):
 def test_grace_that_cannot_work_says_why(running, words, advice):
     refused = running().run("run", *words)
     assert refused.returncode == 2 and advice in refused.stderr
+
+
+def test_copy_joins_an_operation_that_the_predecessor_began(running, api):
+    state = {"status": "Running"}
+    accepted = answer(202, b"", {"Operation-Location": "/op"})
+    server = api(lambda call: accepted if call.method == "POST" else answer(200, json.dumps(state).encode()))
+    proxy = running(hosts={HOST: {"follow": True}})
+    assert post(proxy, server.url, {"Request-Timeout": "1"}).status == 202
+    old = proxy.replace()
+    state["status"] = "Succeeded"
+    assert (post(proxy, server.url, {"Request-Timeout": "1"}).status in (200, 202), old.wait(20)) == (True, 0)
+    assert [call.method for call in server.calls].count("POST") == 1

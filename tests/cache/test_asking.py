@@ -162,3 +162,18 @@ async def test_full_last_page_is_fetched_anew(stage, query, page, is_fetched_ane
 async def test_githubs_304_gives_its_turn_back(stage):
     Prices(stage)
     assert [(await stage.get(headers={"Authorization": "Bearer a"})).status for _ in range(5)] == [200] * 5
+
+
+@on_stage(cache=True)
+async def test_date_validates_nothing_without_the_apis_own_date(stage):
+    """The API sends no `Date`, and its clock is a minute behind."""
+    modified, bodies = formatdate(stage.date() - 60, usegmt=True), [b"v1"]
+
+    def answer(request):
+        is_same = request.headers.get("if-modified-since") == modified
+        return reply(304, body=b"") if is_same else reply(200, {"Last-Modified": modified}, bodies[-1])
+
+    stage.script(answer)
+    await stage.get()
+    bodies.append(b"v2")  # within the same second
+    assert (await stage.get()).body == b"v2"

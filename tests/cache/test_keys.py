@@ -99,3 +99,27 @@ async def test_get_that_is_a_write_goes_past_the_cache(stage):
     for _ in range(2):
         await stage.get()
     assert prices.sent == 2
+
+
+@pytest.mark.parametrize("name", ["Authorization", "X-Auth-Token"])
+@on_stage(cache="1h")
+async def test_credential_in_a_header_counts_though_ignore_names_it(stage, name):
+    await stage.restart_with(cache="1h", idempotency={"ignore": [name]})
+    stage.script(lambda request: reply(200, body=request.headers[name.lower()].encode()))
+    assert [(await stage.get(headers={name: who})).body for who in ("ann", "bob")] == [b"ann", b"bob"]
+
+
+def signed_for(region, service="sqs"):
+    scope = f"AKID/20270101/{region}/{service}/aws4_request"
+    return {"Authorization": f"AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature={'a' * 64}"}
+
+
+AWS = {"services": ["sqs"], "access_key_id": "AKIDREAL", "secret_access_key": "secret"}
+
+
+@on_stage(cache="1h", aws=AWS)
+async def test_region_and_service_of_a_signature_count(stage):
+    stage.script(lambda request: reply(200, body=request.headers["authorization"].split("/")[2].encode()))
+    scopes = [("eu-west-1", "sqs"), ("us-east-1", "sqs"), ("eu-west-1", "iam")]
+    got = [await stage.get(headers=signed_for(*scope)) for scope in scopes]
+    assert [one.error or one.body for one in got] == [b"eu-west-1", b"us-east-1", "forbidden"]

@@ -1,9 +1,12 @@
 """The cache of a real proxy: its files, its command, and clients that read at their own pace."""
 
 import os
+import time
+
+import pytest
 
 from tests.support.peers import Client, answer, get, message, post
-from tests.support.programs import HOST, wait_for
+from tests.support.programs import HOST, Outrigger, wait_for
 
 TAGGED = [("ETag", '"a"')]
 FRESH = {"hosts": {HOST: {"cache": "1h"}}}
@@ -97,3 +100,30 @@ def test_report_suggests_it_where_replies_repeat_and_then_says_what_it_saved(sta
     cached.logged("call", 12)
     said = cached.run("report", cached.output).stdout
     assert "at no cost to a limit: 11" in said and "cache: true" not in said
+
+
+def test_client_that_does_not_read_holds_up_no_other_when_the_reply_outgrows_the_cache(start, api):
+    body = os.urandom(16 << 20)
+    pieces = (body[at : at + 65536] for at in range(0, len(body), 65536))
+    whole = b'HTTP/1.1 200 OK\r\nETag: "a"\r\nTransfer-Encoding: chunked\r\n\r\n'
+    whole += b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces) + b"0\r\n\r\n"
+    server = api(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", whole)
+    proxy = start(server={"cache_size": "2MiB"}, hosts={HOST: {"cache": True, "rate_limit": "1/2s"}})
+    get(proxy, f"{server.url}/takes-the-turn")
+    with Client(proxy.port) as slow:
+        slow.send(message("GET", server.url))
+        time.sleep(0.2)
+        with Client(proxy.port, timeout=20) as other:
+            assert other.call("GET", server.url).body == body
+
+
+@pytest.mark.needs("root", "unshare")
+def test_cache_leaves_room_on_the_disk_for_the_journal(keep, api, tmp_path):
+    server = api(lambda call: answer(200, os.urandom(60_000), [("ETag", '"a"')]) if call.method == "GET" else 201)
+    policy = {"cache": True, "routes": [{"match": "POST /orders", "reference": {"json": "item"}, "once": True}]}
+    proxy = Outrigger(server={"state_dir": str(tmp_path / "state")}, hosts={HOST: policy})
+    proxy.prefix = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=3m none "$0" && exec "$@"', str(tmp_path)]
+    keep(proxy)
+    for page in range(80):
+        get(proxy, f"{server.url}/{page}")
+    assert [post(proxy, f"{server.url}/orders", body=b'{"item": %d}' % no).status for no in range(5)] == [201] * 5

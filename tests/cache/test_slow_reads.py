@@ -1,10 +1,13 @@
 """A slow read outlives its client."""
 
+import asyncio
+
 import pytest
 
-from tests.support.simulation.peers import TIMED_OUT
+from tests.support.simulation.peers import CLOSE, TIMED_OUT, reply
 from tests.support.simulation.prices import Prices, after
-from tests.support.simulation.stage import on_stage
+from tests.support.simulation.stage import on_stage, together
+from tests.support.simulation.wire import raw_client, request_head
 
 
 @pytest.mark.parametrize("pause", [0, 10, 100], ids=["at once", "joins", "comes later"])
@@ -86,3 +89,42 @@ async def test_read_that_was_not_sent_yet_is_cancelled_with_its_client(stage):
     await stage.get("/b", timeout=5)
     await after(100, stage.get("/c"))
     assert [request.path for request in stage.requests] == ["/a", "/c"]
+
+
+@on_stage(cache=True)
+async def test_one_attempt_that_hangs_does_not_fail_every_client_that_shared_it(stage):
+    """Directly, one try of one client is lost."""
+    tagged = reply(200, {"ETag": '"a"'})
+    stage.script((5000, 200), tagged)
+    stage.connect_takes = 0.05
+
+    async def three_tries(number):
+        for _ in range(3):
+            if await stage.get(timeout=10, source=f"127.0.0.{number + 1}") is not TIMED_OUT:
+                return True
+        return False
+
+    assert sum(await together(map(three_tries, range(10)))) >= 9
+
+
+@on_stage(cache=True)
+async def test_client_that_reconnects_to_a_feed_does_not_get_its_old_lines_again(stage):
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+    async def answer(request):
+        first = int(stage.now())
+        return [head, *(piece for n in range(first, first + 300) for piece in (b"6\r\n#%04d\n\r\n" % n, 1))]
+
+    stage.answer = answer
+    await raw_client(stage, request_head(), 60, CLOSE)
+    again = await after(70, raw_client(stage, request_head()))
+    await asyncio.sleep(3)
+    assert b"#0000" not in again.data
+
+
+@on_stage(cache=True, rate_limit={"concurrency": 1})
+async def test_feed_that_its_client_left_gives_its_permit_back(stage):
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\nTransfer-Encoding: chunked\r\n\r\n"
+    stage.script([head, *(b"2\r\n1\n\r\n", 1) * 300], 200)
+    await raw_client(stage, request_head(), 5, CLOSE)
+    assert (await after(20, stage.get("/other", timeout=30))).status == 200

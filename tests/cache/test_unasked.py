@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.support.simulation.operations import as_json
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.prices import Prices, after
 from tests.support.simulation.stage import later, on_stage, together
@@ -247,3 +248,23 @@ async def test_outage_behind_stale_replies_counts_as_trouble(stage):
     await asyncio.sleep(0.1)
     failures = stage.parts.recorder.failures.of(stage.host)
     assert (failures.of_trouble()[1], failures.succeeded()) == (1, 1)
+
+
+LOGIN = {"url": "/login", "json": {"user": "erp"}, "token": {"json": "id"}, "lifetime": "1min"}
+
+
+@on_stage(cache={"stale": "1h"}, login=LOGIN)
+async def test_stale_stands_in_when_the_login_is_down_too(stage):
+    stage.script(lambda request: as_json(200, id="t") if request.method == "POST" else reply(200, {"ETag": '"a"'}))
+    assert [(await stage.get()).status for _ in range(2)] == [200, 200]
+    stage.script(503)
+    got = await after(300, stage.get())
+    assert (got.status, got.error) == (200, None)
+
+
+@on_stage(cache={"stale": "1h"})
+async def test_stale_stands_in_for_a_short_reply_that_breaks_off(stage):
+    """With no `stale`, the proxy retries this read, and its client gets a whole reply."""
+    stage.script(200, b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nx", 200)
+    await stage.get()
+    assert (await stage.get()).body == b"ok"

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.pipeline.following import Following
 from proxy.pipeline.polling import Ending
@@ -82,6 +83,8 @@ class PolledJobs:
         seconds = max(job.changed_at + job.job.keep - clock.epoch(), _LEAST_TIME)
         if (ending := await polling.run(clock.now() + seconds)) is None:
             return None
+        if isinstance(ending.outcome, Failure) and polling.confirmation is not None:  # only its result is missing
+            ending = Ending.confirmed(polling.confirmation)
         end = _as_end(ending, evidence)
         return with_reply(end, job, ending.outcome, search, self._journal)
 

@@ -214,7 +214,9 @@ def begin_following(entry: Entry, reply: bytes | None) -> Step[None]:
         stored = rows.get(entry.id)
         if stored is not None and stored.owner == rows.process:
             learned = {
-                name: getattr(entry, name) for name in (*LEARNED_UNDER_WAY, "status", "note") if name != "position"
+                name: getattr(entry, name)
+                for name in (*LEARNED_UNDER_WAY, "status", "note", "is_told")
+                if name != "position"
             }
             stored = stored._replace(client_at=None, **learned)
             rows.put_with_reply(stored.after(Event.ACCEPTED, rows.now) or stored, None if stored.is_deleted else reply)

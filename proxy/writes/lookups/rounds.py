@@ -11,7 +11,7 @@ from proxy.observe.metrics import Metrics
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import content_of
 from proxy.pipeline.facts import facts_of
-from proxy.pipeline.own_reads import A_READ, with_access_of
+from proxy.pipeline.own_reads import A_READ, briefly, with_access_of
 from proxy.pipeline.routing import Router
 from proxy.pipeline.upload import OwnBody, Upload
 from proxy.recent import Recent
@@ -156,7 +156,7 @@ class Rounds:
         read = self._router.route(destination, request, path, content_of(request, upload))
         route = with_access_of(write.route, read, tuple(search.settings.headers))
         facts = facts_of(request, path, route, write.address, write.client_name).correlated_with(write.correlation_id)
-        delivery = deliveries.begin_own(facts, route.policy, upload, lookup=True)
+        delivery = deliveries.begin_own(facts, briefly(route.policy), upload, lookup=True)
         delivery.idempotency = A_READ
         try:
             await deliveries.read_reply(delivery, await deliveries.send_own(delivery))

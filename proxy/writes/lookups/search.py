@@ -88,6 +88,8 @@ class Search(NamedTuple):
         """A search that finds the control may still fail on what the control lacks, as on the quote in O'Brien."""
         if self.settings.after is None:
             return "the lookup has no `after`"
+        if self.facts.route.policy.follow is not None:
+            return "its route has `follow`, and an operation may still be running"
         if control is None:
             return "no other reference is known to be saved on this route, by which the search could be checked"
         if untried := sorted(_features(self.reference) - _features(control)):
