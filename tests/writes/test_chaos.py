@@ -33,6 +33,7 @@ RARE = {
     "a write that was proved missing gets `journal_failed` if its resend cannot be claimed": 135847,
     "a nameless copy waits until another instance has answered its job's client, or seen it leave": 137770,
     "a nameless POST goes on while the journal cannot be read": 148096,
+    "the end of a call whose job was stored in doubt does not end that job's later try": 152145,
 }
 
 

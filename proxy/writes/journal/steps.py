@@ -113,6 +113,8 @@ def finish(
         stored = rows.get(entry.id)
         if stored is not None and stored.owner != rows.process:
             return None
+        if stored is not None and stored.job is not None and stored.sends != entry.sends:  # it is in a later try
+            return None
         learned = {
             name: getattr(entry, name)
             for name in LEARNED_UNDER_WAY
