@@ -34,6 +34,7 @@ RARE = {
     "a nameless copy waits until another instance has answered its job's client, or seen it leave": 137770,
     "a nameless POST goes on while the journal cannot be read": 148096,
     "the end of a call whose job was stored in doubt does not end that job's later try": 152145,
+    "a kill just after a 202 leaves its job for a copy to join": 174939,
 }
 
 

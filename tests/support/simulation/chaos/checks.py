@@ -10,6 +10,7 @@ _UNDER_WAY = ("under_way", "waiting", "sending")
 _SAYS_SAVED = ("saved", "delivered")
 _SAYS_NOT_SAVED = ("rejected", "expired", "missing", "not_saved")
 _SAYS_NOT_SENT = ("outbox_failed", "journal_failed", "duplicate")
+_RECORDED_WITHIN = 0.025
 
 
 class Checks:
@@ -180,8 +181,9 @@ class Checks:
         has_same_content = send.body == other.body or (self._plan.ignores_stamps and one.fields == its.fields)
         if (one.client, one.path) != (its.client, its.path) or not has_same_content:
             return False
-        if {"store", "kill"} <= self._troubles and other.job_id:  # nobody lived to record that its 202 was taken
-            return True
+        was_killed_at_once = any(abs(time - other.ended) < _RECORDED_WITHIN for time in self._history.killed_at)
+        if other.job_id and (was_killed_at_once or {"store", "kill"} <= self._troubles):
+            return True  # nobody lived to record that its 202 was taken
         # A stalled commit hid this job from its real resend. With no reference or key, the next copy looks like that.
         is_nameless = not (self._plan.has_reference or (its.key and self._plan.trusts_keys))
         was_hidden = "store" in self._troubles and self._plan.instances > 1 and other in self._sent_as_jobs
