@@ -16,7 +16,7 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -43,12 +43,12 @@ _POLL = 0.02
 
 
 class Succession:
-    def __init__(self, proxy: Proxy, on_finished: Callable[[], None]) -> None:
-        """`on_finished` is called once this process has given way, and has nothing left to do."""
+    def __init__(self, proxy: Proxy, stop: asyncio.Event) -> None:
+        """`stop` ends this process. It is set here once that has given way, and has nothing left to do."""
         self.addresses: list[Address] = []  # that the predecessor listens on
         self.is_replaced = False
         self._proxy = proxy
-        self._on_finished = on_finished
+        self._stop = stop
         self._server = proxy.parts.router.config.server
         self._folder = self._server.state_folder / "replace"
         self._prefix = f"{self._server.listen.port}-{sha256(self._server.listen.host.encode()).hexdigest()[:6]}-"
@@ -84,6 +84,8 @@ class Succession:
         self._proxy.ports.predecessor = self
 
     async def take(self, addresses: Sequence[Address]) -> dict[Address, Sockets]:
+        if self._stop.is_set():  # or else both would end
+            raise self._refusal("this process was told to stop as it started")
         for sibling in self._siblings:
             sibling.tell("join")
             self._overlap.add(sibling)
@@ -239,4 +241,4 @@ class Succession:
                     await asyncio.sleep(_POLL)
         except TimeoutError:
             self._proxy.hurry()
-        self._on_finished()
+        self._stop.set()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from proxy.auth.file_secrets import FileSecrets, has_headers_from_files, name_headers_by_path
+from proxy.auth.file_secrets import FileSecrets, has_headers_from_files, name_headers_by_path, sends_secrets
 from proxy.auth.tokens import Tokens
 from proxy.clock import Clock
 from proxy.config.rules import Config
@@ -49,14 +49,16 @@ class Credentials:
             token = self._tokens.steps_for(route, policy.token_source)
             steps.before.append(token.authorize)
             steps.after_waiting.append(token.authorize)  # the token may have expired meanwhile
-            steps.conceal = token.conceal
+            steps.conceal.append(token.conceal)
             steps.after.append(token.observe)
             steps.reauthorize = token.reauthorize
         if policy.aws is not None:
             steps.before.append(self._signer.prepare)
             steps.after_waiting.append(self._signer.prepare)
             steps.before_sending.append(self._signer.sign)
-            steps.conceal = self._signer.conceal
+            steps.conceal.append(self._signer.conceal)
+        if sends_secrets(policy):
+            steps.conceal.append(self._secrets.conceal)
         return steps
 
     @cached_property

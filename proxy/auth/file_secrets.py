@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from proxy.auth.concealing import conceal
 from proxy.config.models import Policy
 from proxy.config.rules import Config
-from proxy.config.substitution import by_path, is_from_a_file
+from proxy.config.substitution import Substituted, by_path, is_from_a_file
+from proxy.message import Reply
 from proxy.pipeline.delivery import Delivery
 
 
@@ -23,6 +25,18 @@ class FileSecrets:
         for name, value in _headers_from_files(delivery):
             delivery.edit().set(name, self.newest(value))
 
+    def conceal(self, delivery: Delivery, reply: Reply) -> None:
+        """Only in an error. Such a value may just name the account, and then stands in the URLs of a success."""
+        if reply.status >= 400:
+            sent = (one for value in _values_of(delivery.policy) for one in (value, self.newest(value)))
+            pieces = (piece for value in sent if isinstance(value, Substituted) for piece in value.pieces)
+            conceal(reply, {piece.text for piece in pieces if not piece.is_written})
+
+
+def sends_secrets(policy: Policy) -> bool:
+    """From files or variables."""
+    return any(isinstance(value, Substituted) for value in _values_of(policy))
+
 
 def has_headers_from_files(policy: Policy) -> bool:
     return any(map(is_from_a_file, (*policy.headers.set.values(), *policy.headers.default.values())))
@@ -37,6 +51,8 @@ def name_headers_by_path(delivery: Delivery) -> None:
 def _values_of(policy: Policy) -> Iterator[str]:
     yield from policy.headers.set.values()
     yield from policy.headers.default.values()
+    if policy.login is not None:
+        yield from policy.login.set.values()
     if (aws := policy.aws) is not None:
         yield from filter(None, (aws.access_key_id, aws.secret_access_key, aws.session_token))
 

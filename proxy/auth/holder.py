@@ -10,12 +10,17 @@ from proxy.failure import Failure
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.pipeline.waits import attend
+from proxy.policy.verdict import Verdict
+from proxy.recent import Recent
 
 log = structlog.get_logger()
 
 Value = TypeVar("Value")
 
-_FIRST_REST, _FIRST_REST_AFTER_OUTAGE, _LONGEST_REST = 5.0, 1.0, 900.0
+_FIRST_REST = 5.0
+_LONGEST_REST = 900.0
+_RESTS_IN_AN_OUTAGE = (1.0, 2.0, 4.0, 8.0)  # it locks no account, and calls fail for as long as a rest outlasts it
+_MOST_ENDPOINTS = 256
 
 
 class Token(NamedTuple, Generic[Value]):
@@ -37,7 +42,10 @@ class Holder(Generic[Value]):
         self._fetching: asyncio.Task[None] | None = None
         self._failure: Failure | None = None
         self._setbacks = 0
+        self._failures_in_outage = 0
         self._on_trial = False  # fetched after a 401, and not yet seen to work
+        # The latest token that each endpoint took, or None if it refuses even a new one.
+        self._taken_by: Recent[str, Value | None] = Recent(_MOST_ENDPOINTS)
 
     async def valid_token(self, delivery: Delivery) -> Value:
         """A call waits only if there is none. Raises Failure if none can be had."""
@@ -54,18 +62,32 @@ class Holder(Generic[Value]):
             raise Failure("token_failed", failure.message, detail=failure.detail, transient=failure.transient)
         return self.token
 
-    def observe(self, used: Value | None, now: float, *, was_refused: bool) -> None:
-        """Sees whether a token that was fetched after a 401 works."""
-        if self._on_trial and self.token == used:
-            self._on_trial = False
-            if was_refused:
-                self._rest(_FIRST_REST, now)
-            else:
-                self._setbacks = 0
+    def observe(self, delivery: Delivery, used: Value | None, verdict: Verdict) -> None:
+        """Sees whether a new token helps after a 401.
+
+        Only the refused call can show that. A wrong password may get a guest's session, in which other calls work.
+        """
+        if self.token != used or verdict.transient:
+            return
+        endpoint, now = delivery.endpoint(), delivery.call.time.now()
+        before = delivery.retries.latest if delivery.retries else None
+        is_a_resend = before is not None and before[1].unauthorized
+        if verdict.unauthorized and (is_a_resend or self._on_trial):
+            self._taken_by.put(endpoint, None)
+            if now >= self._rest_until:
+                self._rest(now)
+        elif is_a_resend:
+            self._taken_by.put(endpoint, used)
+            self._setbacks = 0
+        elif not verdict.unauthorized and self._taken_by.get(endpoint, used) is not None:
+            self._taken_by.put(endpoint, used)
+        self._on_trial = False
 
     async def replace(self, delivery: Delivery, refused: Value | None) -> bool:
         """Returns whether there is a new token."""
-        if self.token == refused and delivery.call.time.now() >= self._rest_until:
+        # Or else a call that no token may make would keep all the others from a new one.
+        has_surely_ended = self._failure is None and self._taken_by.get(delivery.endpoint()) == refused
+        if self.token == refused and (has_surely_ended or delivery.call.time.now() >= self._rest_until):
             self._start_fetch(delivery, "401")
         if self.token == refused and self._fetching is not None:
             await _await_fetch(delivery, self._fetching)
@@ -91,7 +113,8 @@ class Holder(Generic[Value]):
         now = call.time.now()
         if isinstance(token, Failure):
             self._failure = token
-            self._rest(_FIRST_REST_AFTER_OUTAGE if token.transient else _FIRST_REST, now, token.retry_after or 0)
+            rest = self._rest_in_outage if token.transient else self._rest
+            rest(now, token.retry_after or 0)
             log.error("token_failed", host=call.record.host, detail=token.detail, advice=token.message)
             return
         self.token = token.value
@@ -99,15 +122,21 @@ class Holder(Generic[Value]):
         self._expires_at = max(began + token.seconds, now + token.seconds / 2)
         self._renew_at = self._expires_at - min(token.seconds / 5, 300)
         self._failure = None
+        self._failures_in_outage = 0
         self._on_trial = reason == "401"
         if not self._on_trial:
             self._setbacks = 0
         log.info("token_refreshed", host=call.record.host, reason=reason, correlation_id=call.facts.correlation_id)
 
-    def _rest(self, first: float, now: float, at_least: float = 0) -> None:
+    def _rest(self, now: float, at_least: float = 0) -> None:
         """Keeps off the endpoint for a growing while, so that no account gets locked."""
-        self._rest_until = now + min(max(first * 2 ** min(self._setbacks, 20), at_least), _LONGEST_REST)
+        self._rest_until = now + min(max(_FIRST_REST * 2 ** min(self._setbacks, 20), at_least), _LONGEST_REST)
         self._setbacks += 1
+
+    def _rest_in_outage(self, now: float, at_least: float) -> None:
+        seconds = _RESTS_IN_AN_OUTAGE[min(self._failures_in_outage, len(_RESTS_IN_AN_OUTAGE) - 1)]
+        self._rest_until = now + min(max(seconds, at_least), _LONGEST_REST)
+        self._failures_in_outage += 1
 
 
 async def _await_fetch(delivery: Delivery, fetching: asyncio.Task[None]) -> None:

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote_to_bytes
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.compat import HTTPHeaders
-from botocore.credentials import ReadOnlyCredentials
+from botocore.credentials import Credentials, ReadOnlyCredentials, RefreshableCredentials
 from botocore.exceptions import ClientError
 from botocore.session import Session
 
@@ -16,8 +16,8 @@ from proxy.failure import Failure
 from proxy.message import Request, from_wire, printable
 from proxy.policy.signatures import CONTENT_SHA256, SigV4
 
-# A role's keys are replaced at least this long before they end.
 _CHAIN_IS_ASKED_EVERY = 300.0
+_SHORTEST_LIFE = 2.0
 _NO_KEYS = "AWS's usual chain gives no keys. Give the proxy a role or a profile, or set them under `aws`."
 _S3 = ("s3", "s3-outposts", "s3-object-lambda", "s3express")  # these sign the path as it is
 
@@ -37,7 +37,15 @@ def keys_from_chain() -> Token[Keys] | Failure:
     except Exception as error:  # its sources raise all kinds, and a message may quote a program's output
         detail = error.response.get("Error", {}).get("Code") if isinstance(error, ClientError) else None
         return Failure("token_failed", _NO_KEYS, detail=detail or type(error).__name__, transient=True)
-    return Token(Keys(keys.access_key, keys.secret_key, keys.token), _CHAIN_IS_ASKED_EVERY)
+    return Token(Keys(keys.access_key, keys.secret_key, keys.token), _life_of(found))
+
+
+def _life_of(found: Credentials) -> float:
+    """botocore does not say when keys end, but only whether that is within a given time."""
+    seconds = _CHAIN_IS_ASKED_EVERY
+    while isinstance(found, RefreshableCredentials) and seconds > _SHORTEST_LIFE and found.refresh_needed(seconds):
+        seconds /= 2
+    return seconds
 
 
 def sign(request: Request, prefix: str, scope: SigV4, keys: Keys, body_sha256: str, epoch: float) -> None:

@@ -127,7 +127,7 @@ class TokenSteps:
 
     def observe(self, delivery: Delivery, attempt: Attempt) -> None:
         if isinstance(attempt.outcome, Reply):
-            self._holder.observe(delivery.token, delivery.call.time.now(), was_refused=attempt.verdict.unauthorized)
+            self._holder.observe(delivery, delivery.token, attempt.verdict)
 
     async def reauthorize(self, delivery: Delivery) -> bool:
         return await self._holder.replace(delivery, delivery.token)

@@ -24,7 +24,7 @@ from proxy.config.rules import Config
 from proxy.config.schema import as_typed
 from proxy.config.selection import select
 from proxy.config.selectors import Content
-from proxy.config.substitution import Substituted
+from proxy.config.substitution import Substituted, is_from_a_file
 from proxy.config.validation import block_model
 from proxy.config.values import format_duration
 from proxy.failure import StartError
@@ -208,7 +208,7 @@ def _settings(model: Any, source: Table | None, prefix: str = "") -> Iterator[Se
             if field.default is None:  # it is off unless the file names it
                 yield name, True, line
             yield from _settings(value, written, f"{name}.")
-        elif not field.repr and value:
+        elif (not field.repr and value) or is_from_a_file(written):
             yield name, mask.HIDDEN, line
         elif isinstance(value, dict) and isinstance(written, Table):
             for header, text in written.items():

@@ -56,7 +56,7 @@ async def _serve(config: Config, grace: float | None, report_ready: Callable[[],
         else:
             from proxy.app.succession import Succession
 
-            with closing(Succession(proxy, on_finished=stop.set)) as succession:
+            with closing(Succession(proxy, stop)) as succession:
                 loop.on_signal("SIGUSR1", lambda: succession.stop_softly(_USUAL_GRACE))
                 if grace is not None:
                     await succession.find_predecessor()

@@ -115,8 +115,8 @@ class AttemptLoop:
             self._judge(delivery, attempt, reply, None, None)
         if not reply.whole:
             await _hold_back(delivery, attempt, reply, retries, steps)
-        if steps.conceal is not None:
-            steps.conceal(delivery, reply)
+        for conceal in steps.conceal:
+            conceal(delivery, reply)
         upload = delivery.upload
         is_over = reply.whole and (upload is None or upload.sent or reply.status >= 300)
         if attempt.broke or (is_over and reply.status != 101):
@@ -252,7 +252,7 @@ def _is_resent_at_no_cost(delivery: Delivery, attempt: Attempt, retries: Retries
 async def _hold_back(delivery: Delivery, attempt: Attempt, reply: Reply, retries: Retries, steps: AttemptSteps) -> None:
     """Reads the rest of a reply, but only while a retry could follow: a client may be waiting for its first bytes."""
     verdict, now = attempt.verdict, delivery.call.time.now()
-    if steps.conceal is not None and reply.status >= 400:  # or an error that quotes a token would flow past
+    if steps.conceal and reply.status >= 400:  # or an error that quotes a token would flow past
         await read_more(delivery, attempt, _HELD_FOR_A_RETRY, _HOLD_SECONDS)
     elif not delivery.can_resend():
         return

@@ -16,7 +16,7 @@ class AttemptSteps:
     after_waiting: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)
     on_admitted: list[Callable[[Delivery], None]] = field(default_factory=list)
     before_sending: list[Callable[[Delivery], None]] = field(default_factory=list)  # no wait or edit follows these
-    conceal: Callable[[Delivery, Reply], None] | None = None  # takes the proxy's own credentials out of a reply
+    conceal: list[Callable[[Delivery, Reply], None]] = field(default_factory=list)  # the proxy's own credentials
     after: list[Callable[[Delivery, Attempt], None]] = field(default_factory=list)
     reauthorize: Callable[[Delivery], Awaitable[bool]] | None = None  # after a 401: whether there is a new token
 

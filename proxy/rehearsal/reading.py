@@ -6,12 +6,12 @@ from proxy.message import Reply
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.upload import EMPTY_SHA256
 from proxy.policy.clock_readings import offsets_of, split_at_readings
+from proxy.policy.error_bodies import holds_an_error
 from proxy.policy.verdict import first_match
 from proxy.rehearsal import fields
 from proxy.rehearsal.endpoints import body_start, endpoint_of
 from proxy.rehearsal.fields import Field, Fields
 from proxy.rehearsal.record import Arrival, Try
-from proxy.writes.error_bodies import holds_an_error
 from proxy.writes.proof import expects_data
 
 _REPEATABLE_METHODS = ("PUT", "DELETE")  # RFC 9110, section 9.2.2

@@ -7,9 +7,9 @@ from proxy.config.models import Policy
 from proxy.config.selectors import LARGEST_BODY
 from proxy.failure import Failure
 from proxy.message import Headers, Reply
+from proxy.policy.error_bodies import holds_an_error
 from proxy.policy.idempotency import Idempotency
 from proxy.policy.verdict import Effect, Verdict, with_whole_body
-from proxy.writes.error_bodies import holds_an_error
 
 _ADVICE = {
     303: "If this API redirects after saving, add `replies: [{status: 303, means: settled}]`.",

@@ -162,6 +162,20 @@ def test_old_process_goes_on_if_its_successor_cannot_start(running, api, keep):
     assert get(proxy, server.url).status == 200 and proxy.replace().wait(10) == 0
 
 
+def test_old_process_goes_on_if_its_successor_is_stopped_as_it_starts(running, api):
+    proxy = running()
+    [path] = wait_for(lambda: sockets_of(proxy))
+    with socket.socket(socket.AF_UNIX) as slow_sibling:  # the successor waits for its answer
+        slow_sibling.bind(f"{path}0")
+        slow_sibling.listen()
+        slow_sibling.settimeout(30)
+        successor = proxy.launch_successor()
+        with slow_sibling.accept()[0]:
+            successor.terminate()
+    assert successor.wait(30) == 2
+    assert get(proxy, api().url).status == 200 and '"replaced"' not in proxy.output.read_text()
+
+
 def test_old_process_goes_on_if_its_successor_dies_with_the_ports_in_hand(running, api):
     proxy = running()
     with socket.socket(socket.AF_UNIX) as successor:

@@ -9,6 +9,8 @@ from hashlib import sha256
 
 import pytest
 
+from proxy.auth.sigv4 import keys_from_chain
+from proxy.clock import iso_time
 from proxy.config.extras import require_extras
 from proxy.config.load import compile_config
 from proxy.config.warnings import warnings_of
@@ -177,6 +179,15 @@ async def test_recipe_fails_no_call_of_32_clients_while_the_chains_key_changes_t
         await together(stage.post(headers=placeholder("sqs"), source=f"127.0.1.{client}") for client in range(32))
         assert (refusals(stage, keys=keys), len(fetches)) == ([None] * 32, number + 1)
         await sleep(301)
+
+
+@pytest.mark.parametrize(("left", "kept_for"), [(3600, 300), (100, 75)])
+def test_chains_keys_are_not_kept_beyond_their_end(monkeypatch, tmp_path, left, kept_for):
+    keys = {"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "b", "Expiration": iso_time(time.time() + left)}
+    (tmp_path / "keys").write_text(json.dumps(keys))
+    (tmp_path / "config").write_text(f"[default]\ncredential_process = cat {tmp_path / 'keys'}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    assert keys_from_chain().seconds == kept_for
 
 
 def test_check_names_the_extra(monkeypatch):

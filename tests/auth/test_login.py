@@ -15,7 +15,7 @@ from tests.support.peers import answer, get
 from tests.support.programs import HOST, wait_for
 from tests.support.secrets import pem_of, put_secret
 from tests.support.simulation.peers import reply
-from tests.support.simulation.stage import on_stage, policy_of
+from tests.support.simulation.stage import on_stage, policy_of, together
 
 LOGIN = {"url": "/session", "token": {"json": "id"}}
 BY_COOKIE = {"url": "/session", "token": {"cookie": "sid"}, "set": {"Cookie": "sid={token}"}}
@@ -252,7 +252,7 @@ async def test_jwt_has_the_algorithm_of_its_key_and_lives_for_three_minutes(stag
         ({"login": LOGIN | {"set": {"Cookie": "sid"}}}, "needs {token}"),
         ({"login": LOGIN | {"lifetime": 0}}, "more than 0"),
         ({"login": LOGIN | {"form": {"a": "{jwt}"}}}, "needs `jwt"),
-        ({"login": LOGIN | {"jwt": {"key": "/nonexistent"}}}, "cannot be read"),
+        ({"login": LOGIN | {"jwt": {"key": "/nonexistent/key.pem"}}}, "cannot be read"),
         ({"login": LOGIN | {"jwt": {"key": "-----BEGIN PRIVATE KEY-----\nhunter2"}}}, "a whole PEM"),
         ({"login": LOGIN, "aws": {"services": "sqs"}}, "together with `login`"),
         ({"aws": {"services": []}}, "at least one"),
@@ -309,3 +309,74 @@ def test_half_written_key_is_said_once_and_no_secret_shows_anywhere(with_policy,
     shown = proxy.output.read_text() + snapshots[0].read_text() + explained + proxy.admin("/status.json")[1]
     assert "login.json" in explained and "X-Ticket" in shown
     assert [one for one in ("mysession", "mypassword", *signed, pem_of(second)[30:60]) if one in shown] == []
+
+
+@on_stage(login=BY_COOKIE)
+async def test_wrong_password_backs_off_although_it_gets_a_guests_session_in_which_some_calls_work(stage):
+    slow_refusal = [0.05, reply(401).encoded()]  # so that other calls have worked by then
+    serve(stage, lambda request: 200 if request.path == "/public" else slow_refusal)
+
+    async def keep_calling(path):
+        while stage.now() < 4:
+            await stage.get(path)
+
+    await together(map(keep_calling, ["/private"] + ["/public"] * 4))
+    assert len(logins(stage)) == 2
+
+
+@pytest.mark.parametrize("outage", ["no connection", 502, 503])
+@on_stage(login=LOGIN)
+async def test_calls_go_through_soon_after_a_long_outage_of_the_login(stage, outage):
+    stage.accepts = outage != "no connection"
+    serve(stage, login=lambda _: stage.now() < 200 and outage)
+    while stage.now() < 200:
+        await stage.get()
+        await sleep(10)
+    stage.accepts = True
+    assert (await stage.get()).status == 200
+
+
+@on_stage(login=LOGIN, retry=False)
+async def test_outage_does_not_lengthen_the_rest_after_a_refusal(stage):
+    serve(stage, login=lambda _: [*[503] * 8, 500, None][len(logins(stage)) - 1])
+    for _ in range(9):
+        await stage.get()
+        await sleep(9)
+    assert (await stage.get()).status == 200
+
+
+@on_stage(login=LOGIN)
+async def test_call_that_no_session_may_make_does_not_keep_the_others_from_a_new_one(stage):
+    ended = set()
+    serve(stage, lambda request: 401 if request.path == "/admin" or request.headers["authorization"] in ended else 200)
+    for _ in range(6):
+        await sleep(100)
+        await stage.get("/admin")
+    await stage.get("/items")
+    ended.add(stage.requests[-1].headers["authorization"])
+    assert (await stage.get("/items")).status == 200
+
+
+@on_stage(login=LOGIN)
+async def test_url_that_is_both_served_and_refused_cuts_no_rest_short(stage):
+    serve(stage, lambda request: 200 if request.body == b"ping" else 401)
+    while stage.now() < 4:
+        for body in (b"order", b"ping"):
+            await stage.post("/soap", body=body)
+    assert len(logins(stage)) == 2
+
+
+@pytest.mark.parametrize("spelling", ["ab/cd+ef==", r"ab\/cd+ef==", "ab%2Fcd%2Bef%3D%3D", "ab/cd%2Bef%3D%3D"])
+@on_stage(login=LOGIN)
+async def test_token_is_hidden_however_an_error_spells_it(stage, spelling):
+    refusal = f"HTTP/1.1 403 {spelling}\r\nWhy: {spelling}\r\nContent-Length: {len(spelling)}\r\n\r\n{spelling}"
+    serve(stage, lambda _: [refusal.encode()], login=lambda _: reply(200, body=b'{"id": "ab/cd+ef=="}'))
+    got, stars = await stage.get(), "*" * len(spelling)
+    assert (got.line, got.headers["why"], got.body.decode()) == (f"HTTP/1.1 403 {stars}", stars, stars)
+
+
+@pytest.mark.parametrize(("field", "shown"), [("error", "*********"), ("data", "session-1")])
+@on_stage(login=LOGIN)
+async def test_200_is_searched_for_the_token_only_if_it_holds_an_error(stage, field, shown):
+    serve(stage, lambda _: reply(200, body=json.dumps({field: "session-1"}).encode()))
+    assert json.loads((await stage.get()).body) == {field: shown}

@@ -12,6 +12,7 @@ from proxy.config.secret_files import CUT_SHORT
 from tests.support.peers import get
 from tests.support.programs import HOST, outrigger, wait_for
 from tests.support.secrets import put_secret
+from tests.support.simulation.peers import reply
 from tests.support.simulation.stage import later, on_stage
 
 FILE = 'hosts: {a.test: {headers: {set: {X-Shop: "key-${file:key}"}}}}'
@@ -105,9 +106,11 @@ def test_command_that_needs_only_the_store_does_without_the_secrets(key, capsys)
 
 def test_explain_hides_the_value(key):
     key.write_text("plain")
-    (file := key.with_name("outrigger.yaml")).write_text(FILE)
+    (file := key.with_name("outrigger.yaml")).write_text(
+        FILE.replace("{headers:", '{upstream: "https://b.test/${file:key}", headers:')
+    )
     explained = json.loads(outrigger("explain", "-c", str(file), "--json", "GET", "https://a.test/").stdout)
-    assert explained["settings"]["headers.set.X-Shop"]["value"] == "***"
+    assert [explained["settings"][name]["value"] for name in ("headers.set.X-Shop", "upstream")] == ["***", "***"]
 
 
 @on_stage()
@@ -172,3 +175,30 @@ def test_file_that_was_rejected_for_a_missing_secret_is_loaded_once_that_is_ther
     proxy.logged("config_rejected")
     rotate(key, "one")
     wait_for(lambda: get(proxy, server.url) and server.calls[-1].headers.get("x-api-key") == "one")
+
+
+@pytest.mark.parametrize("place", ["set", "default", "login"])
+@on_stage()
+async def test_error_does_not_show_the_client_a_key_from_a_file(stage, key, place):
+    headers = {"X-Key": "Key " + put_secret(key, "first-key")}
+    login = {"url": "/", "token": {"header": "Id"}, "set": headers | {"Id": "{token}"}}
+    stage.reload(**{"login": login} if place == "login" else {"headers": {place: headers}})
+    stage.script(lambda seen: reply(403, body=b"first-key?") if "x-key" in seen.headers else reply(200, {"Id": "a"}))
+    assert (await stage.get()).body == b"*********?"
+
+
+@on_stage()
+async def test_key_is_hidden_in_an_error_that_comes_after_its_rotation(stage, key):
+    stage.reload(headers={"set": {"X-Key": put_secret(key, "first-key")}})
+    stage.script((2, reply(401, body=b"first-key?")))
+    refused = create_task(stage.get())
+    await sleep(1)
+    stage.reload(headers={"set": {"X-Key": put_secret(key, "second-key")}})
+    assert (await refused).body == b"*********?"
+
+
+@on_stage()
+async def test_success_keeps_a_value_from_a_file_since_it_may_only_name_the_account(stage, key):
+    stage.reload(headers={"set": {"X-Account": put_secret(key, "account-7")}})
+    stage.script(reply(201, {"Location": "/account-7/orders/1"}))
+    assert (await stage.post()).headers["location"] == "/account-7/orders/1"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from proxy.config.selectors import UNREADABLE, Content, Selector, check_xml, json_found
 from proxy.message import Reply
+from proxy.policy.error_bodies import holds_an_error, is_web_page
 from proxy.policy.verdict import Verdict
-from proxy.writes.error_bodies import holds_an_error, is_web_page
 
 _LINK_TO_NEXT = re.compile(r'rel\s*=\s*"?[^";,]*\bnext\b', re.I)
 _NEXT_FIELD = re.compile(
