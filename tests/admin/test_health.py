@@ -141,7 +141,9 @@ async def test_the_apis_bucket_is_shown_as_it_refills(stage):
     stage.script(reply(200, headers={"Left": "400", "Refill": "10", "Size": "1000"}))
     await stage.get()
     await asyncio.sleep(6)
-    assert host(status)["limits"] == [{"route": None, "limit": "the API's bucket, 10/s", "used": "460 of 1,000 left"}]
+    assert host(status)["limits"] == [
+        {"route": None, "client": None, "limit": "the API's bucket, 10/s", "used": "460 of 1,000 left"}
+    ]
 
 
 @on_stage()
