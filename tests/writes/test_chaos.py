@@ -35,6 +35,7 @@ RARE = {
     "a nameless POST goes on while the journal cannot be read": 148096,
     "the end of a call whose job was stored in doubt does not end that job's later try": 152145,
     "a kill just after a 202 leaves its job for a copy to join": 174939,
+    "a change that waits in memory does not hide a DELETE that was stored since": 194014,
 }
 
 

@@ -101,10 +101,13 @@ class Journal:
         """These entries and the others that this write repeats, with the changes that the store has yet to take."""
         if (unsaved := self._batches.unsaved) is None:
             return stored
-        entries: dict[str, Entry | None] = {one.id: unsaved.changed.get(one.id, one) for one in stored}
+        entries: dict[str, Entry | None] = {}
         for one in filter(None, unsaved.changed.values()):
             if is_copy(identity, one.identity) or is_namesake(identity, one.identity):
                 entries[one.id] = one
+        for one in stored:
+            changed = unsaved.changed.get(one.id, one)
+            entries[one.id] = changed and _with_news_of_later_writes(changed, one)
         return list(filter(None, entries.values()))
 
     async def get(self, entry_id: str) -> Entry | None:
@@ -224,6 +227,13 @@ def log_entry(entry: Entry) -> None:
         log.warning("journal_entry", **entry.shown())
     elif entry.state in CLOSED:
         log.info("journal_entry_resolved", **entry.shown())
+
+
+def _with_news_of_later_writes(unsaved: Entry, stored: Entry) -> Entry:
+    """Their steps may have reached the store, while this entry's own have yet to."""
+    return unsaved._replace(
+        standing=max(unsaved.standing, stored.standing), is_deleted=unsaved.is_deleted or stored.is_deleted
+    )
 
 
 def _log_moves(moves: list[tuple[State, Entry]]) -> None:
