@@ -30,6 +30,7 @@ KINDS = (
     "journal_damaged",
     "config_rejected",
     "restart_needed",
+    "secret_file_unusable",
     "redis_down",
 )
 _ALL_IS_WELL = "All is well"
@@ -218,6 +219,9 @@ def _of_process(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any
     if config["restart_needed"]:
         cause = f"The change to {', '.join(config['restart_needed'])} is not applied. Restart the proxy."
         yield attention_item("restart_needed", "A change needs a restart", cause)
+    if unusable := config["unusable_secrets"]:
+        advice = "Its previous value stays in force, but the next start will fail."
+        yield attention_item("secret_file_unusable", "A secret file cannot be used", "; ".join(unusable), advice=advice)
     if status["redis_up"] is False:
         yield attention_item(
             "redis_down", "Redis is down", "Each instance keeps to its share of the limits until it is back."

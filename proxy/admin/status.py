@@ -20,6 +20,7 @@ from proxy.admin.search import Search, spellings_of
 from proxy.admin.spells import Spells
 from proxy.clock import iso_time
 from proxy.config.rules import Config, path_of
+from proxy.config.secret_files import CUT_SHORT
 from proxy.config.treatment import hosts_by_treatment
 from proxy.limits.gate import Gate
 from proxy.message import printable
@@ -212,6 +213,11 @@ class Status:
                 "loaded_at": self.loaded_at,
                 "problems": self.problems,
                 "restart_needed": self.restart_needed,
+                "unusable_secrets": [
+                    printable(f"{path} {file.problem}")
+                    for path, file in config.secret_files.items()
+                    if file.problem not in (None, CUT_SHORT)
+                ],
             },
             "redis_up": self._redis and self._redis.up,
             "database_up": self._storage.database_up,

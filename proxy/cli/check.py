@@ -34,6 +34,9 @@ def main(arguments: Namespace) -> int:
         print("Profiles:", ", ".join(used))
     for place, message in warnings_of(config):
         print(f"{config.path}:{place.line}: warning: {place.key}: {message}")
+    for path, file in config.secret_files.items():
+        if file.has_stray_characters:
+            print(f"{path}: warning: a space, a blank line or an invisible character is taken as part of this secret")
     try:
         require_extras(config)
     except StartError as missing:  # the file may be meant for another machine

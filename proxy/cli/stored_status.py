@@ -43,7 +43,7 @@ def stored_status(file: Path | None, why: str | None) -> Status:
         "running": False,
         "summary": "No proxy is running",
         "state_dir": place_of(server),
-        "config": {"problems": [], "restart_needed": []},
+        "config": {"problems": [], "restart_needed": [], "unusable_secrets": []},
         "redis_up": None,
         "database_up": not is_down if server.database else None,
         "left_in_folder": files_with_jobs(server),

@@ -31,6 +31,12 @@ class SecretFile:
     version: object  # of the file, from before it was last read
     problem: str | None = None  # why `value` is older than the file
 
+    @property
+    def has_stray_characters(self) -> bool:
+        """Such as the space that cmd's `echo` adds. A password may have one, so it is not removed."""
+        lines = self.value.strip().splitlines()
+        return len(lines) == 1 and (lines[0] != self.value or not self.value.isprintable())
+
 
 class SecretFiles:
     """For one reading of the configuration, in which each file is read once."""

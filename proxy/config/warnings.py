@@ -48,6 +48,9 @@ def _of_rule(host: Host, rule: Rule) -> Iterator[tuple[Setting, str]]:
         yield ("cache",), f"only the replies to GETs are kept, and this route is for {rule.route_method}"
     if policy.follow and policy.follow.url and not policy.follow.until:
         yield ("follow", "url"), "without `until`, the first poll that gets a 200 is taken for the result"
+    if policy.login and policy.login.token.kind == "cookie" and "set" not in rule.source["login"]:
+        example = f'set: {{Cookie: "{policy.login.token.argument}={{token}}"}}'
+        yield ("login", "token"), f"this cookie is sent as a bearer token; to send it as a cookie, add `{example}`"
     if policy.outbox and policy.outbox.reply != Acceptance():
         advice = "with this answer a client cannot tell accepted from saved; watch `outrigger outbox --check`"
         yield ("outbox", "reply"), advice

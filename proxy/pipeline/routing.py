@@ -7,6 +7,7 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 from proxy.addresses import DEFAULT_PORTS, Url, join_authority, split_authority
 from proxy.config.checks import added_credentials, without_credentials
 from proxy.config.models import Policy
+from proxy.config.own_login import OwnLogin
 from proxy.config.rules import Config, Host, Rule
 from proxy.config.secret_files import file_version
 from proxy.config.selection import Selection, api_of, select
@@ -91,6 +92,16 @@ def _for_an_echo(route: ResolvedRoute) -> ResolvedRoute:
     if origin.via is not None and not origin.tunnelled:  # `Max-Forwards` can make that proxy the one that echoes
         origin = replace(origin, via=origin.via._replace(authorization=""))
     return replace(route, policy=without_credentials(route.policy), origin=origin, derived={})
+
+
+@cached_in_route
+def _own_login(route: ResolvedRoute) -> OwnLogin | None:
+    return OwnLogin.of(route.policy.login, route.destination.url) if route.policy.login else None
+
+
+@cached_in_route
+def _without_login(route: ResolvedRoute) -> ResolvedRoute:
+    return replace(route, policy=replace(route.policy, login=None), derived={})
 
 
 @dataclass(slots=True)
@@ -193,7 +204,10 @@ class Router:
         host = destination.host
         content = content or Content(request.target, request.headers, None if request.length else b"")
         route = self._route_of(destination, select(host, destination.url, request.method, path, content))
-        if not content.is_undecided:
+        is_decided = not content.is_undecided
+        if route.policy.login and (login := _own_login(route)) and login.matches(request.method, path, content):
+            return _without_login(route)
+        if is_decided:
             return route
         # The body that could not be read might have led to a route on which this call is not repeatable, or is guarded.
         content.assumes = True
@@ -216,8 +230,8 @@ class Router:
         host = self.config.host(url.host, url.port)
         denied = host.key is None and not reverse and self.config.server.unlisted == "deny"
         name = join_authority(url.host, host.port)
-        is_known = any(api_of(rule.policy, url)[0] for rule in host.rules)
-        selects, reads = is_known or host.routes is not None, is_known or host.reads_bodies
+        has_own_routes = any(rule.policy.login or api_of(rule.policy, url)[0] for rule in host.rules)
+        selects, reads = has_own_routes or host.routes is not None, has_own_routes or host.reads_bodies
         return Destination(url, str(url), authority, remote, reverse, self.config, host, name, denied, selects, reads)
 
     def _resolve(self, destination: Destination, rule: Rule, label: str) -> ResolvedRoute:

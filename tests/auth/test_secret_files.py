@@ -169,6 +169,25 @@ def test_proxy_follows_a_swapped_link_and_says_once_that_the_file_is_gone(with_p
     assert len(proxy.logged("secret_file_unusable")) == 1
 
 
+def test_status_shows_a_secret_file_for_as_long_as_it_is_missing(with_policy, key):
+    proxy = with_policy(**rotate(key, "one"))
+    key.unlink()
+    wait_for(lambda: [item["kind"] for item in proxy.status()["attention"]] == ["secret_file_unusable"])
+    rotate(key, "two")
+    wait_for(lambda: not proxy.status()["attention"])
+
+
+@pytest.mark.parametrize(
+    ("content", "is_odd"),
+    [("a b\r\n", False), ("a\nb\n\n", False), ("a \r\n", True), ("a\n\n", True), ("\u200ba", True)],
+)
+def test_check_warns_of_what_nobody_sees_in_a_secret(key, tmp_path, content, is_odd):
+    key.write_bytes(content.encode())
+    file = tmp_path / "outrigger.yaml"
+    file.write_text('hosts: {a.test: {login: {url: /in, token: {json: id}, form: {p: "${file:key}"}}}}')
+    assert (f"{key}: warning" in outrigger("check", "-c", str(file)).stdout) == is_odd
+
+
 def test_file_that_was_rejected_for_a_missing_secret_is_loaded_once_that_is_there(start, api, key):
     server, proxy = api(), start()
     proxy.configure(hosts={HOST: {"headers": {"set": {"X-Api-Key": f"${{file:{key}}}"}}}})

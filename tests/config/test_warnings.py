@@ -32,6 +32,8 @@ def warned(policy, host="erp.test", **sections):
         ({"routes": [{"match": "POST /search", "cache": True}]}, ["routes[0].cache"]),
         ({"cache": True, "routes": [ORDERS]}, []),
         ({"follow": {"url": {"json": "poll"}}}, ["follow.url"]),
+        ({"login": {"url": "/in", "token": {"cookie": "sid"}}}, ["login.token"]),
+        ({"login": {"url": "/in", "token": {"cookie": "sid"}, "set": {"Authorization": "Bearer {token}"}}}, []),
         ({"routes": [{"match": "/**"}, ORDERS]}, ["routes[1]"]),
         ({"routes": [{"match": "POST /*"}, ORDERS]}, ["routes[1]"]),
         ({"routes": [ORDERS, {"match": "/**"}]}, []),
