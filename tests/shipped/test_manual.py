@@ -18,7 +18,7 @@ from proxy.config.models import Client, Policy, RouteMatch, Server
 from proxy.config.schema import json_schema, settings_of
 from proxy.failure import KINDS, StartError
 from tests.support.manual import PAGES, code_blocks, code_spans, commands, fenced, reference
-from tests.support.peers import close, get, post
+from tests.support.peers import answer, close, get, post
 from tests.support.programs import HOST, ROOT, Redis, wait_for
 
 FILES = {
@@ -229,6 +229,36 @@ def test_guide_duplicates_no_order_and_gives_the_error_that_the_manual_shows(fro
     assert json.loads(shown)["error"].keys() == first.error.keys()
     (resolve,) = [words for words in commands(ROOT / "docs/guide.md", "outrigger") if "resolve" in words]
     assert proxy.run("journal", *resolve[3:]).returncode == 0
+
+
+def test_guide_stops_an_llm_batch_when_its_budget_is_spent(from_the_guide, api):
+    usage = json.dumps({"usage": {"total_tokens": 6_000_000}}).encode()
+    server = api(429, answer(200, usage, {"Content-Type": "application/json"}))
+    proxy = from_the_guide("Run an LLM batch on a budget", server)
+    prompts = [json.dumps({"model": f"model-{n}"}).encode() for n in range(5)]
+    replies = [post(proxy, "http://api.openai.com/v1/chat/completions", body=prompt) for prompt in prompts]
+    assert [reply.status for reply in replies] == [200, 200, 200, 429, 429]
+    assert (replies[-1].code_word, len(server.calls)) == ("rate_limited", 4)
+
+
+def test_guide_retries_a_soap_read_and_resends_an_order_only_after_a_client_fault(from_the_guide, api):
+    def envelope(body):
+        return f'<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>{body}</s:Body></s:Envelope>'
+
+    def fault(code):
+        return answer(500, envelope(f"<s:Fault><faultcode>s:{code}</faultcode></s:Fault>").encode())
+
+    def ask(operation):
+        headers = {"Content-Type": "text/xml", "SOAPAction": f'"urn:erp#{operation}"'}
+        body = envelope(f"<{operation}><OrderNo>17</OrderNo></{operation}>")
+        return post(proxy, "http://erp.example.com/soap", headers, body.encode())
+
+    server = api(fault("Server"), 200, fault("Client"), fault("Server"))
+    proxy = from_the_guide("Call a SOAP service", server)
+    assert ask("GetStock").status == 200
+    refused, failed, resend = (ask("CreateOrder") for _ in range(3))
+    assert (refused.status, failed.status, resend.code_word) == (500, 500, "outcome_unknown")
+    assert len(server.calls) == 4
 
 
 def test_guide_shares_a_key_among_named_clients(from_the_guide, api):
