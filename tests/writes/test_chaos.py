@@ -22,7 +22,7 @@ RARE = {
     "under dedupe, a held write is not sent after its resend with a new token": 61250,
     "a write that waits for a lookup is not sent once its resend has taken the record": 73336,
     "a nameless copy waits to see whether the client of another instance's first try has left": 79048,
-    "once replays no reply while the journal cannot be read": 87940,
+    "a DELETE while the store is down": 87940,
     "no write goes past the jobs of an earlier run while the store has failed since the start": 88804,
     "the resend of a client that left while its job was being stored joins that job": 94808,
     "a write whose client left during a claim that was refused does not wait for itself": 102313,
@@ -36,6 +36,7 @@ RARE = {
     "the end of a call whose job was stored in doubt does not end that job's later try": 152145,
     "a kill just after a 202 leaves its job for a copy to join": 174939,
     "a change that waits in memory does not hide a DELETE that was stored since": 194014,
+    "a DELETE that went on unrecorded leaves the reply with another instance": 226262,
 }
 
 

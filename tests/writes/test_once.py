@@ -6,7 +6,7 @@ from asyncio import create_task, sleep
 import pytest
 
 from proxy.failure import StartError
-from tests.support.simulation.disk import IN_DOUBT, SUCCEEDS, Fate
+from tests.support.simulation.disk import FAILS, IN_DOUBT, SUCCEEDS, Fate
 from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import host_with, later, on_stage, together
@@ -350,3 +350,14 @@ async def test_write_with_a_reference_is_on_record_though_nothing_could_be_sent(
     await sleep(1)
     (entry,) = stage.store.database.entries().values()
     assert (entry.reference, entry.state, entry.error) == ("7", "not_saved", "connect_failed")
+
+
+@on_stage(**ONCE)
+async def test_no_reply_is_given_again_while_the_journal_cannot_show_a_delete(stage):
+    stage.script((0.5, 201))
+    first = create_task(order(stage, "a"))
+    await sleep(0.2)
+    stage.store.fate_of = lambda writes: FAILS
+    assert (await first).status == 201
+    await sleep(0.1)
+    assert (await order(stage, "a")).error == "journal_failed"

@@ -184,6 +184,8 @@ class Checks:
         was_killed_at_once = any(abs(time - other.ended) < _RECORDED_WITHIN for time in self._history.killed_at)
         if other.job_id and (was_killed_at_once or {"store", "kill"} <= self._troubles):
             return True  # nobody lived to record that its 202 was taken
+        if self._plan.once and its.kind == "order" and other.saved_at and self._may_miss_what_others_did():
+            return True  # the DELETE between them went on without the store, and was recorded late or never
         # A stalled commit hid this job from its real resend. With no reference or key, the next copy looks like that.
         is_nameless = not (self._plan.has_reference or (its.key and self._plan.trusts_keys))
         was_hidden = "store" in self._troubles and self._plan.instances > 1 and other in self._sent_as_jobs
@@ -199,9 +201,11 @@ class Checks:
     def _goes_on_blind(self, write):
         """A POST with no key or reference is sent while the journal cannot be read, unless it is known to have jobs."""
         is_nameless = write.kind == "line" and not (write.key and self._plan.trusts_keys)
-        may_miss_a_job = "store" in self._troubles and (self._plan.instances > 1 or "kill" in self._troubles)
         went_directly = any(send.saved_at and send not in self._sent_as_jobs for send in write.sends)
-        return is_nameless and may_miss_a_job and went_directly
+        return is_nameless and went_directly and self._may_miss_what_others_did()
+
+    def _may_miss_what_others_did(self):
+        return "store" in self._troubles and (self._plan.instances > 1 or "kill" in self._troubles)
 
     def _has_to_wait(self, later, job):
         if self._goes_on_blind(later):
