@@ -37,6 +37,7 @@ RARE = {
     "a kill just after a 202 leaves its job for a copy to join": 174939,
     "a change that waits in memory does not hide a DELETE that was stored since": 194014,
     "a DELETE that went on unrecorded leaves the reply with another instance": 226262,
+    "a claim that waits in memory does not hide the job that its write has become": 254353,
 }
 
 

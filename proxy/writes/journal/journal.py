@@ -106,8 +106,7 @@ class Journal:
             if is_copy(identity, one.identity) or is_namesake(identity, one.identity):
                 entries[one.id] = one
         for one in stored:
-            changed = unsaved.changed.get(one.id, one)
-            entries[one.id] = changed and _with_news_of_later_writes(changed, one)
+            entries[one.id] = _merged(unsaved.changed.get(one.id, one), one)
         return list(filter(None, entries.values()))
 
     async def get(self, entry_id: str) -> Entry | None:
@@ -229,9 +228,11 @@ def log_entry(entry: Entry) -> None:
         log.info("journal_entry_resolved", **entry.shown())
 
 
-def _with_news_of_later_writes(unsaved: Entry, stored: Entry) -> Entry:
-    """Their steps may have reached the store, while this entry's own have yet to."""
-    return unsaved._replace(
+def _merged(unsaved: Entry | None, stored: Entry) -> Entry | None:
+    """The step that stores a job goes past those that wait, be it this write's own or a later one's for its record."""
+    if stored.job is not None and (unsaved is None or unsaved.job is None):
+        return stored
+    return unsaved and unsaved._replace(
         standing=max(unsaved.standing, stored.standing), is_deleted=unsaved.is_deleted or stored.is_deleted
     )
 
