@@ -38,6 +38,7 @@ RARE = {
     "a change that waits in memory does not hide a DELETE that was stored since": 194014,
     "a DELETE that went on unrecorded leaves the reply with another instance": 226262,
     "a claim that waits in memory does not hide the job that its write has become": 254353,
+    "a job whose commit stalled past a DELETE stands for the order after that": 258752,
 }
 
 

@@ -191,7 +191,9 @@ class Checks:
         was_hidden = "store" in self._troubles and self._plan.instances > 1 and other in self._sent_as_jobs
         was_resent = any(resend.arrived_at for resend in its.sends if resend is not other)
         awaits_a_resend = its.kind == "order" and is_nameless and was_hidden and was_resent
-        return (awaits_a_resend or "freeze" in self._troubles) and not other.is_confirmed
+        # Or it was stored only after the writes between them, and so takes this one's place.
+        went_in_its_place = was_hidden and all(time > send.began for time in other.arrived_at)
+        return (awaits_a_resend or went_in_its_place or "freeze" in self._troubles) and not other.is_confirmed
 
     def _is_known_as_one_record(self, one, other):
         """Two lines of an order are not: each is bound only to the order."""
