@@ -23,7 +23,7 @@ MAX_VALUES = 500_000  # with aliases expanded
 COMMA = "within { }, a comma ends a value; if this value holds one, put it in quotes"
 AFTER_COMMA = ",…"  # stands for a key that may be the rest of a secret
 
-_BARE = re.compile(r"true|false|0|-?[1-9][0-9]{0,30}")
+_BARE = re.compile(r"true|True|TRUE|false|False|FALSE|0|-?[1-9][0-9]{0,30}")
 
 
 class Place(NamedTuple):

@@ -272,7 +272,7 @@ def _json_data(value: object) -> object:
         return {name: _json_data(one) for name, one in value.items()}
     if isinstance(value, list):
         return list(map(_json_data, value))
-    return json.loads(value) if isinstance(value, Bare) else value
+    return json.loads(value.lower()) if isinstance(value, Bare) else value
 
 
 def _json_object(value: object) -> object:

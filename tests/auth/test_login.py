@@ -69,6 +69,12 @@ def test_only_what_is_written_bare_is_a_number_or_a_boolean_in_json(monkeypatch)
     assert json.dumps(policy.login.json) == '{"a": 5, "b": true, "c": "5", "d": "007", "e": "1234", "f": null}'
 
 
+def test_boolean_in_json_may_have_any_of_yamls_spellings():
+    login = "{url: /s, token: {json: id}, json: {a: True, b: FALSE, c: 'True'}}"
+    policy = compile_config(f"hosts: {{a.test: {{login: {login}}}}}".encode()).host("a.test", 80).rule.policy
+    assert json.dumps(policy.login.json) == '{"a": true, "b": false, "c": "True"}'
+
+
 @on_stage(login=BY_COOKIE)
 async def test_session_cookie_replaces_the_clients_own_and_leaves_its_others(stage):
     serve(stage, lambda request: 200 if "session-2" in request.headers["cookie"] else 401)
