@@ -27,16 +27,18 @@ windows:
 bench: .venv/installed
 	$(BIN)/python -m bench $(ONLY)
 
+# Fewer calls: make soak ONLY=30000
 soak: .venv/installed
-	$(BIN)/python -m bench.soak
+	$(BIN)/python -m bench.soak $(ONLY)
 
 # One seed, such as 4711: make chaos ONLY="1 4711". Real stores that stall: make chaos ONLY=stores
 chaos: .venv/installed
 	$(BIN)/python -m bench.chaos $(ONLY)
 
+# Ten seconds for one target: make fuzz ONLY="10 forms"
 fuzz: .venv/installed
 	$(BIN)/pip install --quiet atheris
-	$(BIN)/python -m bench.fuzz
+	$(BIN)/python -m bench.fuzz $(ONLY)
 
 # Some of them: make mutants ONLY=proxy/policy/retry.py
 mutants: .venv/installed
