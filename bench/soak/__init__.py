@@ -1,0 +1,1 @@
+"""The soak: a model API, its clients, and the proxy between them."""
