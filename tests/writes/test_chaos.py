@@ -39,6 +39,7 @@ RARE = {
     "a DELETE that went on unrecorded leaves the reply with another instance": 226262,
     "a claim that waits in memory does not hide the job that its write has become": 254353,
     "a job whose commit stalled past a DELETE stands for the order after that": 258752,
+    "a nameless write after a job's 201 is a new one, though that reply had been cut short": 276314,
 }
 
 

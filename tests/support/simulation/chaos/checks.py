@@ -147,6 +147,8 @@ class Checks:
         if first in self._sent_as_jobs and is_copy and self._was_a_job_by(first, again.began):
             has_key = first.write.key and plan.trusts_keys
             was_promised = any(send.is_confirmed or send.was_crossed for send in self._since(first, again))
+            # A job's reply that was cut short is given again as its status alone, which holds no receipt.
+            was_promised |= any(send.reply.status == 201 for send in self._since(first, again))
             wants_no_answer = self._calls_logged.get(first.name, {}).get("client_left_ms", inf) <= 100
             if has_reference or has_key or not (was_promised or (wants_no_answer and not plan.dedupe)):
                 return "it is the copy of a job"
