@@ -12,7 +12,11 @@ KEY = Hasher("k", b"a key")
 ANN = {"Authorization": "Bearer ann"}
 
 
-def write(method="POST", target="/orders", headers=None, *, ignore=(), key=KEY, policy=None, **differences):
+def write(*call, key=KEY, **differences):
+    return identity_of(as_sent(*call, **differences), key)
+
+
+def as_sent(method="POST", target="/orders", headers=None, *, ignore=(), policy=None, **differences):
     fields = "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
     sent = Sent(
         request=parse_request(bytearray(f"{method} {target} HTTP/1.1\r\n{fields}\r\n".encode())),
@@ -27,7 +31,7 @@ def write(method="POST", target="/orders", headers=None, *, ignore=(), key=KEY, 
         body="bolts",
         replaces=method in ("PUT", "PATCH", "DELETE"),
     )
-    return identity_of(sent._replace(**differences), key)
+    return sent._replace(**differences)
 
 
 def order(no="17", **differences):
@@ -266,3 +270,11 @@ def test_hashes_are_those_that_stored_entries_have():
         home="ac295367d607feb5cde470571828d371ff0b",
     )
     assert write("PUT", "/" + "/".join(map(str, range(30)))).url[-13:] == "9b80d01c3c50?"
+
+
+def test_a_resemblance_knows_a_named_client_by_its_name_and_any_other_by_its_address():
+    def counted(name, address):
+        return identity.counted_text(as_sent(client_name=name, address=address))
+
+    assert counted("ann", "10.0.0.1") == counted("ann", "10.0.0.2") != counted("bob", "10.0.0.2")
+    assert counted(None, "10.0.0.1") != counted(None, "10.0.0.2")
