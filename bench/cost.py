@@ -3,15 +3,19 @@
 import os
 import re
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
 from bench.output import table
 from bench.rivals import GIB, Envoy, Mitmproxy, Nginx
+from tests.support.peers import Client
 from tests.support.programs import HOST, Outrigger, Squid, environment, find
 
 ROUNDS, SECONDS = 5, 3
@@ -21,6 +25,7 @@ VARIED = (
     'function request() n = n + 1; wrk.headers["X-Request-Id"] = n; return wrk.format(nil, wrk.path .. n) end'
 )
 ONE_CALL_EACH = f'wrk.headers["Connection"] = "close"; {VARIED}'
+USUAL_CURVES = {"OPENSSL_CONF": ""}  # a system's file may prefer a slow curve, and Envoy ignores that file
 OUR_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -60,7 +65,7 @@ def cpu_per_request(proxy, api, lua="", path="/items/7", scheme="http", clients=
         print(f'wrk.path = "{target}"; wrk.headers["Host"] = "{host}"; {lua}', file=script, flush=True)
         before, url = proxy.cpu_seconds(), f"{scheme}://{HOST if scheme == 'http' else host}:{proxy.port}"
         words = ["wrk", "-t1", f"-c{clients}", f"-d{SECONDS}s", "-s", script.name, url]
-        said = subprocess.check_output(words, text=True)
+        said = subprocess.check_output(words, text=True, env=environment(**USUAL_CURVES))
     assert "Non-2xx" not in said, said
     return (proxy.cpu_seconds() - before) / int(re.search(r"(\d+) requests in", said)[1]) * 1e6
 
@@ -88,20 +93,47 @@ def cpu():
 def intercepted():
     """CPU for each request with TLS on both sides"""
 
-    def both(api):
+    def with_tls(api):
         policy = {"upstream": f"https://localhost:{api.tls_port}", "tls": {"ca": str(api.ca)}}
-        return {"Outrigger": Outrigger(hosts={"localhost": policy})} | (
-            {"mitmproxy": Mitmproxy(api)} if find("mitmdump") else {}
-        )
+        ours = Outrigger(USUAL_CURVES, hosts={"localhost": policy})
+        others = {"Envoy": ("envoy", Envoy), "mitmproxy": ("mitmdump", Mitmproxy)}
+        return {"Outrigger": ours} | {name: make(api) for name, (word, make) in others.items() if find(word)}
 
-    with running(both) as (api, proxies):
-        rows = []
-        for kind, lua in (("Keep-alive", VARIED), ("A new connection each", ONE_CALL_EACH)):
-            costs = in_turns(
-                {name: lambda p=p, lua=lua: cpu_per_request(p, api, lua, scheme="https") for name, p in proxies.items()}
-            )
-            rows.append([kind, *(f"{cost:.1f}" for cost in costs.values())])
-    table("CPU for each intercepted request, µs", ["", *proxies], rows)
+    with running(with_tls) as (api, proxies):
+        kinds = {
+            "Keep-alive": partial(cpu_per_request, api=api, lua=VARIED, scheme="https"),
+            "A new connection each, resumed": partial(cpu_per_request, api=api, lua=ONE_CALL_EACH, scheme="https"),
+            "The same, not resumed": _cpu_per_full_handshake,
+        }
+        for proxy in proxies.values():  # the first makes the certificates
+            _cpu_per_full_handshake(proxy)
+        rows, rivals = [], ["Envoy"] * ("Envoy" in proxies)
+        for kind, measure in kinds.items():
+            costs = in_turns({name: partial(measure, proxy) for name, proxy in proxies.items()})
+            ratios = (f"{costs['Outrigger'] / costs[rival]:.2f}" for rival in rivals)
+            rows.append([kind, *(f"{cost:.1f}" for cost in costs.values()), *ratios])
+    table("CPU for each intercepted request, µs", ["", *proxies, *(f"Outrigger ÷ {one}" for one in rivals)], rows)
+
+
+def _cpu_per_full_handshake(proxy, clients=8):
+    """wrk always resumes its sessions."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_ecdh_curve("X25519")
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    before, until = proxy.cpu_seconds(), time.monotonic() + SECONDS
+
+    def keep_calling(_):
+        calls = 0
+        while time.monotonic() < until:
+            with Client(proxy.port).secure(context, "localhost") as client:
+                assert client.call("GET", "https://localhost/items/7", {"Connection": "close"}).status == 200
+            calls += 1
+        return calls
+
+    with ThreadPoolExecutor(clients) as pool:
+        calls = sum(pool.map(keep_calling, range(clients)))
+    return (proxy.cpu_seconds() - before) / calls * 1e6
 
 
 def large_file():

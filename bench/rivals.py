@@ -93,7 +93,11 @@ class Mitmproxy(Program):
 
 
 class Envoy(Program):
-    """A dynamic forward proxy with one worker and its access log on."""
+    """A dynamic forward proxy with one worker and its access log on. With `towards`, it has TLS on both sides."""
+
+    def __init__(self, towards=None):
+        super().__init__()
+        self._towards = towards
 
     def command(self):
         def typed(kind, **settings):
@@ -117,6 +121,15 @@ class Envoy(Program):
             "listeners": [{"address": address, "filter_chains": [{"filters": [manager]}]}],
             "clusters": [{"name": "any", "lb_policy": "CLUSTER_PROVIDED", "cluster_type": kind}],
         }
+        if api := self._towards:
+            own = {"filename": str(api.folder / "server.pem")}
+            ours = {"tls_certificates": [{"certificate_chain": own, "private_key": own}]}
+            theirs = {"validation_context": {"trusted_ca": {"filename": str(api.ca)}}}
+            tls = "transport_sockets.tls.v3"
+            chain = resources["listeners"][0]["filter_chains"][0]
+            chain["transport_socket"] = typed(f"{tls}.DownstreamTlsContext", common_tls_context=ours)
+            resources["clusters"][0]["transport_socket"] = typed(f"{tls}.UpstreamTlsContext", common_tls_context=theirs)
+            route["route"]["host_rewrite_literal"] = f"localhost:{api.tls_port}"
         (self.folder / "envoy.json").write_text(json.dumps({"static_resources": resources}))
         return [
             find("envoy"),

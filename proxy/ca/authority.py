@@ -36,7 +36,6 @@ class Authority:
     def __init__(self, state: Path, own: tuple[Path, Path] | None = None, *, legacy_tls: bool = False) -> None:
         self._state, self._legacy_tls, self._is_given = state, legacy_tls, own is not None
         self._contexts: Recent[str, tuple[ssl.SSLContext, dt.datetime]] = Recent(_MOST_HOSTS)
-        self._leaf_key: certificates.Key | None = None
         self.public = Public(state / "public")
         try:
             make_state_folder(state)
@@ -70,9 +69,17 @@ class Authority:
         # Windows keeps a list by its URL until it expires, so a new CA needs a new URL.
         ca_id = self._chain[0].fingerprint(hashes.SHA256()).hex()[:16]
         crl_url = f"http://{crl_at}/ca.crl?{ca_id}" if crl_at and not self._is_given else None
-        key = self._leaf_key = self._leaf_key or certificates.new_key()
-        leaf = certificates.new_leaf(host, key, self._chain[0], self._key, _now(), crl_url)
         context = server_context(legacy=self._legacy_tls)
+        for key in self._leaf_keys:
+            self._load(context, certificates.new_leaf(host, key, self._chain[0], self._key, _now(), crl_url), key)
+        return context
+
+    @cached_property
+    def _leaf_keys(self) -> tuple[certificates.Key, ...]:
+        """OpenSSL takes ECDSA where the client has it, at a quarter of the CPU. The oldest clients know only RSA."""
+        return certificates.new_key(), certificates.new_curve_key()
+
+    def _load(self, context: ssl.SSLContext, leaf: x509.Certificate, key: certificates.Key) -> None:
         # `ssl` loads only from files. The key is encrypted, so the file is worth nothing to whoever finds it.
         password = secrets.token_hex().encode()
         locked = key.private_bytes(
@@ -88,7 +95,6 @@ class Authority:
         else:
             with draft_of(self._state, content) as path:
                 context.load_cert_chain(path, password=password)
-        return context
 
     def _own_ca(self) -> tuple[list[x509.Certificate], certificates.Key]:
         path = self._state / "ca.key"

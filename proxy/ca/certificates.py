@@ -25,6 +25,10 @@ def new_key() -> rsa.RSAPrivateKey:
     return rsa.generate_private_key(65_537, 2048)  # RSA, because the oldest clients know no curves
 
 
+def new_curve_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
 def key_pem(key: Key) -> bytes:
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -67,11 +71,12 @@ def new_leaf(
     except ValueError:
         alternative = x509.DNSName(host)
     subject = _name(host if len(host) <= 64 else "Outrigger")  # a common name holds no more
+    usages = ["digital_signature", "key_encipherment"] if isinstance(key, rsa.RSAPrivateKey) else ["digital_signature"]
     builder = (
         _builder(subject, ca.subject, key, now, min(now + LEAF_LIFE, ca.not_valid_after_utc))
         .add_extension(x509.SubjectAlternativeName([alternative]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(_usage("digital_signature", "key_encipherment"), critical=True)
+        .add_extension(_usage(*usages), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(_issuer_key(ca, ca_key), critical=False)
     )

@@ -1,4 +1,5 @@
 import datetime as dt
+import socket
 import ssl
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
@@ -6,11 +7,14 @@ from multiprocessing import get_context
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from proxy.ca import authority
 from proxy.ca.authority import Authority
 from proxy.failure import StartError
 from tests.support.peers import Client
+from tests.support.programs import HOST
 
 
 def pem_of(folder):
@@ -39,6 +43,17 @@ def test_certificates_pass_strict_verification(tmp_path, api, host, own):
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     with Client(api(tls=ca.issue(host)).port).secure(context, host) as client:
         assert client.call("GET", "https://a/").status == 200
+
+
+@pytest.mark.parametrize(("offered", "kind"), [("ECDHE", ec.EllipticCurvePublicKey), ("aRSA", rsa.RSAPublicKey)])
+def test_only_a_client_that_needs_rsa_gets_it(tmp_path, api, offered, kind):
+    ca = Authority(tmp_path)
+    context = ssl.create_default_context(cadata=ca.pem.decode())
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(offered)
+    plain = socket.create_connection((HOST, api(tls=ca.issue("a.test")).port))
+    with context.wrap_socket(plain, server_hostname="a.test") as secure:
+        assert isinstance(x509.load_der_x509_certificate(secure.getpeercert(binary_form=True)).public_key(), kind)
 
 
 def test_cache_is_bounded_and_renews_before_expiry(tmp_path, monkeypatch):
