@@ -52,7 +52,7 @@ groups:
       - alert: OutriggerNeedsAttention
         # What the status page lists, and no other rule covers.
         expr: |
-          outrigger_attention{kind=~"open_writes|reference_missing|route_unmatched|lookup_failing|not_intercepted|cost_unread|jobs_held|outbox_full|outbox_key_missing|journal_damaged|restart_needed"} > 0
+          outrigger_attention{kind=~"open_writes|reference_missing|route_unmatched|lookup_failing|not_intercepted|cost_unread|jobs_held|outbox_full|outbox_key_missing|journal_damaged|restart_needed|secret_file_unusable"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -18,7 +18,7 @@ from proxy.writes.entry import Entry
 from proxy.writes.jobs import commands as job_commands
 from proxy.writes.journal.access import damaged_files, opened, place_of
 from proxy.writes.journal.commands import needing_a_person
-from proxy.writes.states import ACTIVE
+from proxy.writes.states import ACTIVE, IN_LINE
 
 _LISTED = 20
 
@@ -60,7 +60,7 @@ def stored_status(file: Path | None, why: str | None) -> Status:
         "unprotected": [],
     }
     offers = [commands.offer("Start it", "run")]
-    if status["outbox"] and any(host["counts"][state] for host in status["outbox"]["hosts"] for state in ACTIVE):
+    if status["outbox"] and any(host["counts"][state] for host in status["outbox"]["hosts"] for state in IN_LINE):
         offers.append(commands.offer("Or only deliver the jobs", "outbox", "drain"))
         why = why or "Jobs are waiting, and nothing delivers them."
     attention = [attention_item("not_running", "No proxy answers", why, *offers)] if why else []

@@ -12,7 +12,7 @@ import yaml
 
 from proxy.addresses import Address
 from proxy.demo.client import make_calls
-from tests.support.peers import get
+from tests.support.peers import Api, get
 from tests.support.programs import HOST, OUTRIGGER, ROOT, Program, Redis, unused_port, wait_for
 
 DEPLOY = ROOT / "deploy"
@@ -57,10 +57,12 @@ class Prometheus(Program):
 @pytest.mark.needs("prometheus", "redis-server")
 def test_every_query_finds_data_under_the_demos_traffic(start, keep):
     hosts = {"erp.test": {"outbox": True}, HOST: {"rate_limit": "1000/s"}}
+    hosts["rates.test"] = {"upstream": keep(Api(200)).url, "cache": "1h"}
     proxy = start(server={"redis": keep(Redis()).url}, clients={"shop": {"addresses": HOST}}, hosts=hosts)
     prometheus, api = keep(Prometheus(proxy.admin_port)), keep(DemoApi())
     wait_for(lambda: prometheus.query("up == 1"), 30)
     get(proxy, f"http://localhost:{unused_port()}/")
+    assert [get(proxy, "http://rates.test/").status for _ in range(2)] == [200, 200]
     assert make_calls(Address(HOST, api.port), Address(HOST, proxy.port), 100) > 95
     time.sleep(2.5)
     panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
