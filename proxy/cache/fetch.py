@@ -52,7 +52,8 @@ class Fetch:
     def may_be_endless(self) -> bool:
         """A feed of events has neither a length nor a validator. A client that comes back to it wants only news."""
         reply = self.outcome
-        return isinstance(reply, Reply) and reply.length < 0 and freshness.condition_for(reply.headers) is None
+        now = self.read.route.clock.epoch()
+        return isinstance(reply, Reply) and reply.length < 0 and freshness.condition_for(reply.headers, now) is None
 
     @property
     def has_an_answer(self) -> bool:
@@ -66,7 +67,7 @@ class Fetch:
         return (
             kept is not None
             and not self.is_private
-            and bool(kept.terms.fresh_until or freshness.condition_for(kept.head.headers))
+            and bool(kept.terms.fresh_until or freshness.condition_for(kept.head.headers, kept.asked_at))
         )
 
     def is_after(self, read: Read) -> bool:
@@ -118,7 +119,7 @@ class Fetch:
         delivery = read.delivery
         if earlier is None:
             return
-        condition = freshness.condition_for(earlier.head.headers)
+        condition = freshness.condition_for(earlier.head.headers, earlier.asked_at)
         if condition is not None:
             for name in _CONDITIONS:
                 delivery.edit().remove(name)

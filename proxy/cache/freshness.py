@@ -15,6 +15,7 @@ _DIRECTIVE = re.compile(rf'({TOKEN})(?:=(?:"((?:[^"\\]|\\.)*+)"|([^,\s]*)))?')
 _ENTITY_TAG = re.compile(r'"[^"]*"|[^,\s]+')
 _TIME = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
 # RFC 9110, section 5.6.7. Python's parser takes much else, and any other `Expires` has to count as past (5.3).
+_CLOCKS_DIFFER_BY = 86_400.0  # at most, where an API writes its local time as GMT
 _HTTP_DATE = re.compile(
     rf"[a-z]{{3}}, [0-9]{{2}} [a-z]{{3}} [0-9]{{4}} {_TIME} GMT"
     rf"|[a-z]{{6,9}}, [0-9]{{2}}-[a-z]{{3}}-[0-9]{{2}} {_TIME} GMT"
@@ -94,7 +95,7 @@ def is_fresh(terms: Terms, age: float, wishes: Directives) -> bool:
     return age + (_seconds(wishes.get("min-fresh")) or 0) < terms.fresh_until + beyond
 
 
-def condition_for(headers: Headers) -> tuple[str, str] | None:
+def condition_for(headers: Headers, asked_at: float) -> tuple[str, str] | None:
     """The header that asks the API whether this reply still holds.
 
     A date counts only in whole seconds, so it would hide a second change within the one in which the reply was made.
@@ -102,7 +103,7 @@ def condition_for(headers: Headers) -> tuple[str, str] | None:
     if tag := headers.get("ETag"):
         return "If-None-Match", tag
     modified, date = date_of(headers, "Last-Modified"), date_of(headers, "Date")
-    if modified is not None and date is not None and modified < date - 1:
+    if modified is not None and modified < (asked_at - _CLOCKS_DIFFER_BY if date is None else date - 1):
         return "If-Modified-Since", headers["Last-Modified"]
     return None
 

@@ -165,7 +165,15 @@ async def test_githubs_304_gives_its_turn_back(stage):
 
 
 @on_stage(cache=True)
-async def test_date_validates_nothing_without_the_apis_own_date(stage):
+async def test_date_that_is_days_old_validates_without_the_apis_own_date(stage):
+    Prices(stage, {"Last-Modified": formatdate(stage.date() - 200_000, usegmt=True)}, has_etag=False)
+    await stage.get()
+    await stage.get()
+    assert "if-modified-since" in stage.requests[1].headers
+
+
+@on_stage(cache=True)
+async def test_recent_date_validates_nothing_without_the_apis_own_date(stage):
     """The API sends no `Date`, and its clock is a minute behind."""
     modified, bodies = formatdate(stage.date() - 60, usegmt=True), [b"v1"]
 
