@@ -90,7 +90,7 @@ class Row:
     def __init__(self, label: str, series: list[Series], failures: HostFailures) -> None:
         self.label, self.series, self.failures = label, series, failures
         self.samples, self.counts = deque([_NOTHING], _SAMPLES), _NOTHING
-        self.succeeded = 0, -inf  # how many calls, and when that was seen to change
+        self.succeeded = 0, -inf  # how many calls, and when the latest ended
         self.lacks_token = False
         self.health: Health | None = None
         self.rank = _RANKS[Level.BAD], 1, label  # until it is judged: right after those in trouble
@@ -141,9 +141,10 @@ class Hosts:
         if (counts := _counts(row)) != row.counts:  # an idle host's samples share one tuple, which saves memory
             if counts.faults != row.counts.faults:
                 row.lacks_token = counts.without_token != row.counts.without_token
-            row.counts = counts
             if (succeeded := failures.succeeded()) != row.succeeded[0]:
-                row.succeeded = succeeded, now
+                has_new_tunnels = counts.tunnels != row.counts.tunnels
+                row.succeeded = succeeded, now if has_new_tunnels else max(one.answered_at for one in series)
+            row.counts = counts
         # The last minute shows a change soonest, but a share needs enough calls.
         then = row.ago(_MINUTE if counts.calls - row.ago(_MINUTE).calls >= _ENOUGH_FOR_A_SHARE else _SAMPLES)
         attempted = row.ago(_MINUTE) if counts.calls > then.calls else then  # a call may wait for minutes

@@ -28,6 +28,7 @@ class Series:
         self.durations, self.waits = [0] * (len(BUCKETS) + 1), [0] * (len(BUCKETS) + 1)
         self.duration_sum = self.wait_sum = 0.0
         self.attempts = self.throttled = self.version_defaulted = 0
+        self.answered_at = 0.0  # when the latest call ended that had reached the API
         self.failed_under_400 = 0  # by a rule, or since the reply broke off
         self.queued = self.in_flight = self.tunnels = 0
         self.retries: Counter[str] = Counter()

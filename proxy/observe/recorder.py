@@ -103,6 +103,8 @@ class Recorder:
         series.duration_sum += duration
         series.waits[bisect_left(BUCKETS, waited) if waited else 0] += 1
         series.wait_sum += waited
+        if exchange.attempts:
+            series.answered_at = now
         headers = reply.headers
         for name in _REQUEST_IDS:
             if (request_id := headers.get(name)) is not None:

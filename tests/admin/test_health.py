@@ -100,6 +100,18 @@ async def test_silence_is_hanging_unless_other_calls_succeed(stage):
     assert state(status) == ("ok", "ok")
 
 
+@on_stage(timeouts={"attempt": "10min", "total": "10min"})
+async def test_silence_counts_from_the_last_success_however_late_that_is_seen(stage):
+    status = watch(stage)
+    stage.script(200, (100, 200))
+    await asyncio.sleep(0.1)
+    await stage.get()
+    slow = asyncio.create_task(stage.get())
+    await asyncio.sleep(8)
+    assert state(status) == ("down", "bad")
+    await slow
+
+
 @on_stage(outbox={"after": 0})
 async def test_accepted_jobs_and_their_polls_do_not_hide_an_outage(stage):
     status, stage.accepts = watch(stage), False
