@@ -27,6 +27,8 @@ from bench import (
 BENCHMARKS = {
     run.__name__: run
     for run in (
+        cost.intercepted,
+        cost.cpu,
         never_worse.side_by_side,
         never_worse.impatient_clients,
         scenarios.configured,
@@ -54,8 +56,6 @@ BENCHMARKS = {
         cache.polling_bots,
         cache.cache_cpu,
         cache.cache_memory,
-        cost.cpu,
-        cost.intercepted,
         cost.large_file,
         cost.latency,
         cost.throughput,
