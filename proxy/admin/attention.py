@@ -81,7 +81,8 @@ class Commands(NamedTuple):
         offers = []
         for purpose, line in choices.items():
             if job["overtaken"] and line.startswith("retry"):
-                purpose, line = f"{purpose} (this may undo a newer write)", f"{line} --force"
+                purpose = f"{purpose} (this may undo a newer write)"
+                line = f"{line} --force"
             offers.append(self.offer(purpose, "outbox", *line.format(job["id"]).split()))
         return job | {"commands": offers}
 
@@ -129,7 +130,8 @@ def attention_item(kind: str, title: str, cause: str, *commands: dict[str, str],
 
 
 def _of_host(host: dict[str, Any], run: Commands) -> dict[str, Any]:
-    name, state = host["host"], host["state"]
+    name = host["host"]
+    state = host["state"]
     if state == "backlog":
         offer = run.offer("List the jobs", "outbox")
     elif " CA" in host["advice"]:
@@ -212,7 +214,8 @@ def _of_outbox(outbox: dict[str, Any] | None, run: Commands) -> Iterator[dict[st
 def _of_process(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]]:
     config = status["config"]
     if config["problems"]:
-        cause, advice = "\n".join(config["problems"]), "The previous settings stay in force."
+        cause = "\n".join(config["problems"])
+        advice = "The previous settings stay in force."
         yield attention_item(
             "config_rejected", "The file was rejected", cause, run.offer("Check it", "check"), advice=advice
         )

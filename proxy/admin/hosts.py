@@ -30,10 +30,12 @@ from proxy.recent import Recent
 from proxy.store.quotas import StoredQuotas
 
 SAMPLE_SECONDS = 5
-_SAMPLES, _MINUTE = int(RECENT) // SAMPLE_SECONDS, 60 // SAMPLE_SECONDS
+_SAMPLES = int(RECENT) // SAMPLE_SECONDS
+_MINUTE = 60 // SAMPLE_SECONDS
 _ENOUGH_FOR_A_SHARE = 20
 _REJECTION_COUNTS_FOR = 600.0
-_LESSONS_SHOWN, _MOST_NAMES = 6, 4096
+_LESSONS_SHOWN = 6
+_MOST_NAMES = 4096
 _FAULT = list(Kind).index(Kind.FAULT)
 _RANKS = {level: rank for rank, level in enumerate(Level)}
 
@@ -88,8 +90,11 @@ class Row:
     limits: list[Configured]
 
     def __init__(self, label: str, series: list[Series], failures: HostFailures) -> None:
-        self.label, self.series, self.failures = label, series, failures
-        self.samples, self.counts = deque([_NOTHING], _SAMPLES), _NOTHING
+        self.label = label
+        self.series = series
+        self.failures = failures
+        self.samples = deque([_NOTHING], _SAMPLES)
+        self.counts = _NOTHING
         self.succeeded = 0, -inf  # how many calls, and when the latest ended
         self.lacks_token = False
         self.health: Health | None = None
@@ -121,7 +126,8 @@ class Hosts:
         return sorted(self._rows.values(), key=lambda row: row.rank)
 
     def refresh(self) -> None:
-        config, seen = self._router.config, self._metrics.hosts
+        config = self._router.config
+        seen = self._metrics.hosts
         if config is not self._config or len(seen) != self._hosts_seen:
             self._update_rows(config)
         self._limits.refresh()
@@ -137,7 +143,10 @@ class Hosts:
 
     def judge(self, row: Row, elsewhere: Elsewhere) -> list[Lesson]:
         """Brings the row up to date. Returns what the API has taught."""
-        now, series, failures, label = self._clock.now(), row.series, row.failures, row.label
+        now = self._clock.now()
+        series = row.series
+        failures = row.failures
+        label = row.label
         if (counts := _counts(row)) != row.counts:  # an idle host's samples share one tuple, which saves memory
             if counts.faults != row.counts.faults:
                 row.lacks_token = counts.without_token != row.counts.without_token
@@ -150,7 +159,8 @@ class Hosts:
         attempted = row.ago(_MINUTE) if counts.calls > then.calls else then  # a call may wait for minutes
         recent = dict(zip(Kind, map(sub, counts.by_kind, then.by_kind), strict=True)) if counts.failed else {}
         seconds = sum([one.duration_sum - one.wait_sum for one in series]) - failures.seconds_of_failures
-        lessons, oldest_job = self._limits.lessons(label, now), elsewhere.oldest_jobs.get(label)
+        lessons = self._limits.lessons(label, now)
+        oldest_job = elsewhere.oldest_jobs.get(label)
         facts = Facts(
             now,
             calls=counts.calls - then.calls,
@@ -186,8 +196,11 @@ class Hosts:
         return {"host": row.label, **row.health._asdict(), "since": iso_time(row.health.since + self._date_offset())}
 
     def described(self, row: Row, elsewhere: Elsewhere) -> dict[str, Any]:
-        lessons, now, counts = self.judge(row, elsewhere), self._clock.now(), row.counts
-        then, lookups = row.ago(_MINUTE), self._metrics.lookups
+        lessons = self.judge(row, elsewhere)
+        now = self._clock.now()
+        counts = row.counts
+        then = row.ago(_MINUTE)
+        lookups = self._metrics.lookups
         learned = [one.text for kind in ("pace", "count") for one in lessons if one.kind == kind]
         return {
             **self.summary(row),
@@ -229,7 +242,8 @@ class Hosts:
     def _update_rows(self, config: Config) -> None:
         stale = list(self._rows.values()) if config is not self._config else []
         if config is not self._config:
-            self._config, self._in_file = config, {host.key: host for host in config.hosts.values() if host.key}
+            self._config = config
+            self._in_file = {host.key: host for host in config.hosts.values() if host.key}
             self._labels.clear()
         for label in self._in_file:
             self._metrics.hosts.setdefault(label, [])
@@ -275,8 +289,10 @@ def has_traffic(row: Row) -> bool:
 def _counts(row: Row) -> Counts:
     retries = throttled = attempts = tunnels = without_token = 0
     for one in row.series:
-        retries, throttled = retries + one.retries.total(), throttled + one.throttled
-        attempts, tunnels = attempts + one.attempts, tunnels + one.tunnels
+        retries = retries + one.retries.total()
+        throttled = throttled + one.throttled
+        attempts = attempts + one.attempts
+        tunnels = tunnels + one.tunnels
         without_token += one.errors["token_failed"]
     by_kind = tuple(row.failures.counts.values())
     return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind, without_token)

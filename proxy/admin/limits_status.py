@@ -31,7 +31,10 @@ from proxy.policy.credentials import digest
 from proxy.store.quotas import QuotaKey, StoredQuotas
 
 _MOST_SAMPLED = 2000
-_MOST_LESSONS, _MOST_LIMITS, _MOST_CALLS, _OLDEST = 20, 50, 3, 5
+_MOST_LESSONS = 20
+_MOST_LIMITS = 50
+_MOST_CALLS = 3
+_OLDEST = 5
 _NO_CREDENTIAL = digest("")
 
 
@@ -82,7 +85,8 @@ def described_limit(limit: RateLimit) -> str | None:
 
 class LimitsView:
     def __init__(self, gate: Gate, quotas: StoredQuotas, label_of: Callable[[str], str]) -> None:
-        self._gate, self._label_of = gate, label_of
+        self._gate = gate
+        self._label_of = label_of
         self._quotas = quotas
         self._fullest_stored: dict[str, QuotaKey] | None = None  # by place; found when first needed
         self._fullest: dict[str, Limit] = {}  # by place
@@ -91,7 +95,9 @@ class LimitsView:
         self._taught: dict[str, list[str]] = {}  # the real hosts behind each label
 
     def sample(self) -> None:
-        self._fullest, self._buckets, under_way = {}, {}, defaultdict(list)
+        self._fullest = {}
+        self._buckets = {}
+        under_way = defaultdict(list)
         self._fullest_stored = None
         for key, limit in islice(reversed(self._gate.limits.items()), _MOST_SAMPLED):
             place = self._place(key.name.rpartition(" ")[0])

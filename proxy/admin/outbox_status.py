@@ -57,13 +57,15 @@ def summary(
 
 def described(outbox: Dispatcher, journal: Journal, commands: Commands, now: float) -> dict[str, Any]:
     """The summary, with what only a running proxy knows."""
-    survey, held = outbox.survey, Counter[str]()
+    survey = outbox.survey
+    held = Counter[str]()
     for one in survey.tallies:
         held[one.label] += one.jobs * bool(one.held)
     found = summary(counts_of(outbox), held, survey.need_a_person, commands, of_other_files=survey.unled.total())
     for host in found["hosts"]:
         host["oldest_seconds"] = round(_age_of_oldest(outbox, host["host"], now), 1)
-    size, refused = sum(one.size for one in survey.tallies if one.state in UNDELIVERED), outbox.refused_size
+    size = sum(one.size for one in survey.tallies if one.state in UNDELIVERED)
+    refused = outbox.refused_size
     return found | {
         "failing": journal.failing,
         "lacks_key": journal.lacks_key,

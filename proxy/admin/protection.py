@@ -100,7 +100,8 @@ class Protection:
 
 def _is_guarded(rule: Rule) -> bool:
     """By lines of its own, and not by its host's, which hold for the other writes too."""
-    policy, written = rule.policy, rule.layers[-1]
+    policy = rule.policy
+    written = rule.layers[-1]
     settings = {"once": policy.once, "outbox": policy.outbox, "lookup": policy.lookup, "reference": policy.reference}
     has_dedupe = bool(policy.idempotency.dedupe) and "idempotency" in written
     return has_dedupe or any(value and name in written for name, value in settings.items())

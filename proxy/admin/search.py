@@ -68,12 +68,14 @@ class Search:
 def spellings_of(typed: str) -> list[str]:
     """As it was probably meant, and then as the log would show it if it were a path, or a part of one."""
     text = typed.strip(_AROUND_PASTED_TEXT) or typed
-    start, path = "", f"/{text}"
+    start = ""
+    path = f"/{text}"
     with suppress(ValueError):
         url = addresses.url(text)
         return [url.host + mask.path(url.path.partition("?")[0]), *([url.authority] * (url.path in ("", "/")))]
     if "/" in text:
-        start, path = text[: text.index("/")], text[text.index("/") :].partition("?")[0]
+        start = text[: text.index("/")]
+        path = text[text.index("/") :].partition("?")[0]
     masked = start + mask.path(path)
     return list(dict.fromkeys([text, masked if "/" in text else masked[1:]]))
 

@@ -47,7 +47,8 @@ class Spells:
         counts = row.failures.of_trouble()
         if not (any(counts) or row.health.level is Level.BAD or row.label in self.troubled):
             return
-        watch, now = self._watches.setdefault(row.label, _Watch()), self._journal.clock.now()
+        watch = self._watches.setdefault(row.label, _Watch())
+        now = self._journal.clock.now()
         if counts != watch.counts[-1][1:]:
             watch.counts.append((now, *counts))
         if row.health.level is Level.BAD:

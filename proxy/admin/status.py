@@ -39,8 +39,10 @@ from proxy.writes.journal.access import damaged_files
 __all__ = ["SAMPLE_SECONDS", "Status"]
 
 _CLIENTS_SHOWN = 50
-_FAILING_HOSTS_SHOWN, _FAILURES_OF_EACH = 8, 5
-_BAD_HOSTS_SHOWN, _HOSTS_FOUND = 10, 50
+_FAILING_HOSTS_SHOWN = 8
+_FAILURES_OF_EACH = 5
+_BAD_HOSTS_SHOWN = 10
+_HOSTS_FOUND = 50
 _HOSTS_IN_A_TURN = 25  # about a millisecond, after which calls go first
 
 
@@ -105,7 +107,8 @@ class Status:
 
     async def sample(self) -> None:
         self._hosts.begin_round()
-        rows, elsewhere = self._hosts.rows(), self._elsewhere()
+        rows = self._hosts.rows()
+        elsewhere = self._elsewhere()
         for start in range(0, len(rows), _HOSTS_IN_A_TURN):
             self._hosts.sample(some := rows[start : start + _HOSTS_IN_A_TURN], elsewhere)
             for row in some:
@@ -149,7 +152,9 @@ class Status:
 
     def now(self, most_hosts: int | None = None) -> dict[str, Any]:
         """The hosts beyond `most_hosts` count as they were at the last sample."""
-        rows, elsewhere, clock = self._shown_rows(), self._elsewhere(), self._keeper.clock
+        rows = self._shown_rows()
+        elsewhere = self._elsewhere()
+        clock = self._keeper.clock
         described = {row: self._hosts.described(row, elsewhere) for row in rows[:most_hosts]}
         shown = sorted(described, key=lambda row: row.rank)
         levels = Counter(row.health.level.value for row in rows if row.health)
@@ -181,7 +186,8 @@ class Status:
         }
 
     async def search(self, text: str) -> dict[str, Any]:
-        found, elsewhere = await self._search.find(text), self._elsewhere()
+        found = await self._search.find(text)
+        elsewhere = self._elsewhere()
         name = spellings_of(text.strip())[0].lower().removesuffix("/")
         rows = [row for row in self._shown_rows() if name in row.label]
         hosts = [self._hosts.described(row, elsewhere) for row in rows[:_HOSTS_FOUND]]
@@ -204,8 +210,11 @@ class Status:
         return Elsewhere(self._breakers.open_circuits(), jobs, oldest)
 
     def _of_stores_and_file(self) -> dict[str, Any]:
-        config, journal, commands = self._router.config, self._journal, self._commands
-        outbox, now = self._outbox(), self._keeper.clock.epoch()
+        config = self._router.config
+        journal = self._journal
+        commands = self._commands
+        outbox = self._outbox()
+        now = self._keeper.clock.epoch()
         return {
             "config": {
                 "file": config.path and printable(config.path.name),
@@ -254,7 +263,8 @@ class Status:
         states = GaugeMetricFamily(
             "outrigger_host_state", "1 for each host's state.", labels=["host", "state", "level"]
         )
-        rows, elsewhere = self._shown_rows(), self._elsewhere()
+        rows = self._shown_rows()
+        elsewhere = self._elsewhere()
         for row in rows:
             self._hosts.judge(row, elsewhere)
             assert row.health is not None

@@ -12,7 +12,8 @@ import psutil
 from proxy.addresses import Address, as_ip, join_authority
 from proxy.config.rules import Config
 
-_FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5
+_FIRST_POLL = 0.02
+_SLOWEST_POLL = 0.5
 _MOST_PEERS = 1000
 _DNS_WITHIN = 2.0
 
@@ -50,7 +51,8 @@ class Watcher:
         ]
 
     def _look(self) -> dict[Address, str]:
-        found, family = {}, []
+        found = {}
+        family = []
         with suppress(psutil.Error):
             family = psutil.Process().children(recursive=True)
         for process in family:

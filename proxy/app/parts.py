@@ -79,7 +79,9 @@ class World:
 
 class Parts:
     def __init__(self, config: Config, writer: LogWriter, world: World = World()) -> None:
-        server, clock, random = config.server, world.clock, world.random()
+        server = config.server
+        clock = world.clock
+        random = world.random()
         call_later = asyncio.get_running_loop().call_later
         self.metrics = Metrics()
         self.recorder = Recorder(writer, self.metrics)

@@ -152,7 +152,8 @@ class Proxy:
         return is_holding and any(one.busy and one.ended for one in self.parts.sessions)
 
     async def _start(self) -> None:
-        parts, config = self.parts, self.parts.router.config
+        parts = self.parts
+        config = self.parts.router.config
         DESCRIPTORS.raise_limit()
         if (postgres := parts.stores.postgres) is not None:
             await postgres.start()
@@ -214,7 +215,8 @@ class Proxy:
 
     async def _make_room(self) -> None:
         """Closes idle connections, and sooner while descriptors run short."""
-        now, pressed = monotonic(), DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9
+        now = monotonic()
+        pressed = DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9
         self.parts.pool.close_idle(now - (1 if pressed else LONGEST_IDLE))
         for session in self.parts.sessions if pressed else ():
             if not session.busy and session.idle_since < now - _IDLE_UNDER_PRESSURE:

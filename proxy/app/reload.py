@@ -37,7 +37,8 @@ _NEED_A_RESTART = (
 
 class Reloader:
     def __init__(self, parts: Parts, status: Status, *, log_follows_file: bool) -> None:
-        self._parts, self._status = parts, status
+        self._parts = parts
+        self._status = status
         self._first = parts.router.config
         self._asked = False
         self._seen = _versions_as_read(self._first)
@@ -75,7 +76,8 @@ class Reloader:
         return {file: file_version(file) for file in self._seen}
 
     async def _reload(self) -> None:
-        parts, first = self._parts, self._first
+        parts = self._parts
+        first = self._first
         secret_files = parts.router.config.secret_files
         try:
             running = {name: getattr(first.server, name) for name in _NEED_A_RESTART}
@@ -99,10 +101,12 @@ class Reloader:
         await parts.writes.outbox.reload()
         if self._log_follows_file:
             parts.recorder.writer.configure(config.server.log)
-        self._status.loaded_at, self._status.problems = datetime.now(UTC), []
+        self._status.loaded_at = datetime.now(UTC)
+        self._status.problems = []
         parts.metrics.reloads["ok"] += 1
         self.announce(config)
-        written, before = config.written_server, first.written_server
+        written = config.written_server
+        before = first.written_server
         changed = [f"server.{name}" for name in _NEED_A_RESTART if getattr(written, name) != getattr(before, name)]
         self._status.restart_needed = changed
         if changed:

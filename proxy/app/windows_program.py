@@ -18,7 +18,8 @@ from proxy.app import batch_file
 
 assert sys.platform == "win32"
 
-_BATCH, _BINARY = (".bat", ".cmd"), (".com", ".exe")
+_BATCH = (".bat", ".cmd")
+_BINARY = (".com", ".exe")
 
 
 class Job:

@@ -72,7 +72,8 @@ class Fetch:
 
     def is_after(self, read: Read) -> bool:
         """Whether the API is asked only after this read has arrived."""
-        attempt, arrived = self.read.delivery.attempt, read.call.time.arrived
+        attempt = self.read.delivery.attempt
+        arrived = read.call.time.arrived
         if self.outcome is not None:
             return self._sent_at > arrived
         return attempt is None or attempt.stream is None or attempt.sent_at > arrived
@@ -85,7 +86,8 @@ class Fetch:
         """From now on, the attempt under way is nobody's, and no other follows."""
         if self.is_detached:
             return
-        delivery, call = self.read.delivery, self.read.call
+        delivery = self.read.delivery
+        call = self.read.call
         if delivery.is_on_the_wire and self.outcome is None:
             call.record.attempts += 1
         delivery.call = self._deliveries.own_call(call.facts, delivery.waker)
@@ -115,7 +117,8 @@ class Fetch:
 
     def _prepare(self) -> None:
         """With nothing kept, the client's own condition goes to the API, for which a 304 may be free."""
-        read, earlier = self.read, self.earlier
+        read = self.read
+        earlier = self.earlier
         delivery = read.delivery
         if earlier is None:
             return
@@ -134,7 +137,8 @@ class Fetch:
 
     def _take(self, outcome: Outcome) -> bool:
         """Returns whether the rest of its body is this fetch's to receive."""
-        attempt, retries = self.read.delivery.attempt, self.read.delivery.retries
+        attempt = self.read.delivery.attempt
+        retries = self.read.delivery.retries
         verdict = retries.latest[1] if retries and retries.latest else None
         is_held_back = isinstance(outcome, Failure) and (outcome.code in _HELD_BACK or outcome.transient)
         has_failed = verdict is not None and (verdict.fault or verdict.throttled or verdict.means == "spent")
@@ -189,7 +193,9 @@ class Fetch:
         return read.as_kept(head, body, asked_at, self.mark)
 
     async def _receive_rest(self) -> None:
-        attempt, reply, kept = self.read.delivery.attempt, self.outcome, self.kept
+        attempt = self.read.delivery.attempt
+        reply = self.outcome
+        kept = self.kept
         assert attempt is not None and isinstance(reply, Reply) and kept is not None
         try:
             await self._receive(attempt, reply, kept.body)
@@ -202,7 +208,8 @@ class Fetch:
                 self._store.abandon(kept)
 
     async def _receive(self, attempt: Attempt, reply: Reply, body: Body) -> None:
-        delivery, stream = self.read.delivery, attempt.stream
+        delivery = self.read.delivery
+        stream = attempt.stream
         assert stream is not None
         body.on_read = delivery.wake
         idle = delivery.policy.timeouts.idle

@@ -54,7 +54,8 @@ def wishes_of(request_headers: Headers) -> Directives:
 
 def may_keep(reply: Reply, settings: Cache, *, has_credential: bool) -> bool:
     """Whether a reply, or one that a 304 has brought up to date, may go to any other read (3)."""
-    headers, directives = reply.headers, directives_of(reply.headers)
+    headers = reply.headers
+    directives = directives_of(reply.headers)
     is_for_one_call = "Set-Cookie" in headers or "*" in ",".join(headers.getall("Vary", ()))
     if is_for_one_call or "no-store" in directives or reply.codings or reply.is_event_stream:
         return False
@@ -102,7 +103,8 @@ def condition_for(headers: Headers, asked_at: float) -> tuple[str, str] | None:
     """
     if tag := headers.get("ETag"):
         return "If-None-Match", tag
-    modified, date = date_of(headers, "Last-Modified"), date_of(headers, "Date")
+    modified = date_of(headers, "Last-Modified")
+    date = date_of(headers, "Date")
     if modified is not None and modified < (asked_at - _CLOCKS_DIFFER_BY if date is None else date - 1):
         return "If-Modified-Since", headers["Last-Modified"]
     return None
@@ -115,7 +117,8 @@ def client_has(head: Reply, request_headers: Headers) -> bool:
         return head.status == 200 and ("*" in tags or head.headers.get("ETag", "").removeprefix("W/") in tags)
     if "If-Modified-Since" not in request_headers or head.status != 200:
         return False
-    modified, since = date_of(head.headers, "Last-Modified"), date_of(request_headers, "If-Modified-Since")
+    modified = date_of(head.headers, "Last-Modified")
+    since = date_of(request_headers, "If-Modified-Since")
     return modified is not None and since is not None and modified <= since
 
 

@@ -111,7 +111,8 @@ class Reads:
         return answers.shared(read, found, abandon)
 
     async def _fetch(self, read: Read, kept: Kept | None, send: Handler) -> Outcome:
-        delivery, call = read.delivery, read.call
+        delivery = read.delivery
+        call = read.call
         fetch = Fetch(read, kept if kept is not None and read.matches(kept) else None, self._store, self._deliveries)
         abandon = partial(self.sharing.abandon, read, fetch)
         self.sharing.begin(fetch)
@@ -136,7 +137,8 @@ class Reads:
         return self._answer_by(fetch, fetch.outcome, abandon)
 
     def _answer_by(self, fetch: Fetch, outcome: Outcome, abandon: Callable[[], None]) -> Outcome:
-        read, earlier = fetch.read, fetch.earlier
+        read = fetch.read
+        earlier = fetch.earlier
         if fetch.is_outage and earlier is not None and read.may_take_stale(earlier):
             self._note_hidden_fault(read, outcome)
             return answers.stale(read, earlier, outcome)
@@ -184,7 +186,8 @@ class Reads:
 
 def _is_a_plain_read(delivery: Delivery) -> bool:
     """Under NTLM and Negotiate the connection says who asks, and no header does."""
-    request, call = delivery.request, delivery.call
+    request = delivery.request
+    call = delivery.call
     if request.method != "GET" or request.upgrade or delivery.idempotency.write:
         return False
     is_pinned = call.link.pinned is not None and call.facts.route.origin in call.link.pinned
@@ -192,7 +195,8 @@ def _is_a_plain_read(delivery: Delivery) -> bool:
 
 
 def _deadline(read: Read, kept: Kept | None) -> float:
-    time, timeouts = read.call.time, read.call.facts.route.policy.timeouts
+    time = read.call.time
+    timeouts = read.call.facts.route.policy.timeouts
     if not read.may_take_stale(kept):
         return time.heard_at + timeouts.total - _BEFORE_THE_TOTAL
     timeout = time.client_timeout(timeouts)

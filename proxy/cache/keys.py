@@ -35,8 +35,10 @@ class KeyMaker:
         self._is_signed_by_the_proxy = policy.aws is not None
 
     def key_of(self, delivery: Delivery, keyed: Hash) -> str:
-        facts, upload = delivery.call.facts, delivery.upload
-        sent, edited = facts.request, delivery.request
+        facts = delivery.call.facts
+        upload = delivery.upload
+        sent = facts.request
+        edited = delivery.request
         if self._is_signed_by_the_proxy and (scope := sigv4_of(sent)) is not None:
             sent = sent.copy()
             sent.set("Authorization", f"{scope.region} {scope.service}")  # all that the proxy takes from it

@@ -25,7 +25,8 @@ def last_page_size(target: str, reply_headers: Headers, default: int | None) -> 
 
 def is_full(size: int, headers: Headers, pieces: Iterable[Data]) -> bool:
     """One that is too large to be read counts as full."""
-    unpacker, text = Unpacker(headers), bytearray()
+    unpacker = Unpacker(headers)
+    text = bytearray()
     try:
         for piece in pieces:
             for plain in unpacker.pieces(piece):

@@ -24,7 +24,8 @@ from proxy.store.sealing import Keys, Unreadable
 
 log = structlog.get_logger()
 
-BODIES, MARKS = Path("cache", "bodies"), Path("cache", "marks")  # within the state folder
+BODIES = Path("cache", "bodies")
+MARKS = Path("cache", "marks")  # within the state folder
 
 _LARGEST_REPLY = 64 << 20
 _LEFT_FREE = 512 << 20
@@ -161,7 +162,8 @@ class ReplyStore:
             return read.variant_for(_split(names))
 
         finding = self._database.submit(Reading(partial(table.find, key=read.key, variant_for=variant_for)))
-        waker, deadline = read.call.link.waker, self._clock.now() + _ANSWERS_WITHIN
+        waker = read.call.link.waker
+        deadline = self._clock.now() + _ANSWERS_WITHIN
         finding.add_done_callback(waker.wake)
         while not finding.done() and self._clock.now() < deadline:
             await waker.wait(deadline)

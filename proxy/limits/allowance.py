@@ -14,7 +14,8 @@ class Allowance(Limiter):
     __slots__ = ("calls", "reset_at", "unanswered", "reporter", "_known_after", "_after_reset")
 
     def __init__(self) -> None:
-        self.calls, self.reset_at = 0, -inf
+        self.calls = 0
+        self.reset_at = -inf
         self.unanswered = 0  # the calls that no count reflects yet, since the head of their reply has not come
         self.reporter = ""  # the endpoint that told the count
         self._known_after = 0
@@ -28,7 +29,10 @@ class Allowance(Limiter):
             return
         if remaining.calls < self.calls and now < self.reset_at < reset_at <= self.reset_at + _SAME_WINDOW:
             reset_at = self.reset_at  # rounded up, the earliest reading is the truest
-        self.calls, self.reset_at, self.reporter, self._known_after = remaining.calls, reset_at, reporter, sent
+        self.calls = remaining.calls
+        self.reset_at = reset_at
+        self.reporter = reporter
+        self._known_after = sent
         self._after_reset.restart(reset_at)
 
     def is_continued_by(self, remaining: Remaining, number: int, in_flight: int, now: float) -> bool:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from proxy.limits.limiter import Limiter
 
 # For calls that cost more than their estimate, as GraphQL queries do.
-_IN_HAND, _MOST_IN_HAND = 0.1, 0.5  # of its size
+_IN_HAND = 0.1
+_MOST_IN_HAND = 0.5  # of its size
 _EASES_BY = 0.998  # with each call that is accepted
 # For a few dear queries among many cheap ones.
 _CAUTION = 4
@@ -28,7 +29,9 @@ class Bucket(Limiter):
 
     def __init__(self, now: float) -> None:
         self._level = self._refill = self._size = 0.0
-        self._at, self._in_hand, self._under_way = now, _IN_HAND, 0
+        self._at = now
+        self._in_hand = _IN_HAND
+        self._under_way = 0
         self._costs: deque[tuple[float, float]] = deque(maxlen=_SAMPLES)  # when, and how much
         self._told_by = -inf  # when the call with the latest report was sent
 
@@ -52,12 +55,15 @@ class Bucket(Limiter):
         if cost:
             self._costs.append((now, cost))
         if report is None:
-            self._level, self._at = self._level_at(now) - cost, now
+            self._level = self._level_at(now) - cost
+            self._at = now
             return
         self._size = report.size or max(self._size, report.remaining + cost)
         # The reply to an older call may have been slow on its way, so it can only lower the level.
         self._level = report.remaining if sent_at >= self._told_by else min(report.remaining, self._level_at(now))
-        self._at, self._refill, self._told_by = now, report.refill, max(sent_at, self._told_by)
+        self._at = now
+        self._refill = report.refill
+        self._told_by = max(sent_at, self._told_by)
         if throttled and self._size:  # an API may ask for more before a call than the call then costs
             self._in_hand = min(max(self._in_hand, report.remaining / self._size) + _IN_HAND / 2, _MOST_IN_HAND)
         else:

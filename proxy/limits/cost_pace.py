@@ -7,7 +7,8 @@ from proxy.limits.rate import Meter, Spent
 
 _AT_ONCE = 0.05  # of the rate
 # For a budget of tokens, where replies are longer than their estimate.
-_IN_HAND, _MOST_IN_HAND = 1.5, 0.1  # times the latest excess, up to this share of the rate
+_IN_HAND = 1.5
+_MOST_IN_HAND = 0.1  # times the latest excess, up to this share of the rate
 _EASES_BY = 0.995  # with each call
 
 
@@ -31,7 +32,8 @@ class CostPace(Limiter):
         moment = now
         for meter, spent in self._accounts():
             if meter.charge is not None and meter.capped and not meter.is_quota and spent.log:
-                at_once, in_hand = meter.calls * _AT_ONCE, min(self._excess * _IN_HAND, meter.calls * _MOST_IN_HAND)
+                at_once = meter.calls * _AT_ONCE
+                in_hand = min(self._excess * _IN_HAND, meter.calls * _MOST_IN_HAND)
                 drained = spent.at + (spent.level - at_once) * meter.window / meter.calls
                 # Until a whole period has passed, it also has to make up for what went at once.
                 share = (spent.total - at_once) / max(meter.calls - at_once - in_hand, 1)

@@ -17,7 +17,8 @@ class Counts:
         self._buckets: Recent[tuple[str, str], Allowance] = Recent(_MOST_BUCKETS)
 
     def learn(self, endpoint: Endpoint, hints: Hints, call: Sent, sent: int, now: float, *, throttled: bool) -> None:
-        remaining, own = hints.remaining, endpoint.allowance
+        remaining = hints.remaining
+        own = endpoint.allowance
         if remaining is None:
             if own is None or own.is_stale(now):
                 endpoint.count_against(None)

@@ -5,7 +5,8 @@ from math import log
 from typing import NamedTuple
 
 # A sequential likelihood test between "an eighth of all calls are refused at random" and "most are refused".
-_REFUSED, _ACCEPTED = log(0.6 / 0.125), log(0.4 / 0.875)
+_REFUSED = log(0.6 / 0.125)
+_ACCEPTED = log(0.4 / 0.875)
 _CONVINCED = 9.0  # six in a row
 _UNLIKELY = 2e-6  # a false pause can cost thousands of calls
 _REMEMBERED = 32

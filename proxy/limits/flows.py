@@ -88,7 +88,8 @@ class WaitQueue:
         """Its entry stays in the heap, and is skipped when it comes up."""
         if flow.permits:
             self.resize(flow, -len(flow.permits))
-        flow.queue, flow.entry = None, -1
+        flow.queue = None
+        flow.entry = -1
 
     def resize(self, flow: Flow, change: int) -> None:
         _, priority, client, route = flow.key
@@ -96,14 +97,16 @@ class WaitQueue:
         self.size += change
         level.size += change
         for name in (client, route):
-            outer, level = level, level.takers.get(name) or level.takers.setdefault(name, _Turns())
+            outer = level
+            level = level.takers.get(name) or level.takers.setdefault(name, _Turns())
             level.size += change
             if not level.size:
                 del outer.takers[name]
 
     def sort_in(self, flow: Flow) -> None:
         """After its first call changed."""
-        flow.entry, key = next(_tie_breaker), flow.key
+        flow.entry = next(_tie_breaker)
+        key = flow.key
         heap = self._priorities[key.priority].takers[key.client].takers[key.route].heap
         heappush(heap, (flow.first().order, flow.entry, flow))
 

@@ -30,7 +30,8 @@ _NONE: frozenset[Limiter] = frozenset()
 
 class Gate:
     def __init__(self, now: Callable[[], float], call_later: CallLater, random: Random) -> None:
-        self._now, self._random = now, random
+        self._now = now
+        self._random = random
         self._queues = WaitQueues(now, call_later, self._limiters, self._on_turn)
         self._order = count(1)
         self.throttles = Throttles()
@@ -68,7 +69,8 @@ class Gate:
         """Takes in the head of a reply."""
         if verdict.means is not None and verdict.is_neutral:
             return
-        key, hints = permit.keys.throttle, verdict.hints
+        key = permit.keys.throttle
+        hints = verdict.hints
         throttle = self.throttles[key]
         if permit.keys.wider and not (verdict.throttled or verdict.fault):
             for wider in permit.keys.wider:
@@ -103,7 +105,9 @@ class Gate:
 
     def pause(self, key: str, subject: Subject, seconds: float) -> None:
         """For a pause that another instance was asked for, or has lifted."""
-        throttle, change, now = self.throttles[key], PauseChange(subject, seconds), self._now()
+        throttle = self.throttles[key]
+        change = PauseChange(subject, seconds)
+        now = self._now()
         throttle.used_at = now
         pause = self.throttles.teach(key).apply(change, now)
         self._after(throttle, [change], now)
@@ -161,11 +165,13 @@ class Gate:
                     self._refuse_if_nothing_came_back(limit)
 
     def reload(self) -> None:
-        now, waiting = self._now(), {permit for throttle in self.throttles.values() for permit in throttle.waiting}
+        now = self._now()
+        waiting = {permit for throttle in self.throttles.values() for permit in throttle.waiting}
         self._queues.clear()
         for permit in sorted(waiting, key=lambda permit: permit.order):
             self._stop_waiting(permit)
-            permit.keys, permit.endpoint = permit.waiter.limit_keys(), None
+            permit.keys = permit.waiter.limit_keys()
+            permit.endpoint = None
             self._find_limits(permit)
             self._place(permit, now)
             permit.waiter.wake()
@@ -223,7 +229,8 @@ class Gate:
 
     def _all_limiters(self, permit: Permit, now: float) -> list[Limiter]:
         """Those that the file does not set, as if no pause had a trial."""
-        keys, found = permit.keys, []
+        keys = permit.keys
+        found = []
         if (learned := self.throttles[keys.throttle].learned) is not None:
             found = learned.limiters(permit, now)
         for key in keys.wider:
@@ -242,7 +249,8 @@ class Gate:
         self, permit: Permit, now: float, waited_for: frozenset[Limiter] = _NONE, at: Limiter | None = None
     ) -> None:
         """Grants the permit, refuses it, or has it wait. `at` is the limiter that has just given it its turn."""
-        limiters, cost = self._limiters(permit, now), permit.cost
+        limiters = self._limiters(permit, now)
+        cost = permit.cost
         blocker = self._queues.blocker(limiters, cost, now, at)
         if blocker is None and permit.waiter.is_prompt and not (limiters and isinstance(limiters[0], Trial)):
             self._grant(permit, limiters, now)
@@ -303,9 +311,11 @@ class Gate:
         cost = permit.cost
         if now >= closes:
             return _too_long(permit, max(limiters, key=lambda limiter: limiter.wait_for(cost, now)), now, 0)
-        is_last, in_flow = permit.order > 0 and not permit.has_waited, self._queues.size_of(flow)
+        is_last = permit.order > 0 and not permit.has_waited
+        in_flow = self._queues.size_of(flow)
         for limiter in limiters:
-            queue, ahead = self._queues.at.get(limiter), 0
+            queue = self._queues.at.get(limiter)
+            ahead = 0
             if is_last and (limiter in flow.limiters or queue is not None):
                 ahead = max(queue.ahead_of(flow) if queue else 0, in_flow)
                 most = limiter.settings.queue if isinstance(limiter, Limit) else permit.keys.queue

@@ -77,12 +77,18 @@ def limit_keys(
     of_client: ClientLimit | None = None,
 ) -> LimitKeys:
     """`host` is the real one, with its port if the file names one."""
-    own, shared, known, bucket = rule.route_limit, rule.host_limit, rule.api_limit, None
-    route, limits, throttles = f"{host} {rule.route_key}", [], []
+    own = rule.route_limit
+    shared = rule.host_limit
+    known = rule.api_limit
+    bucket = None
+    route = f"{host} {rule.route_key}"
+    limits = []
+    throttles = []
     caller = digest(f"{credential}\n{_per(known.per, content)}" if known and known.per else credential)
     for limit, place, at in ((own, route, rule.route_limit_at), (shared, host, rule.host_limit_at)):
         if limit is not None:
-            per, name = _per(limit.per, content), f"name={limit.name}" if limit.name else place
+            per = _per(limit.per, content)
+            name = f"name={limit.name}" if limit.name else place
             throttles.append(f"{place} {per if limit.per else digest(credential) if limit.rate else caller}")
             if limit.rate or limit.concurrency:
                 limits.append((LimitKey(f"{name} {per}", at), limit))

@@ -26,10 +26,13 @@ from proxy.recent import Recent
 
 # What a pause is about, in the words that instances share: a whole credential, by a rule or by a guess; one call; or
 # an endpoint, whose subject is its hash.
-WHOLE, PROBABLY_WHOLE, _CALL = None, "*", "call "
+WHOLE = None
+PROBABLY_WHOLE = "*"
+_CALL = "call "
 Subject = str | None
 
-_MOST_ENDPOINTS, _MOST_CALLS = 500, 1000
+_MOST_ENDPOINTS = 500
+_MOST_CALLS = 1000
 _REFUSALS_THAT_TELL = 2  # a call that is refused more often than this says more of itself than of a limit
 _ROUNDING = 1.0
 _FEW_ENDPOINTS = 3
@@ -72,7 +75,8 @@ class LearnedLimits:
 
     def limiters(self, permit: Permit, now: float) -> list[Limiter]:
         """From the narrowest to the widest."""
-        endpoint, wide = self.endpoint_of(permit), self.credential.pause
+        endpoint = self.endpoint_of(permit)
+        wide = self.credential.pause
         # For "Two sick endpoints beside a healthy one", which a guess about the credential would hold too.
         is_healthy = self._is_healthy(endpoint, now)
         is_spared = is_healthy and endpoint.has_succeeded and not self._is_for_all
@@ -142,12 +146,15 @@ class LearnedLimits:
 
     def send(self, permit: Permit, *, before_learning: bool = False) -> None:
         assert permit.granted_at is not None
-        endpoint, waiter, at = self.endpoint_of(permit), permit.waiter, permit.granted_at
+        endpoint = self.endpoint_of(permit)
+        waiter = permit.waiter
+        at = permit.granted_at
         # For "Items that always get `Retry-After: 1`": their retries would look like a limit, and slow the crawl.
         evidence = not waiter.refusals or (
             waiter.refusals < _REFUSALS_THAT_TELL and (waiter.arrived, waiter.identity()) != self._last_refused
         )
-        at_endpoint, at_credential = endpoint.send(at, evidence=evidence), self.credential.send(at, evidence=evidence)
+        at_endpoint = endpoint.send(at, evidence=evidence)
+        at_credential = self.credential.send(at, evidence=evidence)
         # For a batch that starts at once against a token bucket, where it saves a fifth of the 429s.
         if before_learning:  # some of the calls that were in flight beside it have ended uncounted
             ended = permit.others_in_flight - at_credential.in_flight
@@ -166,7 +173,8 @@ class LearnedLimits:
     def learn(self, permit: Permit, verdict: Verdict, policy: Policy, now: float, random: Random) -> list[PauseChange]:
         """Takes in the head of a reply. Returns what it changed in the pauses that other instances need to know."""
         assert permit.numbers is not None and permit.granted_at is not None
-        numbers, hints = permit.numbers, verdict.hints
+        numbers = permit.numbers
+        hints = verdict.hints
         numbers.endpoint.add_unanswered(-1)
         self._counts_by_resource |= hints.is_by_resource
         endpoint = self.endpoint_of(permit) if hints.is_by_resource else numbers.endpoint
@@ -258,7 +266,8 @@ class LearnedLimits:
 
     def _lift(self, permit: Permit, numbers: Numbers, now: float) -> list[PauseChange]:
         """A call was accepted that a pause might have held. The calls and endpoints that were refused keep theirs."""
-        changes, endpoint = [], numbers.endpoint
+        changes = []
+        endpoint = numbers.endpoint
         whole = WHOLE if self.credential.pause and self.credential.pause.trial is None else PROBABLY_WHOLE
         for scope, subject in ((self.credential, whole), (endpoint, endpoint.key)):
             if scope.pause is not None and scope.pause.is_disproved_by(permit.probing, numbers.at_endpoint.at, now):
@@ -275,7 +284,9 @@ class LearnedLimits:
 
     def _weigh(self, permit: Permit, numbers: Numbers, verdict: Verdict, now: float) -> None:
         """Adds a refusal to the evidence, and lets it teach the pace of the scope that it is about."""
-        endpoint, credential, remaining = numbers.endpoint, self.credential, verdict.hints.remaining
+        endpoint = numbers.endpoint
+        credential = self.credential
+        remaining = verdict.hints.remaining
         for scope, call in ((endpoint, numbers.at_endpoint), (credential, numbers.at_credential)):
             scope.detector.add(Refusal(call.number, call.in_flight, endpoint.key))
         if not permit.keys.adaptive or (remaining and remaining.calls == 0 and not endpoint.counts_are_late):
@@ -292,7 +303,8 @@ class LearnedLimits:
 
     def _asked_for(self, permit: Permit, numbers: Numbers, seconds: float, now: float) -> list[PauseChange]:
         """The pauses after a refusal with a hint."""
-        endpoint, identity = numbers.endpoint, permit.waiter.identity()
+        endpoint = numbers.endpoint
+        identity = permit.waiter.identity()
         at_endpoint = endpoint.add_hinted(Hinted(numbers.at_endpoint, identity, endpoint.key, now + seconds))
         before = self.credential.add_hinted(Hinted(numbers.at_credential, identity, endpoint.key, now + seconds))
         own = PauseChange(_CALL + identity, seconds)
@@ -312,14 +324,18 @@ class LearnedLimits:
 
     def _guess(self, permit: Permit, numbers: Numbers, policy: Policy, now: float, random: Random) -> None:
         """The pause after a refusal with no hint. It is brief and a guess, so other instances make their own."""
-        endpoint, credential, settings = numbers.endpoint, self.credential, policy.retry.backoff
-        run, whole = credential.detector.run(), permit.keys.has_rate
+        endpoint = numbers.endpoint
+        credential = self.credential
+        settings = policy.retry.backoff
+        run = credential.detector.run()
+        whole = permit.keys.has_rate
         begin = numbers.evidence and credential.detector.run_is_no_chance() and (whole or spans_endpoints(run))
         if whole or begin:
             subject = PROBABLY_WHOLE
             seconds = credential.guess_pause(numbers.at_credential, settings, random, begin=begin)
         else:
-            subject, begin = endpoint.key, numbers.evidence and endpoint.detector.run_is_no_chance()
+            subject = endpoint.key
+            begin = numbers.evidence and endpoint.detector.run_is_no_chance()
             seconds = endpoint.guess_pause(numbers.at_endpoint, settings, random, begin=begin)
         if seconds:
             self.apply(PauseChange(subject, min(seconds, policy.timeouts.wait)), now, asked=False)

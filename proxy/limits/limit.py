@@ -45,7 +45,9 @@ class Limit(Limiter):
     def configure(self, settings: RateLimit) -> None:
         """What was spent carries over: to the rate of the same period, or else from the fullest one."""
         before = {(meter.period, meter.charge): spent for meter, spent in zip(self.meters, self.spent, strict=True)}
-        self.settings, self.meters, self.spent = settings, meters_of(settings), []
+        self.settings = settings
+        self.meters = meters_of(settings)
+        self.spent = []
         self.closed_until = -inf  # by the word of its ledger, which counts other processes' calls too
         for meter in self.meters:
             alike = [spent for (_, charge), spent in before.items() if charge == meter.charge]

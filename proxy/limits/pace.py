@@ -13,7 +13,8 @@ from typing import NamedTuple
 from proxy.limits.limiter import Limiter
 
 _START = 0.96
-_CALLS_TO_DOUBLE, _SECONDS_TO_DOUBLE = 150, 10.0
+_CALLS_TO_DOUBLE = 150
+_SECONDS_TO_DOUBLE = 10.0
 # For a limit that "halves, then doubles", or of which "another program uses half".
 _ROUGH_HASTE = 4  # an estimate that no second one confirms is outgrown this much faster
 _OUTGROWN = 2.0  # in doublings' square root: sixteen times the level
@@ -23,7 +24,9 @@ _SMALL_CAP = 4
 _FORGET_AFTER = 150.0
 _QUIET_RUN = 60
 # For "A limit that is lifted" and "Bursts after a batch".
-_LASTS_SECONDS, _LASTS_WAITS, _LASTS_CALLS = 20.0, 3, 80
+_LASTS_SECONDS = 20.0
+_LASTS_WAITS = 3
+_LASTS_CALLS = 80
 
 
 class Traffic:
@@ -54,15 +57,22 @@ class Pace(Limiter):
         self._cycles: deque[tuple[int, float]] = deque(maxlen=8)  # calls accepted, in seconds
         self._latency = self._feedback = self._blackout = self._longest_blackout = self._peak = 0.0
         self._last_active = self._refused_at = self._next = now
-        self._rough, self._noisy = True, False
+        self._rough = True
+        self._noisy = False
         self._begin_episode(first, in_flight, now)
 
     def _begin_episode(self, onset: Sent, in_flight: int, now: float) -> None:
-        self._onset, self._in_flight = onset, in_flight
-        self._refused, self._accepted, self._in_a_row, self._idle = 1, 0, 0, 0.0
+        self._onset = onset
+        self._in_flight = in_flight
+        self._refused = 1
+        self._accepted = 0
+        self._in_a_row = 0
+        self._idle = 0.0
         self._largest_accepted = 0
-        self._episode_began, self._recovered_at = now, inf
-        self._refused_at, self._next = now, max(self._next, now)
+        self._episode_began = now
+        self._recovered_at = inf
+        self._refused_at = now
+        self._next = max(self._next, now)
 
     def allowed(self, now: float) -> float:
         if self.level is None or now >= self._expires_at(self.level):
@@ -92,14 +102,16 @@ class Pace(Limiter):
 
     def paused(self, until: float) -> None:
         """The time of a pause counts towards the API's window, unlike time in which the clients were idle."""
-        self._last_active, self._next = max(self._last_active, until), max(self._next, until)
+        self._last_active = max(self._last_active, until)
+        self._next = max(self._next, until)
 
     def accept(self, call: Sent, now: float) -> None:
         self._latency += (now - call.at - self._latency) / (8 if self._latency else 1)
         if call.at <= self._episode_began:
             return
         if self._recovered_at == inf:
-            self._recovered_at, self._blackout = now, call.at - self._episode_began
+            self._recovered_at = now
+            self._blackout = call.at - self._episode_began
             self._longest_blackout = max(self._longest_blackout, self._blackout)
         self._accepted += 1
         self._largest_accepted = max(self._largest_accepted, call.in_flight)
@@ -109,34 +121,42 @@ class Pace(Limiter):
     def refuse(self, call: Sent, proven_in_flight: int | None, now: float) -> None:
         """`proven_in_flight` is given if the refusals are too dense to be strays."""
         if self.level is not None and now >= self._expires_at(self.level):
-            self.level, self.caps_concurrency = None, False
-        self._in_a_row, self._feedback = 0, now - call.at
+            self.level = None
+            self.caps_concurrency = False
+        self._in_a_row = 0
+        self._feedback = now - call.at
         # For a fixed window whose successes take seconds, and arrive after the next refusals.
         slow_successes = call.number - self._onset.number - self._refused >= _SAMPLE
         same_episode = call.at <= self._episode_began or (self._recovered_at == inf and not slow_successes)
         if same_episode or (proven_in_flight is None and (self._noisy or self.level is None)):
             self._refused += call.number > self._onset.number
             if same_episode:
-                self._refused_at, self._next = now, max(self._next, now)
+                self._refused_at = now
+                self._next = max(self._next, now)
                 self._in_flight = min(self._in_flight, call.in_flight)
                 # For a "token bucket" and a fixed number of threads, which looks like a cap at first.
                 if self.caps_concurrency and not _alike(self._in_flight, self._onset.in_flight):
-                    self.level, self.caps_concurrency = None, False  # refused with room to spare: it is no cap
+                    self.level = None
+                    self.caps_concurrency = False  # refused with room to spare: it is no cap
             return
         measured, capped = self._estimate(call)
         if proven_in_flight is not None or capped != self.caps_concurrency:
-            self._peak, self._noisy = measured, False
+            self._peak = measured
+            self._noisy = False
         elif measured < 0.75 * self._peak:
             # Slowing down by a quarter would have cured refusals this sparse if a limit caused them.
             # For "calls at once" of which "another program uses half".
-            measured, self._noisy = self._peak, True
-        self._peak, level = max(self._peak, measured), measured
+            measured = self._peak
+            self._noisy = True
+        self._peak = max(self._peak, measured)
+        level = measured
         if self.level is not None and not (capped or self.caps_concurrency) and self._progress(now) >= 0.7:
             # The pace rose a long way, so the cycle's average tells of the old limit. A guess never becomes the peak.
             # For a window that "halves, then doubles".
             level = max(level, 0.7 * self.allowed(now))
         self._rough = self.level is None or not 0.85 < level / self.level < 1.15
-        self.level, self.caps_concurrency = level, capped
+        self.level = level
+        self.caps_concurrency = capped
         self._begin_episode(call, call.in_flight, now)
 
     def _estimate(self, call: Sent) -> tuple[float, bool]:
@@ -155,7 +175,8 @@ class Pace(Limiter):
         calls = seconds = 0.0
         for cycle_calls, cycle_seconds in self._cycles:
             part = min((_SAMPLE - calls) / cycle_calls, 1)  # older cycles only fill the sample up
-            calls, seconds = calls + part * cycle_calls, seconds + part * cycle_seconds
+            calls = calls + part * cycle_calls
+            seconds = seconds + part * cycle_seconds
             if calls >= _SAMPLE:
                 break
         return calls / seconds, False

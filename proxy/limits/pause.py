@@ -31,7 +31,9 @@ class Ramp(Limiter):
         return "the slow start after a pause"
 
     def restart(self, start: float) -> None:
-        self._credit, self._by_time, self._next = 1, 1, start
+        self._credit = 1
+        self._by_time = 1
+        self._next = start
         self.ends = start + _RAMP_SECONDS
 
     def wait(self, now: float) -> float:
@@ -81,7 +83,9 @@ class Pause(Limiter):
             self.trial = trial
         if now >= self.until:
             self.streak += 1
-            self.began, self._probe_at, self.refusal = now, now + _PROBE_AFTER, None
+            self.began = now
+            self._probe_at = now + _PROBE_AFTER
+            self.refusal = None
         elif asked != bool(self.refusal):  # the API's word replaces a guess, and a guess does not prolong it
             if not asked:
                 return

@@ -90,7 +90,8 @@ class Permit:
     order: int  # of arrival, among the calls that wait
 
     def __init__(self, waiter: Waiter, keys: LimitKeys) -> None:
-        self.waiter, self.keys = waiter, keys
+        self.waiter = waiter
+        self.keys = keys
         self.granted_at: float | None = None
         self.refusal: Failure | None = None
         self.held_by: Limiter | None = None  # the last that it waited for, or that refused it

@@ -22,7 +22,10 @@ class WaitQueues:
         on_turn: Callable[[Permit, Limiter, frozenset[Limiter]], None],
     ) -> None:
         """`on_turn` gets a call that has left the queue at this limiter, with the limiters that it has waited for."""
-        self._now, self._call_later, self._limiters_of, self._on_turn = now, call_later, limiters_of, on_turn
+        self._now = now
+        self._call_later = call_later
+        self._limiters_of = limiters_of
+        self._on_turn = on_turn
         self.at: dict[Limiter, WaitQueue] = {}
         self.flow_of: dict[Permit, Flow] = {}
         self._flows: dict[FlowKey, Flow] = {}
@@ -70,7 +73,10 @@ class WaitQueues:
     def clear(self) -> None:
         for _, timer in self._timers.values():
             timer.cancel()
-        self.at, self.flow_of, self._flows, self._timers = {}, {}, {}, {}
+        self.at = {}
+        self.flow_of = {}
+        self._flows = {}
+        self._timers = {}
 
     def advance(self, limiters: Iterable[Limiter]) -> None:
         """Lets go what can go, after a change in these limiters."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from proxy.config.models import RateLimit
 
 LONGEST_SPACED = 60.0
-_MARGIN, _LONGEST_MARGIN = 0.03, 1.0  # for jitter on the way to the upstream
+_MARGIN = 0.03
+_LONGEST_MARGIN = 1.0  # for jitter on the way to the upstream
 NEVER_LATE = 0.02
 _SLOTS = 100  # calls within a hundredth of a period share an entry of the log, under the latest one's time
 _ROUNDING = 1e-6
@@ -77,11 +78,13 @@ class Meter(NamedTuple):
                 moment = max(moment, spent.at + (spent.log[0][0] + self.window - spent.at) * weight / (left + weight))
         if self.capped:
             periods, ahead = divmod(ahead, self.calls)
-            room, excess = now, spent.total + ahead + min(weight, self.calls) - self.calls
+            room = now
+            excess = spent.total + ahead + min(weight, self.calls) - self.calls
             for time, count in spent.log:
                 if excess <= _ROUNDING:
                     break
-                room, excess = max(now, time + self.window), excess - count
+                room = max(now, time + self.window)
+                excess = excess - count
             moment = max(moment, room + periods * self.window)
         return moment
 
@@ -89,7 +92,9 @@ class Meter(NamedTuple):
         per_second = self.calls / self.window
         level = spent.level - max(now - spent.at, 0) * per_second
         level = weight + (level if level >= -_TIMER_SLACK * per_second else 0)
-        log, total, expired = spent.log, spent.total + weight, 0
+        log = spent.log
+        total = spent.total + weight
+        expired = 0
         while expired < len(log) and log[expired][0] + self.window <= now:
             total -= log[expired][1]
             expired += 1
@@ -102,10 +107,12 @@ class Meter(NamedTuple):
         """More cost counts from now. Less is taken back from the time of the reservation, if that still counts."""
         if change > 0:
             return self.spend(spent, max(now, spent.at), min(change, self.calls))
-        log, owed = list(spent.log), -change
+        log = list(spent.log)
+        owed = -change
         for n, (time, count) in enumerate(log):
             if age < self.window and owed > 0 and time >= now - age - self.period / _SLOTS:
-                log[n], owed = (time, max(count - owed, 0)), max(owed - count, 0)
+                log[n] = (time, max(count - owed, 0))
+                owed = max(owed - count, 0)
         total = sum(count for _, count in log)
         return Spent(spent.level + change + owed, spent.at, total, tuple(log), spent.refunds + 1)
 

@@ -57,7 +57,8 @@ class Scope(Traffic):
 
     def add_hinted(self, refusal: Hinted) -> Hinted | None:
         """Returns the one before it, if the two are of different calls, and no other call was sent between them."""
-        before, self._last_hinted = self._last_hinted, refusal
+        before = self._last_hinted
+        self._last_hinted = refusal
         in_a_row = before and abs(refusal.call.number - before.call.number) <= 1 and before.identity != refusal.identity
         return before if in_a_row else None
 

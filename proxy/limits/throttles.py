@@ -4,9 +4,11 @@ from proxy.limits.learned import LearnedLimits
 from proxy.limits.permit import Permit
 from proxy.recent import Recent
 
-_IDLE_AFTER, _IDLE_AFTER_LEARNING = 5.0, 180.0
+_IDLE_AFTER = 5.0
+_IDLE_AFTER_LEARNING = 180.0
 _MOST_ENTRIES = 20_000  # credentials, endpoints and paused calls, of all hosts
-_HOSTS_SHOWN, _SHOWN_OF_EACH = 1024, 20
+_HOSTS_SHOWN = 1024
+_SHOWN_OF_EACH = 20
 
 
 class Throttle:

@@ -77,7 +77,8 @@ class Notifier:
 
     def _matters(self) -> dict[str, Matter]:
         items, writes = self._status.matters(lasting=_HOST_DOWN_FOR)
-        now, matters = self._journal.clock.now(), {}
+        now = self._journal.clock.now()
+        matters = {}
         for item in items:
             key = f"{item['kind']} {item.get('host') or re.sub(r'^[0-9,]+|s$', '', item['title'])}"
             own = [write for write in writes if _kind_of(write) == item["kind"] and _is_named_by(write, item)]

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-_DIM, _BOLD, _RED, _GREEN, _YELLOW = "2", "1", "31", "32", "33"
+_DIM = "2"
+_BOLD = "1"
+_RED = "31"
+_GREEN = "32"
+_YELLOW = "33"
 _LEVEL_COLOURS = {"debug": _DIM, "info": _BOLD, "warning": _YELLOW, "error": _RED}
 _OWN_LINE = ("problems", "advice", "exception")
 _QUIET = ("timestamp", "level", "event", "content_type", "bytes_up", "bytes_down", "throttled")

@@ -121,7 +121,9 @@ class HostFailures:
 
 class Failures:
     def __init__(self, metrics: Metrics) -> None:
-        self._metrics, self._hosts, self._number = metrics, dict[str, HostFailures](), 0
+        self._metrics = metrics
+        self._hosts = dict[str, HostFailures]()
+        self._number = 0
         # A host's plain 4xx have a list of their own, so that a stream of 404s pushes out nothing worse.
         self._kept: Recent[tuple[str, bool], deque[Failed]] = Recent(_MOST_LISTS)
         self._size = 0
@@ -132,7 +134,8 @@ class Failures:
 
     def add(self, exchange: Exchange, host: str, event: Event, now: float) -> None:
         """After the call was counted in its series."""
-        kind, failure = _kind_of(exchange, event), exchange.failure
+        kind = _kind_of(exchange, event)
+        failure = exchange.failure
         assert exchange.reply is not None
         cause = _cause_of(failure or exchange.reply, event.get("means"), has_waited=bool(exchange.waited))
         seconds = max(float(event["duration_ms"]) / 1000 - exchange.waited, 0)
@@ -204,7 +207,9 @@ def _has_no_attempt_to_count(exchange: Exchange) -> bool:
 
 
 def _kind_of(exchange: Exchange, event: Event) -> Kind:
-    error, status, failure = event["error"], event["status"], exchange.failure
+    error = event["error"]
+    status = event["status"]
+    failure = exchange.failure
     assert isinstance(status, int)
     if error == "cancelled" and failure is not None and status < 500:
         if status == 499 and (failure.sent or (exchange.waited and not exchange.attempts)):

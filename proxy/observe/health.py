@@ -8,9 +8,12 @@ from typing import NamedTuple
 RECENT = 300.0  # older calls say nothing of a host's state
 OLD_BACKLOG = 900.0
 _FEW = 3
-_FAILING_SHARE, _THROTTLED_SHARE, _REFUSED_SHARE = 0.05, 0.1, 0.5
+_FAILING_SHARE = 0.05
+_THROTTLED_SHARE = 0.1
+_REFUSED_SHARE = 0.5
 _RECOVERED_AFTER = 4  # times the usual number of calls between two failures
-_SILENCE, _SLOWER_THAN_USUAL = 7.0, 3
+_SILENCE = 7.0
+_SLOWER_THAN_USUAL = 3
 _LONG_WAIT = 60.0
 _TO_COME_BACK = 3.0  # for a client that has waited as it was asked to
 
@@ -208,7 +211,8 @@ def _paused(facts: Facts) -> Health | None:
     if not facts.pauses:
         return None
     pause = max(facts.pauses, key=lambda one: (one.whole, one.until))
-    left, others = pause.until - facts.now, len(facts.pauses) - 1
+    left = pause.until - facts.now
+    others = len(facts.pauses) - 1
     cause = f"The API's refusals pause {pause.scope} for another {span(left)}."
     cause += f" So it is with {counted(others, 'other')}." if others and not pause.whole else ""
     harms = _frequent(facts, Kind.HELD, _FAILING_SHARE) or (pause.whole and left > _LONG_WAIT)
@@ -217,7 +221,8 @@ def _paused(facts: Facts) -> Health | None:
 
 
 def _quota_spent(facts: Facts) -> Health | None:
-    quota, held = max(facts.spent_quotas, key=lambda one: one.whole, default=None), facts.failing.get(Kind.HELD)
+    quota = max(facts.spent_quotas, key=lambda one: one.whole, default=None)
+    held = facts.failing.get(Kind.HELD)
     # Only a refusal tells of what another process, or this one before a restart, has spent.
     if quota is None and held and held.is_by_a_limit and not held.calls_since and held.until > facts.now + _LONG_WAIT:
         quota = Hold("A quota", False, held.until, held.in_a_row_since)

@@ -95,7 +95,8 @@ def _xml(source: str | bytes, depth: int) -> str:
         content = "".join(pending)
         pending.clear()
         if content.strip():
-            last_text, content = content, _text(content.strip(), masks[-1], depth + len(masks))
+            last_text = content
+            content = _text(content.strip(), masks[-1], depth + len(masks))
         parts.append(escape(content))
 
     def start(name: str, attributes: dict[str, str]) -> None:
@@ -122,7 +123,9 @@ def _xml(source: str | bytes, depth: int) -> str:
         raise _Unmaskable  # its entities could expand without bound
 
     parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = pending.append, refuse_doctype
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = pending.append
+    parser.StartDoctypeDeclHandler = refuse_doctype
     parser.Parse(source, True)
     return "".join(parts)

@@ -7,16 +7,20 @@ import structlog
 
 log = structlog.get_logger()
 
-_LINES, _PERIOD = 10, 60.0
+_LINES = 10
+_PERIOD = 60.0
 
 
 class LogQuota:
     def __init__(self, now: Callable[[], float]) -> None:
-        self._now, self._until, self._count = now, -inf, 0
+        self._now = now
+        self._until = -inf
+        self._count = 0
 
     def allows(self) -> bool:
         if self._now() >= self._until:
-            self._until, self._count = self._now() + _PERIOD, 0
+            self._until = self._now() + _PERIOD
+            self._count = 0
         self._count += 1
         if self._count == _LINES + 1:
             log.warning("unauthorized_flood", advice="For the rest of this minute they are only counted.")

@@ -24,7 +24,8 @@ from proxy.state_folder import make_state_folder
 log = structlog.get_logger()
 
 FORMAT = 1
-MOST_FILES, MOST_BYTES = 1000, 100 << 20
+MOST_FILES = 1000
+MOST_BYTES = 100 << 20
 _MOST_PENDING = 100
 _NOTICE = "For debugging only. Values are masked, but may still be sensitive: do not share or keep this file."
 _NOT_REPEATED = ("host", "content-length", "content-encoding", "expect")
@@ -34,7 +35,9 @@ class Capture:
     """A body as it passes: its size, its hash, and its bytes while it is small."""
 
     def __init__(self, data: bytes = b"") -> None:
-        self.size, self.hash, self.data = 0, hashlib.sha256(), bytearray()
+        self.size = 0
+        self.hash = hashlib.sha256()
+        self.data = bytearray()
         self.add(data)
 
     def add(self, data: bytes | bytearray) -> None:
@@ -58,7 +61,8 @@ class Subject(NamedTuple):
 
 class Snapshots:
     def __init__(self, state: Path, errors: Counter[str]) -> None:
-        self._folder, self._errors = state / "snapshots", errors
+        self._folder = state / "snapshots"
+        self._errors = errors
         self._worker = ThreadPoolExecutor(1, "snapshots")  # masking a large body takes a while
         self._pending = 0
 
@@ -101,7 +105,8 @@ class Snapshots:
         files = room = 0
         for path in reversed(_files(self._folder)):
             with suppress(OSError):
-                files, room = files + 1, room + path.stat().st_size
+                files = files + 1
+                room = room + path.stat().st_size
                 if files > MOST_FILES or room > MOST_BYTES or _has_expired(path):
                     path.unlink()
 

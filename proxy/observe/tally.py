@@ -15,7 +15,8 @@ from proxy.recent import Recent
 
 _MOST_HOSTS = _MOST_VALIDATORS = 2000
 _MOST_WORDS = 100
-OTHER_HOSTS, _OTHER_CLIENTS = "(other hosts)", "(other clients)"
+OTHER_HOSTS = "(other hosts)"
+_OTHER_CLIENTS = "(other clients)"
 _STEP = math.log(1.02)
 _WAVE = 3  # throttled attempts in a row
 _LONGEST_CYCLE = 150.0  # between waves further apart, the clients were probably idle
@@ -71,8 +72,11 @@ class Waves:
             if self._began is None:
                 self.before_first = self._since
             elif 0 < now - self._began < _LONGEST_CYCLE:
-                self.accepted, self.seconds = self.accepted + self._since, self.seconds + now - self._began
-            self.count, self._began, self._since = self.count + 1, now, 0
+                self.accepted = self.accepted + self._since
+                self.seconds = self.seconds + now - self._began
+            self.count = self.count + 1
+            self._began = now
+            self._since = 0
 
 
 @dataclass(slots=True)
@@ -88,9 +92,12 @@ class ClientTally:
     _in_minute: int = 0
 
     def add(self, event: dict[str, Any], *, is_own: bool) -> None:
-        attempts, minute = int(event["attempts"]), str(event["timestamp"])[: len("2030-01-01T00:00")]
-        self._minute, self._in_minute = minute, attempts + self._in_minute * (minute == self._minute)
-        self.attempts, self.busiest_minute = self.attempts + attempts, max(self.busiest_minute, self._in_minute)
+        attempts = int(event["attempts"])
+        minute = str(event["timestamp"])[: len("2030-01-01T00:00")]
+        self._in_minute = attempts + (self._in_minute if minute == self._minute else 0)
+        self._minute = minute
+        self.attempts = self.attempts + attempts
+        self.busiest_minute = max(self.busiest_minute, self._in_minute)
         if not is_own:
             self.calls += 1
             self.held_ms += event.get("wait_ms") or 0
@@ -139,7 +146,9 @@ class HostTally:
         return bool(self.calls or self.tries or self.lookups or self.settled or self.resolved)
 
     def add_call(self, event: dict[str, Any]) -> None:
-        status, error, duration = int(event["status"]), event.get("error"), float(event["duration_ms"])
+        status = int(event["status"])
+        error = event.get("error")
+        duration = float(event["duration_ms"])
         is_own = event.get("delivery") or event.get("lookup") or event.get("follows")
         is_duplicate = bool(event.get("duplicate") or event.get("resend"))
         if error == "throttled" or (status == 429 and not (error or event.get("means") or event.get("poll"))):

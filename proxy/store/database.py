@@ -208,7 +208,8 @@ class Worker(ABC):
 
     def __init__(self, form: Format, errors: Counter[str]) -> None:
         self.failing = False
-        self._form, self._errors = form, errors
+        self._form = form
+        self._errors = errors
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any]] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -335,7 +336,8 @@ class Database(Worker):
         connection.execute("PRAGMA temp_store = MEMORY")  # a full or missing TMPDIR must not fail a statement
         check_version(connection, self._form)
         _switch_to_wal(connection, self._form.busy_seconds)
-        self._is_durable, self._is_marked = None, False
+        self._is_durable = None
+        self._is_marked = False
         bring_up_to_date(connection, self._form, self.path.parent)
         self._lock = WriteLock(self.path, self._form.busy_seconds)
         return connection

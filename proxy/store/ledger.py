@@ -90,7 +90,8 @@ class QuotaLedger:
     """
 
     def __init__(self, state: Path, errors: Counter[str], clock: Clock = SYSTEM_CLOCK) -> None:
-        self.database, self._clock = Database(state, FORMAT, errors), clock
+        self.database = Database(state, FORMAT, errors)
+        self._clock = clock
         self._unsaved: _Accounts = {}
         self._saver: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -157,7 +158,8 @@ class QuotaLedger:
 
     async def _save_when_possible(self) -> None:
         while self._unsaved:
-            saving, self._unsaved = self._unsaved, {}
+            saving = self._unsaved
+            self._unsaved = {}
             if isinstance(await self.database.submit(partial(_save, saving)), StoreError):
                 if self._closing.is_set():
                     return

@@ -24,8 +24,11 @@ _FROM_THE_FUTURE = 5.0  # the date was set back
 
 class FolderRates:
     def __init__(self, state: Path, database: Store, clock: Clock) -> None:
-        self._database, self._clock, self._memory = database, clock, MemoryLedger(clock)
-        self._liveness, self._name = Liveness(state, "rates"), secrets.token_hex(4)
+        self._database = database
+        self._clock = clock
+        self._memory = MemoryLedger(clock)
+        self._liveness = Liveness(state, "rates")
+        self._name = secrets.token_hex(4)
         self._seen: int | None = None  # the time of that folder, once this process has joined
         self._is_alone = True
         self._unsaved: Meters = {}
@@ -34,7 +37,8 @@ class FolderRates:
     async def join(self) -> None:
         """Before a file with rates comes into force."""
         if self._seen is None:
-            self._seen, self._is_alone = 0, False
+            self._seen = 0
+            self._is_alone = False
             await self.look_around()
             if not self._is_alone:  # one that was alone has yet to write its last calls down
                 await asyncio.sleep(1.5 * _WRITTEN_WITHIN)
@@ -97,7 +101,8 @@ class FolderRates:
         self._save()
         try:
             if not isinstance(found := await self._database.submit(read), StoreError):
-                self._seen, self._is_alone = found[0], found[1] is not None and was_alone == self._is_alone
+                self._seen = found[0]
+                self._is_alone = found[1] is not None and was_alone == self._is_alone
                 offset = self._clock.now() - self._clock.epoch()
                 for key, stored, expires in found[1] or ():
                     if (spent := decode(stored)).at < self._clock.epoch() + _FROM_THE_FUTURE:
@@ -111,7 +116,8 @@ class FolderRates:
         return 0
 
     def _save(self) -> None:
-        offset, counted = self._clock.epoch() - self._clock.now(), self._memory.spent
+        offset = self._clock.epoch() - self._clock.now()
+        counted = self._memory.spent
         accounts = [(key, one, counted[key][0].shifted(offset)) for key, one in self._unsaved.items() if key in counted]
         self._unsaved = {}
 

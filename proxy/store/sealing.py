@@ -68,7 +68,8 @@ class Keys:
 
     def seal(self, data: bytes, name: str) -> bytes:
         """`name` says what it is, so that it cannot pass for anything else."""
-        secret, nonce = self._secrets[-1], os.urandom(_NONCE)
+        secret = self._secrets[-1]
+        nonce = os.urandom(_NONCE)
         return b"".join((_id_of(secret).encode(), nonce, _cipher(secret).encrypt(nonce, data, name.encode())))
 
     def can_open(self, sealed: bytes) -> bool:
@@ -79,7 +80,8 @@ class Keys:
 
         if (secret := self._secret_of(sealed[:_ID_DIGITS].decode("latin-1"))) is None:
             raise Unreadable
-        nonce, rest = sealed[_ID_DIGITS : _ID_DIGITS + _NONCE], sealed[_ID_DIGITS + _NONCE :]
+        nonce = sealed[_ID_DIGITS : _ID_DIGITS + _NONCE]
+        rest = sealed[_ID_DIGITS + _NONCE :]
         try:
             return _cipher(secret).decrypt(nonce, rest, name.encode())
         except (InvalidTag, ValueError):

@@ -69,8 +69,11 @@ class TokenStore:
     def __init__(self, database: Store, liveness: Alive, keys: Keys, spare: Store | None = None) -> None:
         """`spare` keeps a new token while `database` is away. The next start carries it over."""
         self._spare = spare
-        self._database, self._liveness, self._keys = database, liveness, keys
-        self._owner, self._numbers = secrets.token_hex(4), count()
+        self._database = database
+        self._liveness = liveness
+        self._keys = keys
+        self._owner = secrets.token_hex(4)
+        self._numbers = count()
 
     @property
     def failing(self) -> bool:

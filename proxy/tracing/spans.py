@@ -22,7 +22,8 @@ _OF_THE_LOG = ("reference", "job", "duplicate", "cost", "client_name")
 
 def add_spans(spans: ScopeSpans, call: Call, event: Event) -> None:
     """`event` is its line in the log, which is masked."""
-    record, route = call.record, call.facts.route
+    record = call.record
+    route = call.facts.route
     parent = TRACEPARENT.match(record.traceparent) if record.traceparent else None
     if parent is not None and not int(parent["flags"], 16) & 1:  # the client's trace is not sampled
         return

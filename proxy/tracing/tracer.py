@@ -48,7 +48,8 @@ class Tracer:
         self._begin_batch()
 
     def note_attempt(self, delivery: Delivery, attempt: Attempt) -> None:
-        record, outcome = delivery.call.record, attempt.outcome
+        record = delivery.call.record
+        outcome = attempt.outcome
         assert outcome is not None
         ended = outcome.status if isinstance(outcome, Reply) else outcome.code
         if len(earlier := record.tried or ()) < _MOST_ATTEMPTS:

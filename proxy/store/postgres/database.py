@@ -38,7 +38,8 @@ class PostgresDatabase(Worker):
     ) -> None:
         """`report` is told why the server is down, or None once it is seen to be up."""
         super().__init__(form, errors)
-        self._connect, self._report = connect, report
+        self._connect = connect
+        self._report = report
         self._connection: Connection | None = None
         self._busy_since: float | None = None
         self._fails_alone = False
@@ -66,10 +67,12 @@ class PostgresDatabase(Worker):
             connection.interrupt()
 
     def _run(self, jobs: list[Job], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
-        is_committing, self._busy_since = False, monotonic()
+        is_committing = False
+        self._busy_since = monotonic()
         try:
             connection = self._begun(writes)
-            results, is_committing = [job(connection) for job in jobs], True
+            results = [job(connection) for job in jobs]
+            is_committing = True
             connection.execute("COMMIT")
         except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
             if isinstance(error, psycopg.errors.LockNotAvailable) and self._connection is not None:
@@ -107,7 +110,8 @@ class PostgresDatabase(Worker):
         self._drop()
 
     def _drop(self) -> None:
-        connection, self._connection = self._connection, None
+        connection = self._connection
+        self._connection = None
         if connection is not None:
             connection.close()
 
@@ -117,7 +121,8 @@ class PostgresDatabase(Worker):
         super()._finish(futures, results, wrote)
 
     def _say(self, failure: StoreError | None) -> None:
-        failed_alone, self._fails_alone = self._fails_alone, isinstance(failure, JobFailed)
+        failed_alone = self._fails_alone
+        self._fails_alone = isinstance(failure, JobFailed)
         if self._fails_alone:
             advice = f"{self._form.on_failure} Check the database's own log."
             log.error(f"{self._form.name}_error", detail=str(failure), advice=advice)

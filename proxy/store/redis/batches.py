@@ -20,7 +20,9 @@ class Batches(Generic[Answer, Request]):
     ) -> None:
         """`serve` answers some of the waiting requests, which come and go while it awaits. Any that still wait when
         the task is stopped get `refusal`."""
-        self._tasks, self._serve, self._refusal = tasks, serve, refusal
+        self._tasks = tasks
+        self._serve = serve
+        self._refusal = refusal
         self._waiting: dict[str, Waiting[Answer, Request]] = {}
         self._due: set[str] = set()
 

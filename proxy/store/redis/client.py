@@ -19,7 +19,8 @@ Command = Sequence[str | bytes | float]
 log = structlog.get_logger()
 
 PREFIX = "outrigger:1:"  # the number is the version of what is stored
-TIMEOUT, CONNECT_TIMEOUT = 0.5, 2.0
+TIMEOUT = 0.5
+CONNECT_TIMEOUT = 2.0
 FAILURES = (RedisError, OSError)
 _CONNECTIONS = 32
 _TRIPS_TO_CONNECT = 5  # TCP, TLS, AUTH, CLIENT SETINFO, SELECT
@@ -43,7 +44,8 @@ class RedisClient:
         self.database = self._options.get("db", 0)
         self.up: bool | None = None
         self.pool = ConnectionPool(**self._options)
-        self._timing, self._tasks = timing, tasks
+        self._timing = timing
+        self._tasks = tasks
         self._at_once = asyncio.Semaphore(_CONNECTIONS)
 
     @asynccontextmanager
@@ -52,7 +54,8 @@ class RedisClient:
         async with nullcontext() if probing else self._at_once:
             if not (self.up or probing):
                 raise Down
-            pool, seconds = self.pool, TIMEOUT if self.up else CONNECT_TIMEOUT
+            pool = self.pool
+            seconds = TIMEOUT if self.up else CONNECT_TIMEOUT
             try:
                 async with asyncio.timeout(seconds + _TRIPS_TO_CONNECT * self._timing.round_trip):
                     connection = await pool.get_connection()  # type: ignore[no-untyped-call]

@@ -22,7 +22,8 @@ class _Request(NamedTuple):
 
 class RedisLeases:
     def __init__(self, values: Values, members: Members, tasks: Tasks) -> None:
-        self._values, self._members = values, members
+        self._values = values
+        self._members = members
         self._batches: Batches[bool, _Request] = Batches(tasks, self._serve, refusal=False)
         self._held: dict[str, set[str]] = {}
         self._withdrawn: dict[str, set[str]] = {}  # holders that may still have a place in the key's wait queue
@@ -35,7 +36,8 @@ class RedisLeases:
             raise
 
     def release(self, key: str, holder: str) -> None:
-        holder, held = self._members.name + holder, self._held.get(key, set())
+        holder = self._members.name + holder
+        held = self._held.get(key, set())
         if holder not in held:
             self._withdrawn.setdefault(key, set()).add(holder)
         held.discard(holder)
@@ -48,11 +50,13 @@ class RedisLeases:
             self._batches.schedule(key)
 
     async def _serve(self, key: str, waiting: Waiting[bool, _Request]) -> None:
-        name, left = f"slots:{key}", self._withdrawn.pop(key, set())
+        name = f"slots:{key}"
+        left = self._withdrawn.pop(key, set())
 
         def step(stored: dict[str, bytes], now: float) -> tuple[dict[str, Write], _Grants]:
             state = leases.renew(_decode(stored[name]), self._members.name, self._held.get(key, ()), now)
-            state, grants = leases.withdraw(state, left), {}
+            state = leases.withdraw(state, left)
+            grants = {}
             for answer, (holder, slots) in waiting.items():
                 state, granted = leases.acquire(state, holder, slots, now)
                 grants[answer] = holder, granted

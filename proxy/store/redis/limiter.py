@@ -122,6 +122,7 @@ class RedisLimiter:
         """Apart from the heartbeat, which a long refill must not hold up."""
         while True:
             await asyncio.sleep(_BEAT)
-            everything, self._refill_due = self._refill_due, False
+            everything = self._refill_due
+            self._refill_due = False
             with suppress(Down):
                 await self._rates.sync(everything=everything)

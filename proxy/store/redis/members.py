@@ -14,7 +14,8 @@ _MEMBER_FOR = 5.0
 class Members:
     def __init__(self, client: RedisClient, values: Values) -> None:
         self.name = secrets.token_hex(6)
-        self._client, self._values = client, values
+        self._client = client
+        self._values = values
         self._names = [self.name]
 
     @property

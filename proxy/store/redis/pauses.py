@@ -26,7 +26,8 @@ _Value = TypeVar("_Value")
 log = structlog.get_logger()
 
 MOST_PAUSES = 2000  # in Redis, and waiting to be sent; the same for lifts
-_PAUSES, _LIFTS = f"{PREFIX}pauses", f"{PREFIX}lifts"
+_PAUSES = f"{PREFIX}pauses"
+_LIFTS = f"{PREFIX}lifts"
 _EVERY_PAUSE: _Target = (None, None)
 _LONGEST = 86_400
 _SENT_AT_ONCE = 200
@@ -44,8 +45,12 @@ class RedisPauses:
         on_pause: OnPause,
         on_lift_all: Callable[[], None],
     ) -> None:
-        self._client, self._timing, self._tasks, self._name = client, timing, tasks, name
-        self._on_pause, self._on_lift_all = on_pause, on_lift_all
+        self._client = client
+        self._timing = timing
+        self._tasks = tasks
+        self._name = name
+        self._on_pause = on_pause
+        self._on_lift_all = on_lift_all
         self._channel = f"{_PAUSES}:{client.database}"  # channels span databases
         self._unsent_pauses: dict[_Target, float] = {}  # with their ends
         self._unsent_lifts: dict[_Target, None] = {}
@@ -188,7 +193,8 @@ class RedisPauses:
 
 
 def _entries(reply: list[bytes] | None, length: int) -> list[tuple[list[Any], float]]:
-    entries, parts = [], iter(reply or ())
+    entries = []
+    parts = iter(reply or ())
     for member, score in zip(parts, parts, strict=True):
         with suppress(ValueError):  # not ours
             fields = orjson.loads(member)

@@ -50,7 +50,9 @@ class _Plan(NamedTuple):
 
 class RedisRates:
     def __init__(self, values: Values, members: Members, timing: Timing, tasks: Tasks) -> None:
-        self._values, self._members, self._timing = values, members, timing
+        self._values = values
+        self._members = members
+        self._timing = timing
         self._batches: Batches[_Answer, _Request] = Batches(tasks, self._serve, refusal=_Answer(False, 0))
         self._known: dict[str, _Known] = {}  # the one longest unseen comes first
         self._shares_until = 0.0
@@ -58,7 +60,8 @@ class RedisRates:
     async def reserve(self, meters: Meters, horizon: float) -> Reservation:
         """A call that leaves long after its moment would crowd the next period. So the moment is chosen a round trip
         ahead, and if the answer still comes late, twice more: at last so far ahead that no answer takes longer."""
-        meters, lead = {RATE + key: meter for key, meter in meters.items()}, 0.0
+        meters = {RATE + key: meter for key, meter in meters.items()}
+        lead = 0.0
         for next_lead in (0.0, TIMEOUT, None):
             granted, moment = await self._batches.ask(next(reversed(meters)), _Request(meters, horizon, lead))
             wait = moment - self._timing.now()
@@ -120,7 +123,8 @@ class RedisRates:
         """Reserves for each waiting request that needs no keys but these. `stored` is None while Redis is down."""
         before = {key: self._known.get(key) for key in meters}
         joined = {key: _join(meter, before[key], stored[key] if stored else b"") for key, meter in meters.items()}
-        spent, answers = {key: known.spent for key, known in joined.items()}, {}
+        spent = {key: known.spent for key, known in joined.items()}
+        answers = {}
         lead = max(self._timing.round_trip - _NO_LEAD, 0)
         for answer, request in waiting.items():
             if answer.done() or not request.meters.keys() <= meters.keys():

@@ -31,4 +31,5 @@ class Timing:
         self._recent.append(trip := received - sent)
         self._shortest *= 1.01  # so that a lasting change is followed
         if trip <= self._shortest or not sent <= redis_time - self._offset <= received:
-            self._shortest, self._offset = trip, redis_time - (sent + received) / 2
+            self._shortest = trip
+            self._offset = redis_time - (sent + received) / 2

@@ -56,12 +56,14 @@ class Contended(Exception):
 
 class Values:
     def __init__(self, client: RedisClient, timing: Timing) -> None:
-        self._client, self._timing = client, timing
+        self._client = client
+        self._timing = timing
         self._seen: dict[str, tuple[bytes, float]] = {}  # with when it expires
 
     async def update(self, keys: list[str], step: Step[Result], *, probing: bool = False) -> Result:
         """Runs `step` once for each try. It starts from the values last seen, so without a rival one trip is enough."""
-        writer, only_read = secrets.token_hex(6), True
+        writer = secrets.token_hex(6)
+        only_read = True
         async with self._client.connection(probing=probing) as connection:
             stored = {key: self._last_seen(key) for key in keys}
             for tries in range(_MOST_TRIES):
