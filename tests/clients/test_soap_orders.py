@@ -52,7 +52,7 @@ def soap(body, status=200):
 @pytest.mark.needs("php", *php("", "soap").extras)
 def test_each_order_is_saved_once_though_the_export_runs_twice(start, api):
     erp = Erp(b="reply lost", c="call lost", d="slow", e="error")
-    file = yaml.safe_load(code_blocks(ROOT / "docs/lookups.md", "yaml")[1].replace("after: 10s", "after: 1s"))
+    file = yaml.safe_load(code_blocks(ROOT / "docs/outbox.md", "yaml")[1].replace("after: 10s", "after: 1s"))
     file["hosts"]["erp.example.com"]["upstream"] = api(erp).url
     proxy = start(**file)
     for _ in range(2):

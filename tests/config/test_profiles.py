@@ -131,7 +131,7 @@ def test_profile_is_in_the_language_of_the_file_and_in_the_manual(name):
     policy = yaml.safe_load(apis.text_of(name))["policy"]
     jsonschema.validate({"hosts": {"a.test": policy}}, json_schema())
     compile_config(json.dumps({"hosts": {"a.test": policy}}).encode())
-    assert f"| `{name}` |" in (ROOT / "docs/rules.md").read_text()
+    assert f"`{name}`" in (ROOT / "docs/rules.md").read_text().partition("## Profiles")[2].partition("\n## ")[0]
 
 
 @pytest.mark.parametrize("name", apis.names())

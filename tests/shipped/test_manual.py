@@ -43,7 +43,7 @@ OTHER_BLOCKS = {
     "https.md": ["nft"],  # tests/ingress/test_guards.py loads it
     "operations.md": ["json"],
     "outbox.md": ["http"],
-    "rate-limits.md": ["redis"],
+    "sharing.md": ["redis"],
 }
 PARSER = build_parser()
 (SUBCOMMANDS,) = (action.choices for action in PARSER._actions if isinstance(action, argparse._SubParsersAction))
@@ -272,7 +272,7 @@ def test_guide_shares_a_key_among_named_clients(from_the_guide, api):
 
 @pytest.mark.needs("redis-server")
 def test_redis_user_has_the_rights_that_the_proxy_needs(keep, start, api):
-    server, (command,) = keep(Redis()), code_blocks(ROOT / "docs/rate-limits.md", "redis")
+    server, (command,) = keep(Redis()), code_blocks(ROOT / "docs/sharing.md", "redis")
     admin = keep(redis.Redis(HOST, server.port))
     admin.execute_command(*command.split())
     url = server.url.replace("//", "//outrigger:PASSWORD@")
