@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
-from math import inf
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -36,7 +35,6 @@ _ENOUGH_FOR_A_SHARE = 20
 _REJECTION_COUNTS_FOR = 600.0
 _LESSONS_SHOWN = 6
 _MOST_NAMES = 4096
-_FAULT = list(Kind).index(Kind.FAULT)
 _RANKS = {level: rank for rank, level in enumerate(Level)}
 
 
@@ -50,11 +48,6 @@ class Counts(NamedTuple):
     attempts: int = 0
     tunnels: int = 0
     by_kind: tuple[int, ...] = (0,) * len(Kind)
-    without_token: int = 0
-
-    @property
-    def faults(self) -> int:
-        return self.by_kind[_FAULT]
 
 
 _NOTHING = Counts()
@@ -72,19 +65,7 @@ class Elsewhere(NamedTuple):
 class Row:
     """One host on the page."""
 
-    __slots__ = (
-        "label",
-        "series",
-        "failures",
-        "host",
-        "limits",
-        "samples",
-        "counts",
-        "succeeded",
-        "lacks_token",
-        "health",
-        "rank",
-    )
+    __slots__ = ("label", "series", "failures", "host", "limits", "samples", "counts", "health", "rank")
 
     host: Host
     limits: list[Configured]
@@ -95,8 +76,6 @@ class Row:
         self.failures = failures
         self.samples = deque([_NOTHING], _SAMPLES)
         self.counts = _NOTHING
-        self.succeeded = 0, -inf  # how many calls, and when the latest ended
-        self.lacks_token = False
         self.health: Health | None = None
         self.rank = _RANKS[Level.BAD], 1, label  # until it is judged: right after those in trouble
 
@@ -148,11 +127,6 @@ class Hosts:
         failures = row.failures
         label = row.label
         if (counts := _counts(row)) != row.counts:  # an idle host's samples share one tuple, which saves memory
-            if counts.faults != row.counts.faults:
-                row.lacks_token = counts.without_token != row.counts.without_token
-            if (succeeded := failures.succeeded()) != row.succeeded[0]:
-                has_new_tunnels = counts.tunnels != row.counts.tunnels
-                row.succeeded = succeeded, now if has_new_tunnels else max(one.answered_at for one in series)
             row.counts = counts
         # The last minute shows a change soonest, but a share needs enough calls.
         then = row.ago(_MINUTE if counts.calls - row.ago(_MINUTE).calls >= _ENOUGH_FOR_A_SHARE else _SAMPLES)
@@ -168,9 +142,8 @@ class Hosts:
             throttled=counts.throttled - attempted.throttled,
             tunnels=counts.tunnels - then.tunnels,
             failing=failures.failing(recent),
-            lacks_token=row.lacks_token,
             was_called=counts != _NOTHING,
-            succeeded_at=row.succeeded[1],
+            succeeded_at=failures.succeeded_at(),
             usual_seconds=seconds / (counts.calls - counts.failed) if counts.calls > counts.failed else 0,
             unanswered_since=self._limits.unanswered_since(label),
             in_flight=sum([one.in_flight for one in series]),
@@ -287,15 +260,22 @@ def has_traffic(row: Row) -> bool:
 
 
 def _counts(row: Row) -> Counts:
-    retries = throttled = attempts = tunnels = without_token = 0
+    retries = throttled = attempts = tunnels = 0
     for one in row.series:
         retries = retries + one.retries.total()
         throttled = throttled + one.throttled
         attempts = attempts + one.attempts
         tunnels = tunnels + one.tunnels
-        without_token += one.errors["token_failed"]
     by_kind = tuple(row.failures.counts.values())
-    return Counts(row.failures.calls(), sum(by_kind), retries, throttled, attempts, tunnels, by_kind, without_token)
+    return Counts(
+        calls=row.failures.calls(),
+        failed=sum(by_kind),
+        retries=retries,
+        throttled=throttled,
+        attempts=attempts,
+        tunnels=tunnels,
+        by_kind=by_kind,
+    )
 
 
 def _totals(routes: list[Series]) -> dict[str, int]:

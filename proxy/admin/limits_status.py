@@ -135,14 +135,15 @@ class LimitsView:
         ]
 
     def spent_quotas(self, limits: list[Configured], now: float) -> list[Hold]:
+        """Without clients' own quotas, which say nothing of the host."""
         found = []
         for one in limits:
-            if (limit := self._counter(one)) is not None:
-                for meter, spent in zip(limit.meters, limit.spent, strict=True):
-                    if meter.is_quota and spent.total >= meter.calls and (until := meter.earliest(spent, now)) > now:
-                        whose = f"the client {one.client}" if one.client else one.route
-                        scope = f"The quota of {described_limit(one.settings)}" + (f" for {whose}" if whose else "")
-                        found.append(Hold(scope, not (whose or one.settings.per), until, spent.at))
+            if one.client or (limit := self._counter(one)) is None:
+                continue
+            for meter, spent in zip(limit.meters, limit.spent, strict=True):
+                if meter.is_quota and spent.total >= meter.calls and (until := meter.earliest(spent, now)) > now:
+                    scope = f"The quota of {described_limit(one.settings)}" + (f" for {one.route}" if one.route else "")
+                    found.append(Hold(scope, whole=not (one.route or one.settings.per), until=until, since=spent.at))
         return found
 
     def described(self, label: str, limits: list[Configured], now: float) -> list[dict[str, Any]]:

@@ -173,6 +173,7 @@ class _Tunnel:
 
     async def relay(self, upstream: Connection) -> None:
         self._series.tunnels += 1
+        self._series.answered_at = self._client.clock.now()
         self._upstream = upstream
         self._relaying.add(self)
         try:

@@ -8,6 +8,8 @@ from proxy.limits.keys import LimitKey
 from proxy.limits.limiter import Limiter
 from proxy.limits.rate import Meter, Spent, meters_of, refund
 
+OF_A_CLIENT = "the client "  # how the name of a client's own limit begins
+
 
 class Limit(Limiter):
     __slots__ = (
@@ -39,7 +41,7 @@ class Limit(Limiter):
     @property
     def name(self) -> str:
         at_once = [f"{self.settings.concurrency} at once"] if self.settings.concurrency else []
-        whose = "" if self.client is None else f"the client {self.client}'s own "
+        whose = "" if self.client is None else f"{OF_A_CLIENT}{self.client}'s own "
         return f"{whose}`rate_limit` ({', '.join([*map(str, self.settings.rate), *at_once])})"
 
     def configure(self, settings: RateLimit) -> None:

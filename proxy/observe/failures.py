@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from heapq import nlargest
 from http.client import responses
 from itertools import chain, islice
+from math import inf
 from typing import Any, NamedTuple
 
 from proxy.exchange import Exchange, Retried
 from proxy.failure import KINDS, Failure
+from proxy.limits.limit import OF_A_CLIENT
 from proxy.message import Reply
 from proxy.observe.health import RECENT, Failing, Kind
 from proxy.observe.log import Event
@@ -72,6 +74,8 @@ class HostFailures:
         self.local = 0  # answers from the proxy's own stores, which say nothing of the API
         self.seconds_of_failures = 0.0  # less their waits
         self._retried_faults = 0
+        self._successes_seen = 0
+        self._succeeded_at = -inf
         self._latest: dict[Kind, tuple[Failing, int]] = {}  # with the other answers by then
 
     def calls(self) -> int:
@@ -79,6 +83,13 @@ class HostFailures:
 
     def succeeded(self) -> int:
         return self.calls() - sum(self.counts.values()) + sum([one.tunnels for one in self._series])
+
+    def succeeded_at(self) -> float:
+        """When the latest success ended, or a failure that followed it before this was asked."""
+        if (successes := self.succeeded()) != self._successes_seen:
+            self._successes_seen = successes
+            self._succeeded_at = max(one.answered_at for one in self._series)
+        return self._succeeded_at
 
     def of_trouble(self) -> tuple[int, int]:
         """The calls that failed by more than an ordinary 4xx, and the attempts that met a fault."""
@@ -112,7 +123,7 @@ class HostFailures:
             if is_recent and others < others_then + _ENDS_AN_EPISODE:
                 failing = failing._replace(since=before.since)
             if not failing.cause:
-                failing = failing._replace(cause=before.cause, silent=before.silent)
+                failing = failing._replace(cause=before.cause, silent=before.silent, lacks_token=before.lacks_token)
         self._latest[kind] = failing._replace(cause=failing.cause or _CAUSES["circuit_open"] + "."), others
 
     def _other_answers(self, kind: Kind) -> int:
@@ -196,7 +207,17 @@ class Failures:
 
 def _alone(cause: str, failure: Failure | None, began: float, now: float) -> Failing:
     is_silent = failure is not None and (bool(failure.timeout) or (failure.sent and failure.code == "cancelled"))
-    return Failing(0, 1, 0, since=began, in_a_row_since=began, cause=cause, silent=is_silent, latest_at=now)
+    return Failing(
+        calls=0,  # `HostFailures.failing` fills in this and `calls_since`
+        in_a_row=1,
+        calls_since=0,
+        since=began,
+        in_a_row_since=began,
+        cause=cause,
+        silent=is_silent,
+        lacks_token=failure is not None and failure.code == "token_failed",
+        latest_at=now,
+    )
 
 
 def _has_no_attempt_to_count(exchange: Exchange) -> bool:
@@ -211,13 +232,15 @@ def _kind_of(exchange: Exchange, event: Event) -> Kind:
     status = event["status"]
     failure = exchange.failure
     assert isinstance(status, int)
+    # A client that has used up its own limit says nothing of the host, which still serves the others.
+    held = Kind.BLOCKED if (exchange.held_by or "").startswith(OF_A_CLIENT) else Kind.HELD
     if error == "cancelled" and failure is not None and status < 500:
         if status == 499 and (failure.sent or (exchange.waited and not exchange.attempts)):
-            return Kind.FAULT if failure.sent else Kind.HELD
+            return Kind.FAULT if failure.sent else held
         return Kind.LEFT
     if error in ("rate_limited", "paused"):
-        return Kind.HELD
-    if error == "unauthorized":
+        return held if error == "rate_limited" else Kind.HELD
+    if error == "unauthorized" or (failure is not None and _is_a_refused_login(failure)):
         return Kind.DENIED
     if error == "duplicate" or (error == "outcome_unknown" and not exchange.attempts):
         return Kind.BLOCKED
@@ -228,6 +251,11 @@ def _kind_of(exchange: Exchange, event: Event) -> Kind:
     if error is not None:
         return Kind.LEFT if error == "client_timeout" else Kind.BLOCKED
     return Kind.FAULT if status >= 500 else Kind.DENIED if status in (401, 403, 407) else Kind.REFUSED
+
+
+def _is_a_refused_login(failure: Failure) -> bool:
+    """As opposed to a token endpoint that is down or slow."""
+    return failure.code == "token_failed" and not (failure.transient or failure.timeout)
 
 
 def _cause_of(outcome: Reply | Failure, means: object, *, has_waited: bool = False) -> str:

@@ -23,7 +23,7 @@ class Kind(StrEnum):
 
     FAULT = "fault"  # the API gave no reply, or a 5xx
     THROTTLED = "throttled"
-    DENIED = "denied"  # 401, 403 or 407
+    DENIED = "denied"  # 401, 403 or 407, or the proxy's own login was refused
     REFUSED = "refused"  # any other 4xx
     HELD = "held"  # a limit or a pause left no room in time
     BLOCKED = "blocked"  # the proxy would not, or could not, send it
@@ -49,6 +49,7 @@ class Failing(NamedTuple):
     in_a_row_since: float
     cause: str  # of the latest
     silent: bool = False  # the API had the call, and did not answer
+    lacks_token: bool = False  # the proxy could get no token for it
     until: float = -inf  # its Retry-After
     is_by_a_limit: bool = False  # in the file
     latest_at: float = inf
@@ -70,7 +71,6 @@ class Facts(NamedTuple):
     attempts: int = 0  # and these are of the last minute
     throttled: int = 0
     failing: Mapping[Kind, Failing] = {}
-    lacks_token: bool = False  # the latest faults were for want of a token
     was_called: bool = False
     succeeded_at: float = -inf
     usual_seconds: float = 0
@@ -142,8 +142,8 @@ _CHECK_THE_API = "Check the API, and the way to it."
 _CHECK_THE_LOGIN = "No call is sent without a token. Check this host's `oauth2`, `login` or `aws`, and the log."
 
 
-def _advice_on_faults(facts: Facts, failing: Failing) -> str:
-    return _GIVE_TIME if failing.silent else _CHECK_THE_LOGIN if facts.lacks_token else _CHECK_THE_API
+def _advice_on_faults(failing: Failing) -> str:
+    return _GIVE_TIME if failing.silent else _CHECK_THE_LOGIN if failing.lacks_token else _CHECK_THE_API
 
 
 def _latest_faults(facts: Facts) -> Failing | None:
@@ -157,7 +157,7 @@ def _down(facts: Facts) -> Health | None:
     if failing is None or not (failing.in_a_row >= _FEW or facts.circuit_open):
         return None
     cause = "The breaker is open." if facts.circuit_open else f"The last {failing.in_a_row:,} attempts failed."
-    advice = _advice_on_faults(facts, failing)
+    advice = _advice_on_faults(failing)
     return Health("down", Level.BAD, f"{cause} {failing.cause}", advice, failing.in_a_row_since)
 
 
@@ -182,15 +182,17 @@ def _ca_rejected(facts: Facts) -> Health | None:
 
 
 def _unauthorized(facts: Facts) -> Health | None:
-    if (failing := _frequent(facts, Kind.DENIED, _REFUSED_SHARE)) is None:
+    """Some 401s and 403s are normal. A login of the proxy's own that is refused never is."""
+    lacks_token = Kind.DENIED in facts.failing and facts.failing[Kind.DENIED].lacks_token
+    if (failing := _frequent(facts, Kind.DENIED, _FAILING_SHARE if lacks_token else _REFUSED_SHARE)) is None:
         return None
-    advice = "Check the credential that these calls carry, and its rights."
+    advice = _CHECK_THE_LOGIN if lacks_token else "Check the credential that these calls carry, and its rights."
     return Health("unauthorized", Level.BAD, _how_many(facts, failing), advice, failing.since)
 
 
 def _failing(facts: Facts) -> Health | None:
     if (failing := _frequent(facts, Kind.FAULT, _FAILING_SHARE)) is not None:
-        advice = _advice_on_faults(facts, failing)
+        advice = _advice_on_faults(failing)
         return Health("failing", Level.BAD, _how_many(facts, failing), advice, failing.since)
     if facts.circuit_open:
         return Health("failing", Level.BAD, "A breaker is open, so some calls are not sent.", _CHECK_THE_API)

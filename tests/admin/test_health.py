@@ -52,6 +52,8 @@ def failed(kind, calls, in_a_row=1, calls_since=0, **more):
         ({"calls": 100, "failing": failed(Kind.FAULT, 10, 1, 29)}, "ok ok"),
         ({"circuit_open": True, "failing": failed(Kind.FAULT, 0)}, "down bad"),
         ({"calls": 9, "circuit_open": True, "failing": failed(Kind.FAULT, 1, 1, 8)}, "failing bad"),
+        ({"calls": 100, "failing": failed(Kind.DENIED, 10)}, "ok ok"),
+        ({"calls": 100, "failing": failed(Kind.DENIED, 10, lacks_token=True)}, "unauthorized bad"),
         ({"calls": 100, "failing": failed(Kind.REFUSED, 40)}, "ok ok"),
         ({"calls": 100, "failing": failed(Kind.REFUSED, 60)}, "refused warn"),
         ({"calls": 100, "failing": failed(Kind.BLOCKED, 60)}, "refused warn"),
@@ -288,18 +290,42 @@ async def test_clients_whose_password_is_refused_need_attention(stage):
     assert [item["title"].rpartition(" ")[2] for item in status.now()["attention"]] == ["unauthorized"]
 
 
-@on_stage(**ONCE, oauth2={"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "x"})
-async def test_advice_is_on_the_token_only_while_that_is_what_fails(stage):
+OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "x"}
+
+
+@on_stage(**ONCE, oauth2=OAUTH2)
+async def test_login_that_is_refused_is_no_outage(stage):
     status = watch(stage)
     stage.script(reply(400, body=b'{"error": "invalid_grant"}'))
-    for count, expected in ((1, "failing"), (2, "down")):
+    for count in (1, 2):
         await calls(stage, count)
         said = host(status)
-        assert said["state"] == expected and "no longer valid" in said["cause"] and "`oauth2`" in said["advice"]
+        assert state(status) == ("unauthorized", "bad")
+        assert "no longer valid" in said["cause"] and "`oauth2`" in said["advice"]
+
+
+@on_stage(**ONCE, oauth2=OAUTH2)
+async def test_advice_in_an_outage_is_on_the_token_only_while_that_is_what_fails(stage):
+    status = watch(stage)
+    stage.script(503)
+    await calls(stage, 3)
+    assert state(status) == ("down", "bad") and "`oauth2`" in host(status)["advice"]
     await asyncio.sleep(10)
     stage.script(reply(200, body=b'{"access_token": "t"}'), 503)
     await calls(stage, 1)
     assert host(status)["advice"].startswith("Check the API")
+
+
+@on_stage(rate_limit="10/h")
+async def test_client_that_has_spent_its_own_limit_puts_no_host_in_trouble(stage):
+    stage.name_clients(NAMED | {"nightly": {"addresses": "10.0.0.2", "rate_limit": {"api.test": "2/h"}}})
+    status = watch(stage)
+    for _ in range(9):
+        await stage.get(source="10.0.0.2")
+    assert state(status) == ("refused", "warn") and "the client nightly's own" in host(status)["cause"]
+    for _ in range(9):
+        await stage.get(source="10.0.0.1")
+    assert state(status) == ("throttled", "bad")
 
 
 @on_stage(rate_limit="100000 tokens/day", cost={"actual": {"json": "used"}})
