@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 from proxy.limits.limiter import Limiter
 from proxy.limits.rate import Meter, Spent
 
-_AT_ONCE = 0.05  # of the rate
-# For a budget of tokens, where replies are longer than their estimate.
-_IN_HAND = 1.5
-_MOST_IN_HAND = 0.1  # times the latest excess, up to this share of the rate
-_EASES_BY = 0.995  # with each call
+_AT_ONCE = 0.05  # the share of the rate that may go as a burst
+# Some of the rate is left unspent, since a call may cost more than its estimate, as a long reply of an LLM does.
+_HEADROOM = 1.5  # times the largest recent excess
+_MOST_HEADROOM = 0.1  # as a share of the rate
+_EASES_BY = 0.995  # that excess shrinks by this with each call
 
 
 class CostPace(Limiter):
-    """It is narrower than the limit itself, so a call that cannot wait for it is sent."""
+    """It is stricter than the limit itself, so it refuses no call: one that cannot wait for it is sent."""
 
     __slots__ = ("_accounts", "_excess")
 
@@ -31,12 +31,13 @@ class CostPace(Limiter):
     def wait_for(self, cost: float, now: float) -> float:
         moment = now
         for meter, spent in self._accounts():
-            if meter.charge is not None and meter.capped and not meter.is_quota and spent.log:
+            is_spread = meter.charge is not None and meter.capped and not meter.is_quota
+            if is_spread and spent.log:
                 at_once = meter.calls * _AT_ONCE
-                in_hand = min(self._excess * _IN_HAND, meter.calls * _MOST_IN_HAND)
+                headroom = min(self._excess * _HEADROOM, meter.calls * _MOST_HEADROOM)
                 drained = spent.at + (spent.level - at_once) * meter.window / meter.calls
-                # Until a whole period has passed, it also has to make up for what went at once.
-                share = (spent.total - at_once) / max(meter.calls - at_once - in_hand, 1)
+                # The first period has to make up for its burst, so its calls wait until their part of it has passed.
+                share = (spent.total - at_once) / max(meter.calls - at_once - headroom, 1)
                 in_turn = spent.log[0][0] + meter.window * min(share, 1)
-                moment = max(moment, drained, in_turn, meter.earliest(spent, now, weight=cost + in_hand))
+                moment = max(moment, drained, in_turn, meter.earliest(spent, now, weight=cost + headroom))
         return moment - now if moment - now > 1e-6 else 0

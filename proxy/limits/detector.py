@@ -4,11 +4,12 @@ from bisect import insort
 from math import log
 from typing import NamedTuple
 
-# A sequential likelihood test between "an eighth of all calls are refused at random" and "most are refused".
+# A sequential probability ratio test between "an eighth of all calls are refused at random" and "most are refused".
+# Each refused call adds the first weight, and each accepted one the second.
 _REFUSED = log(0.6 / 0.125)
 _ACCEPTED = log(0.4 / 0.875)
-_CONVINCED = 9.0  # six in a row
-_UNLIKELY = 2e-6  # a false pause can cost thousands of calls
+_CONVINCED = 9.0  # six refusals in a row reach this
+_UNLIKELY = 2e-6  # a probability; it is this low since a needless pause can hold thousands of calls
 _REMEMBERED = 32
 
 
@@ -38,19 +39,18 @@ class ThrottleDetector:
         return [one for back, one in enumerate(reversed(self._refused)) if latest - one.number == back]
 
     def run_is_no_chance(self) -> bool:
-        """More were refused in a row than the strays seen so far would explain. With hardly any, that is two."""
+        """Whether more were refused in a row than chance explains. Two are enough, unless lone refusals are common."""
         numbers = {refusal.number for refusal in self._refused}
-        # For an API that refuses a tenth of all calls at random, where two in a row are common.
         strays = sum(number - 1 not in numbers and number + 1 not in numbers for number in numbers)
         if strays < 3:
             return len(self.run()) >= 2
         return min(len(numbers) / (max(numbers) - min(numbers)), 0.15) ** len(self.run()) < _UNLIKELY
 
     def proof_of_a_limit(self, *, hinted: bool) -> list[Refusal]:
-        """The latest refusals, if they are too dense to be chance. A hint starts a pause that cuts a run short."""
+        """The latest refusals, if they are too dense to be chance. `hinted` means that the last named a wait."""
         latest = self._refused[-1].number
         for count, refusal in enumerate(reversed(self._refused), 1):
             if count * _REFUSED + (latest - refusal.number + 1 - count) * _ACCEPTED >= _CONVINCED:
                 return self._refused[-count:]
-        # For a "fixed window, told in headers" whose counts come too late to be used.
+        # Such a wait pauses the calls that would have made the run longer, so two in a row have to do.
         return run if hinted and len(run := self.run()) > 1 else []

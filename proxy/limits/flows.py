@@ -8,9 +8,8 @@ from typing import NamedTuple
 from proxy.limits.limiter import Limiter
 from proxy.limits.permit import Permit
 
-_TURNS_COUNTED = (
-    32  # beyond them a client or a route counts as one call, so that joining costs the same among thousands
-)
+# Beyond this many, a client or a route counts as one waiting call, so that joining stays quick among thousands.
+_TURNS_COUNTED = 32
 
 _tie_breaker = count()
 
@@ -61,7 +60,7 @@ class _Turns:
         self.heap: list[tuple[int, int, Flow]] = []  # a route's flows
 
     def ahead_of(self, names: tuple[str, ...]) -> int:
-        """While the calls before a new one take their turns, each other taker has as many."""
+        """How many go before a new call: its own client's or route's, and as many of each other taker's."""
         if not names:
             return self.size
         if (own := self.takers.get(names[0])) is None or not (turns := own.ahead_of(names[1:])):
@@ -104,7 +103,7 @@ class WaitQueue:
                 del outer.takers[name]
 
     def sort_in(self, flow: Flow) -> None:
-        """After its first call changed."""
+        """Gives the flow its place by its first call, whenever that is another."""
         flow.entry = next(_tie_breaker)
         key = flow.key
         heap = self._priorities[key.priority].takers[key.client].takers[key.route].heap

@@ -24,7 +24,8 @@ from proxy.policy.send_window import SendWindow
 from proxy.policy.verdict import Verdict
 
 _BRIEF_PAUSE = 1.0
-_REVIEW_GAP = 1e-4  # for each waiting call
+_REVIEW_GAP = 1e-4  # times the waiting calls: the least time between two walks through them all
+_AT_FRONT = 2**62  # taken off a call's place in the order
 _NONE: frozenset[Limiter] = frozenset()
 
 
@@ -44,7 +45,7 @@ class Gate:
         permit = Permit(waiter, keys := waiter.limit_keys())
         throttle = self.throttles[keys.throttle]
         if not keys.is_plain or throttle.learned is not None or not waiter.is_prompt:
-            permit.order = next(self._order) - at_front * 2**62
+            permit.order = next(self._order) - at_front * _AT_FRONT
             self._find_limits(permit)
             self._place(permit, now)
         else:
@@ -52,7 +53,7 @@ class Gate:
         return permit
 
     def review(self, permit: Permit, now: float) -> float:
-        """Applies the waiting call's own time, which may have changed. Returns when to do that again."""
+        """Places a waiting call anew if its send window has opened or closed. Returns when to do that again."""
         opens, closes, likely_closes = permit.waiter.send_window(now)
         has_stepped_aside = permit not in self._queues.flow_of
         if now >= closes or (now >= likely_closes) != permit.is_hurried or (has_stepped_aside and now >= opens):
@@ -84,7 +85,7 @@ class Gate:
         permit.answered = True
         for change in changes:
             self.on_pause(key, *change)
-        self._after(throttle, changes, now)
+        self._refuse_after_pauses(throttle, changes, now)
         if verdict.scope in ("credential", "host"):
             key = all_credentials(permit.keys.host) if verdict.scope == "host" else permit.keys.of_credential
             self._pause_all(key, permit, hints.delay, policy)
@@ -93,7 +94,7 @@ class Gate:
             self._queues.advance(learned.affected_by(permit))
 
     def settle(self, permit: Permit, cost: float, report: Report | None, *, throttled: bool = False) -> None:
-        """For a granted call that counts cost, before it is released."""
+        """Replaces a granted call's estimated cost by its real one. Call it before `release`."""
         assert permit.granted_at is not None
         now = self._now()
         for limit in permit.limits:
@@ -104,17 +105,17 @@ class Gate:
             permit.bucket.end(permit.granted_at, now, cost, report, throttled=throttled)
 
     def pause(self, key: str, subject: Subject, seconds: float) -> None:
-        """For a pause that another instance was asked for, or has lifted."""
+        """Starts a pause, or with 0 seconds lifts it. Other instances' pauses come in here too."""
         throttle = self.throttles[key]
         change = PauseChange(subject, seconds)
         now = self._now()
         throttle.used_at = now
         pause = self.throttles.teach(key).apply(change, now)
-        self._after(throttle, [change], now)
+        self._refuse_after_pauses(throttle, [change], now)
         self._queues.advance([pause])
 
     def asked_pauses(self) -> list[tuple[str, PauseChange]]:
-        """With their keys, for a process that has not heard of them."""
+        """The pauses that APIs have asked for, each with its throttle's key, to pass on to another process."""
         taught = ((key, one.learned) for key, one in self.throttles.items() if one.learned is not None)
         return [(key, pause) for key, learned in taught for pause in learned.asked_pauses(self._now())]
 
@@ -126,7 +127,7 @@ class Gate:
         self._queues.advance(pauses)
 
     def forget_quotas(self) -> None:
-        """After any was reset. The others still hold, since their ledger has the last word."""
+        """Forgets all of them after any was reset. The others still hold, since the ledger counts each call again."""
         for limit in self.limits.values():
             limit.forget_quotas()
         self._queues.advance(list(self._queues.at))
@@ -185,7 +186,7 @@ class Gate:
         self.buckets = {key: one for key, one in self.buckets.items() if one in self._queues.at or not one.is_idle(now)}
 
     def _pause_all(self, key: str, permit: Permit, hint: float | None, policy: Policy) -> None:
-        """Without a hint the length is a guess, which refuses no call and is this instance's own."""
+        """If the API named no time, the length is a guess. That refuses no call, and is not passed on."""
         if hint:
             self.pause(key, WHOLE, hint)
             self.on_pause(key, WHOLE, hint)
@@ -221,7 +222,7 @@ class Gate:
         if found and (guesses := _guesses_among(found, now)):
             trial = guesses[-1].trial
             is_certain = any(isinstance(one, Pause) and one.trial is None and one.refusal_holds(now) for one in found)
-            # It takes a call that has not been refused, and that a refusal would harm.
+            # A test needs a call that the API has not refused yet, and that no stale reply could answer.
             can_test = not (is_certain or permit.waiter.refusals or permit.waiter.has_a_stand_in)
             if trial is not None and trial not in permit.tried_by and can_test:
                 return [trial]
@@ -238,7 +239,7 @@ class Gate:
                 found += learned.pause_for_routes(now)
         if keys.counts_cost:
             found += permit.cost_limiters()
-        if permit.probing or permit.is_hurried:  # others wait for a test, so no guess may hold it
+        if permit.probing or permit.is_hurried:  # neither a test nor a call that is nearly late waits for a guess
             return [one for one in found if one.refusal and one not in permit.probing]
         return found
 
@@ -301,7 +302,7 @@ class Gate:
         if tested and trial is not None and trial in permit.tried_by:
             trial.begin(permit)
         elif not too_long and any(pause.refusal and pause.until > window.likely_closes for pause in guesses):
-            tested = guesses  # a learned timeout refuses no call, and its client can at least have the API's answer
+            tested = guesses  # its client would probably leave before the pause ends, so it gets the API's own answer
         permit.probing = [*permit.probing, *tested]
 
     def _refusal(
@@ -336,7 +337,7 @@ class Gate:
             permit.reserved_cost = permit.cost
             for limit in permit.limits:
                 limit.charge(permit.reserved_cost, now)
-            if permit.bucket is not None and permit.bucket not in limiters:  # it could not wait, yet it counts
+            if permit.bucket is not None and permit.bucket not in limiters:  # it went without waiting, and still spends
                 permit.bucket.take(now)
         throttle = self.throttles[permit.keys.throttle]
         if permit in throttle.waiting:
@@ -371,7 +372,7 @@ class Gate:
         for key in (permit.keys.throttle, *permit.keys.wider):
             self.throttles[key].waiting.pop(permit, None)
 
-    def _after(self, throttle: Throttle, changes: list[PauseChange], now: float) -> None:
+    def _refuse_after_pauses(self, throttle: Throttle, changes: list[PauseChange], now: float) -> None:
         """Refuses at once the waiting calls that cannot wait a new pause out."""
         if not any(change.holds_others and change.seconds > _BRIEF_PAUSE for change in changes):
             return
@@ -391,6 +392,7 @@ class Gate:
 
 
 def _guesses_among(limiters: Sequence[Limiter], now: float) -> list[Pause]:
+    """The pauses that may be wider than the API meant, and so have a trial."""
     return [one for one in limiters if isinstance(one, Pause) and one.trial is not None and now < one.until]
 
 

@@ -1,14 +1,14 @@
 """Notices an API that throttles certain items for ever.
 
-For "Items that always get a bare 429": a crawl would spend all of each such item's attempts, and take several times
-as long as with no proxy.
+Otherwise a crawl would spend all its attempts on each such item, and take several times as long as with no proxy.
+The sign is one call that is refused again and again, while a later one succeeds at its first attempt.
 """
 
 from math import inf
 
 FEW_ATTEMPTS = 3
 _OFTEN = 5
-_RUN_OF_A_LIMIT = 4  # different calls that were refused in a row
+_RUN_OF_A_LIMIT = 4  # this many different calls refused in a row show a limit, and no fault of the items
 _REMEMBERED_FOR = 600.0
 
 
@@ -30,7 +30,7 @@ class HopelessItems:
             self._suspected_at = now
 
     def accept(self, refusals: int, sent_at: float, now: float) -> None:
-        if refusals >= FEW_ATTEMPTS:  # so patience does pay
+        if refusals >= FEW_ATTEMPTS:  # it got through in the end, so such calls are not hopeless
             self._forget()
         elif sent_at >= self._suspected_at:
             self._suspected_at = inf

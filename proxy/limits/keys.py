@@ -31,7 +31,7 @@ class LimitKey(NamedTuple):
 class LimitKeys:
     host: str
     throttle: str  # the host or route, and the credential
-    wider: tuple[str, ...]  # the throttles whose pauses hold it as well: its host's, if it is a route that pauses alone
+    wider: tuple[str, ...]  # other throttles whose pauses hold it, such as its host's if its route has its own
     of_credential: str  # the throttle for all of its credential's calls
     limits: tuple[tuple[LimitKey, RateLimit], ...]  # the client's first, then the route's
     priority: int
@@ -77,15 +77,15 @@ def limit_keys(
     of_client: ClientLimit | None = None,
 ) -> LimitKeys:
     """`host` is the real one, with its port if the file names one."""
-    own = rule.route_limit
-    shared = rule.host_limit
-    known = rule.api_limit
+    of_route = rule.route_limit
+    of_host = rule.host_limit
+    of_profile = rule.api_limit
     bucket = None
     route = f"{host} {rule.route_key}"
     limits = []
     throttles = []
-    caller = digest(f"{credential}\n{_per(known.per, content)}" if known and known.per else credential)
-    for limit, place, at in ((own, route, rule.route_limit_at), (shared, host, rule.host_limit_at)):
+    caller = digest(f"{credential}\n{_per(of_profile.per, content)}" if of_profile and of_profile.per else credential)
+    for limit, place, at in ((of_route, route, rule.route_limit_at), (of_host, host, rule.host_limit_at)):
         if limit is not None:
             per = _per(limit.per, content)
             name = f"name={limit.name}" if limit.name else place
@@ -94,26 +94,26 @@ def limit_keys(
                 limits.append((LimitKey(f"{name} {per}", at), limit))
             if limit.allowance and bucket is None:
                 bucket = f"{at} {name} {per if limit.per else caller}", limit.allowance
-    if known and known.allowance and bucket is None:
-        bucket = f"{rule.policy.upstream} {host} {known.name} {caller}", known.allowance
+    if of_profile and of_profile.allowance and bucket is None:
+        bucket = f"{rule.policy.upstream} {host} {of_profile.name} {caller}", of_profile.allowance
     if len(limits) == 2 and limits[0][0] == limits[1][0]:  # one name is one limit
         del limits[0]
     if of_client is not None:
         limits.insert(0, (LimitKey(f"{of_client.place} ", rule.host_limit_at), of_client.settings))
     wider = (*throttles[1:], *([all_credentials(host)] if rule.pauses_host else []))
     return LimitKeys(
-        host,
-        throttles[0],
-        wider,
-        throttles[-1],
-        tuple(limits),
-        _PRIORITIES[rule.priority_for(client)],
-        client.name if client else "",
-        route,
-        shared.adaptive and rule.policy.rate_limit.adaptive,
-        (own or shared).queue,
-        bool((own or shared).rate),
-        bucket,
+        host=host,
+        throttle=throttles[0],
+        wider=wider,
+        of_credential=throttles[-1],
+        limits=tuple(limits),
+        priority=_PRIORITIES[rule.priority_for(client)],
+        client=client.name if client else "",
+        route=route,
+        adaptive=of_host.adaptive and rule.policy.rate_limit.adaptive,
+        queue=(of_route or of_host).queue,
+        has_rate=bool((of_route or of_host).rate),
+        bucket=bucket,
         counts_cost=bool(bucket) or any(rate.unit for _, limit in limits for rate in limit.rate),
         may_be_free=bool(limits and rule.policy.cost and rule.policy.cost.free),
         is_plain=not (limits or wider or bucket),
@@ -121,7 +121,7 @@ def limit_keys(
 
 
 def _per(selectors: tuple[Selector, ...], content: Content) -> str:
-    """Stored quotas are named by this hash, so a lone header's is that of its bare value."""
+    """The hash of what `per` selects. It names stored quotas, so it must not change, even for a single header."""
     found = [content.values(selector) for selector in selectors]
     if len(selectors) == 1 and selectors[0].kind == "header":
         return digest("".join(found[0][:1]))

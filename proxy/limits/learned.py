@@ -24,17 +24,16 @@ from proxy.policy.told import Told
 from proxy.policy.verdict import Verdict
 from proxy.recent import Recent
 
-# What a pause is about, in the words that instances share: a whole credential, by a rule or by a guess; one call; or
-# an endpoint, whose subject is its hash.
-WHOLE = None
-PROBABLY_WHOLE = "*"
-_CALL = "call "
+# What a pause holds, as instances tell each other. Any subject but these is the hash of an endpoint.
 Subject = str | None
+WHOLE = None  # all of a credential's calls, by a rule
+PROBABLY_WHOLE = "*"  # the same, by a guess
+_CALL = "call "  # before the hash of one call
 
 _MOST_ENDPOINTS = 500
 _MOST_CALLS = 1000
-_REFUSALS_THAT_TELL = 2  # a call that is refused more often than this says more of itself than of a limit
-_ROUNDING = 1.0
+_REFUSALS_THAT_TELL = 2  # further refusals of one call are probably about that call, and no evidence of a limit
+_ROUNDING = 1.0  # APIs round the wait that they ask for up to the second
 _FEW_ENDPOINTS = 3
 _REFUSAL_COUNTS_FOR = 150.0
 
@@ -55,9 +54,9 @@ class LearnedLimits:
         self.calls: Recent[str, Pause] = Recent(_MOST_CALLS)
         self.counts = Counts()
         self._hopeless = HopelessItems()
-        self._is_for_all = False  # by a rule, or since the file gives all these calls one rate
+        self._is_for_all = False  # a pause holds every endpoint: by a rule, or since the file gives them one rate
         self._counts_by_resource = False
-        self._refused_endpoints: Recent[str, float] = Recent(_FEW_ENDPOINTS + 1)  # when
+        self._refused_endpoints: Recent[str, float] = Recent(_FEW_ENDPOINTS + 1)  # with the time of each refusal
         self._last_refused: tuple[float, str] = (-inf, "")  # when that call arrived, and its hash
         self._refusal_took = 0.0
         self._longest_pause: Pause | None = None  # of those that the API asked for
@@ -77,7 +76,7 @@ class LearnedLimits:
         """From the narrowest to the widest."""
         endpoint = self.endpoint_of(permit)
         wide = self.credential.pause
-        # For "Two sick endpoints beside a healthy one", which a guess about the credential would hold too.
+        # Two failing endpoints look like a limit on the credential. That guess must not hold a third that works.
         is_healthy = self._is_healthy(endpoint, now)
         is_spared = is_healthy and endpoint.has_succeeded and not self._is_for_all
         if wide is not None and is_spared and not wide.refusal_holds(now):
@@ -87,15 +86,15 @@ class LearnedLimits:
             if pause is not None and not pause.is_over(now):
                 found += pause, pause.ramp
         if (longest := self._longest_pause) is not None and permit.waiter.has_a_stand_in:
-            # It loses little if that pause is only for other calls, and the API may punish a call that comes too early.
+            # A stale reply can answer it, so it heeds even other calls' pauses: the API may punish an early call.
             found += [longest] if longest.refusal_holds(now) and longest not in found else []
         if permit.keys.adaptive:
             # Waiting for a reset that is too far off would only make the call late.
-            if (allowance := endpoint.allowance) is not None and (
-                not (spent_for := allowance.spent_for(now))
+            if (count := endpoint.count) is not None and (
+                not (spent_for := count.spent_for(now))
                 or now + spent_for <= permit.waiter.send_window(now).likely_closes
             ):
-                found.append(allowance)
+                found.append(count)
             if endpoint.pace is not None:
                 found.append(endpoint.pace)
             if self.credential.pace is not None and not is_healthy:
@@ -109,7 +108,7 @@ class LearnedLimits:
         return [pause, pause.ramp] if pause is not None and is_for_them and not pause.is_over(now) else []
 
     def was_refused(self, permit: Permit, now: float) -> bool:
-        """Whether its endpoint was, lately."""
+        """Whether the API has lately refused a call at its endpoint."""
         return self._was_refused(self.endpoint_of(permit), now)
 
     def is_hopeless(self, permit: Permit, now: float) -> bool:
@@ -127,7 +126,7 @@ class LearnedLimits:
         for pause in (endpoint.pause, self.credential.pause, *permit.probing):
             if pause is not None:
                 yield from (pause, pause.ramp)
-        yield from (one for one in (endpoint.allowance, endpoint.pace, self.credential.pace) if one is not None)
+        yield from (one for one in (endpoint.count, endpoint.pace, self.credential.pace) if one is not None)
         yield from (*self.counts.latest, *permit.passed)
 
     def pauses(self) -> list[Pause]:
@@ -149,14 +148,13 @@ class LearnedLimits:
         endpoint = self.endpoint_of(permit)
         waiter = permit.waiter
         at = permit.granted_at
-        # For "Items that always get `Retry-After: 1`": their retries would look like a limit, and slow the crawl.
+        # The retries of items that are always refused would look like a limit, and slow all other calls.
         evidence = not waiter.refusals or (
             waiter.refusals < _REFUSALS_THAT_TELL and (waiter.arrived, waiter.identity()) != self._last_refused
         )
         at_endpoint = endpoint.send(at, evidence=evidence)
         at_credential = self.credential.send(at, evidence=evidence)
-        # For a batch that starts at once against a token bucket, where it saves a fifth of the 429s.
-        if before_learning:  # some of the calls that were in flight beside it have ended uncounted
+        if before_learning:  # it left before anything was counted, so the calls that have ended since are added
             ended = permit.others_in_flight - at_credential.in_flight
             at_endpoint = at_endpoint._replace(in_flight=at_endpoint.in_flight + ended)
             at_credential = at_credential._replace(in_flight=permit.others_in_flight)
@@ -197,7 +195,7 @@ class LearnedLimits:
         endpoint.refused_at = self._refused_endpoints.put(endpoint.key, now)
         self._last_refused = permit.waiter.arrived, permit.waiter.identity()
         if numbers.evidence:
-            self._weigh(permit, numbers, verdict, now)
+            self._add_evidence(permit, numbers, verdict, now)
         self._hopeless.refuse(permit.waiter.refusals + 1, len(self.credential.detector.run()), now)
         if verdict.scope == "endpoint":
             guess = PauseChange(endpoint.key, backoff.ceiling(policy.retry.backoff, permit.waiter.refusals))
@@ -213,7 +211,7 @@ class LearnedLimits:
 
     def apply(self, change: PauseChange, now: float, *, asked: bool = True, is_by_a_rule: bool = False) -> Pause:
         subject, seconds = change
-        # Hints come rounded up to the second, so one this short may be over already. It refuses no call.
+        # A wait this short may be over already, so it refuses no call.
         asked &= seconds > _ROUNDING or subject is WHOLE
         is_by_a_rule |= subject is WHOLE
         self._is_for_all |= subject is WHOLE
@@ -253,7 +251,7 @@ class LearnedLimits:
         """Whether the refusals at other endpoints are unlikely to be about this one. Its own first one ends that."""
         if self._was_refused(endpoint, now):
             return False
-        # For "Too many reads, with words for IDs", where each call has an endpoint that was never refused.
+        # Where IDs are words, as in /users/ann, each call has an endpoint of its own that was never refused.
         refusals = self._refused_endpoints.values()
         are_many_refused = len(refusals) > _FEW_ENDPOINTS and now < min(refusals) + _REFUSAL_COUNTS_FOR
         return not are_many_refused
@@ -272,8 +270,7 @@ class LearnedLimits:
         for scope, subject in ((self.credential, whole), (endpoint, endpoint.key)):
             if scope.pause is not None and scope.pause.is_disproved_by(permit.probing, numbers.at_endpoint.at, now):
                 changes.append(PauseChange(subject, 0))
-                # For "A throttled tenant whose key is in the body" and "Recipients that are throttled".
-                scope.pace = None  # or one throttled tenant would slow all
+                scope.pace = None  # it came from the same refusals, and one throttled tenant would slow all others
         if self.calls and (pause := self.calls.get(permit.waiter.identity())) is not None:
             pause.succeed(permit.granted_at or now, now)
             if pause in permit.probing:
@@ -282,7 +279,7 @@ class LearnedLimits:
             self.apply(change, now)
         return changes
 
-    def _weigh(self, permit: Permit, numbers: Numbers, verdict: Verdict, now: float) -> None:
+    def _add_evidence(self, permit: Permit, numbers: Numbers, verdict: Verdict, now: float) -> None:
         """Adds a refusal to the evidence, and lets it teach the pace of the scope that it is about."""
         endpoint = numbers.endpoint
         credential = self.credential
@@ -302,7 +299,7 @@ class LearnedLimits:
             credential.learn_pace(numbers.at_credential, [], now)
 
     def _asked_for(self, permit: Permit, numbers: Numbers, seconds: float, now: float) -> list[PauseChange]:
-        """The pauses after a refusal with a hint."""
+        """The pauses after a refusal that names a wait."""
         endpoint = numbers.endpoint
         identity = permit.waiter.identity()
         at_endpoint = endpoint.add_hinted(Hinted(numbers.at_endpoint, identity, endpoint.key, now + seconds))
@@ -323,7 +320,7 @@ class LearnedLimits:
         return changes
 
     def _guess(self, permit: Permit, numbers: Numbers, policy: Policy, now: float, random: Random) -> None:
-        """The pause after a refusal with no hint. It is brief and a guess, so other instances make their own."""
+        """The pause after a refusal that names no wait. It is a brief guess, so other instances make their own."""
         endpoint = numbers.endpoint
         credential = self.credential
         settings = policy.retry.backoff

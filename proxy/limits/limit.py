@@ -50,7 +50,7 @@ class Limit(Limiter):
         self.settings = settings
         self.meters = meters_of(settings)
         self.spent = []
-        self.closed_until = -inf  # by the word of its ledger, which counts other processes' calls too
+        self.closed_until = -inf  # set when the ledger has no turn, since other processes have spent the limit
         for meter in self.meters:
             alike = [spent for (_, charge), spent in before.items() if charge == meter.charge]
             fullest = max(alike, key=lambda spent: spent.total, default=Spent())._replace(level=0)

@@ -12,20 +12,19 @@ from typing import NamedTuple
 
 from proxy.limits.limiter import Limiter
 
-_START = 0.96
+_START = 0.96  # of the measured rate
+# The pace is the level times 2 ** progress². Progress reaches 1, which doubles it, after both of these.
 _CALLS_TO_DOUBLE = 150
 _SECONDS_TO_DOUBLE = 10.0
-# For a limit that "halves, then doubles", or of which "another program uses half".
-_ROUGH_HASTE = 4  # an estimate that no second one confirms is outgrown this much faster
-_OUTGROWN = 2.0  # in doublings' square root: sixteen times the level
-_SAMPLE = 12
-# For a limit of a few "calls at once", of which a rate would use only three quarters.
-_SMALL_CAP = 4
+_MOST_PROGRESS = 2.0  # sixteen times the level
+_ROUGH_HASTE = 4  # progress is this much faster until two estimates agree, since the limit may have changed
+_SAMPLE = 12  # accepted calls that an estimate needs
+_SMALL_CAP = 4  # calls at once. Held as a rate, so small a cap would be only three quarters used.
 _FORGET_AFTER = 150.0
-_QUIET_RUN = 60
-# For "A limit that is lifted" and "Bursts after a batch".
+_QUIET_RUN = 60  # accepted calls in a row that show the stray refusals to be over
+# With no further refusal a pace expires, since the limit may be gone. It lasts for the longest of these.
 _LASTS_SECONDS = 20.0
-_LASTS_WAITS = 3
+_LASTS_BLACKOUTS = 3
 _LASTS_CALLS = 80
 
 
@@ -55,10 +54,12 @@ class Pace(Limiter):
         self.caps_concurrency = False
         self._traffic = traffic
         self._cycles: deque[tuple[int, float]] = deque(maxlen=8)  # calls accepted, in seconds
-        self._latency = self._feedback = self._blackout = self._longest_blackout = self._peak = 0.0
+        self._latency = self._refusal_took = 0.0
+        self._blackout = self._longest_blackout = 0.0  # from an episode's start until a call is accepted again
+        self._peak = 0.0  # the highest estimate since refusals last proved a limit
         self._last_active = self._refused_at = self._next = now
-        self._rough = True
-        self._noisy = False
+        self._rough = True  # no second estimate has confirmed the level
+        self._noisy = False  # the API also refuses calls at random
         self._begin_episode(first, in_flight, now)
 
     def _begin_episode(self, onset: Sent, in_flight: int, now: float) -> None:
@@ -94,7 +95,7 @@ class Pace(Limiter):
 
     def take(self, now: float) -> None:
         """A turn that nobody took is saved, so that a burst within the limit goes at once."""
-        # For a few jobs that always get a 429, whose rests between tries would be taken for a low limit.
+        # Time in which no call wanted to go is left out of the estimate, or it would pass for a low limit.
         self._idle += max(now - max(self._last_active, self._next) - self._long_gap(), 0)
         self._last_active = now
         if not self.caps_concurrency:
@@ -124,8 +125,8 @@ class Pace(Limiter):
             self.level = None
             self.caps_concurrency = False
         self._in_a_row = 0
-        self._feedback = now - call.at
-        # For a fixed window whose successes take seconds, and arrive after the next refusals.
+        self._refusal_took = now - call.at
+        # Successes may take seconds, and so arrive after the next refusals. Calls that were not refused show them.
         slow_successes = call.number - self._onset.number - self._refused >= _SAMPLE
         same_episode = call.at <= self._episode_began or (self._recovered_at == inf and not slow_successes)
         if same_episode or (proven_in_flight is None and (self._noisy or self.level is None)):
@@ -134,10 +135,10 @@ class Pace(Limiter):
                 self._refused_at = now
                 self._next = max(self._next, now)
                 self._in_flight = min(self._in_flight, call.in_flight)
-                # For a "token bucket" and a fixed number of threads, which looks like a cap at first.
+                # A rate looks like a cap to a client with a fixed number of threads, until it refuses fewer calls.
                 if self.caps_concurrency and not _alike(self._in_flight, self._onset.in_flight):
                     self.level = None
-                    self.caps_concurrency = False  # refused with room to spare: it is no cap
+                    self.caps_concurrency = False
             return
         measured, capped = self._estimate(call)
         if proven_in_flight is not None or capped != self.caps_concurrency:
@@ -145,14 +146,12 @@ class Pace(Limiter):
             self._noisy = False
         elif measured < 0.75 * self._peak:
             # Slowing down by a quarter would have cured refusals this sparse if a limit caused them.
-            # For "calls at once" of which "another program uses half".
             measured = self._peak
             self._noisy = True
         self._peak = max(self._peak, measured)
         level = measured
         if self.level is not None and not (capped or self.caps_concurrency) and self._progress(now) >= 0.7:
-            # The pace rose a long way, so the cycle's average tells of the old limit. A guess never becomes the peak.
-            # For a window that "halves, then doubles".
+            # The pace rose a long way before this refusal, so the limit has risen, and the average is too low.
             level = max(level, 0.7 * self.allowed(now))
         self._rough = self.level is None or not 0.85 < level / self.level < 1.15
         self.level = level
@@ -163,7 +162,7 @@ class Pace(Limiter):
         """The level, and whether it is a number of calls at once."""
         accepted = max(call.number - self._onset.number - self._refused, 1)
         self._cycles.appendleft((accepted, max(call.at - self._onset.at - self._idle, 0.001)))
-        # A rate wastes much of a small cap. A large number in flight proves nothing: it grows with the pace anyway.
+        # Only a small number in flight suggests a cap. A large one grows with the pace anyway.
         small_cap = self._accepted >= _SAMPLE and self._largest_accepted < call.in_flight <= _SMALL_CAP
         # At a cap, no call is refused with fewer in flight than the first one had.
         was_level = _alike(self._in_flight, self._onset.in_flight)
@@ -183,16 +182,17 @@ class Pace(Limiter):
 
     def _expires_at(self, level: float) -> float:
         each_call = 0 if self._accepted >= _LASTS_CALLS else (self._latency if self.caps_concurrency else 1) / level
-        return self._refused_at + max(_LASTS_SECONDS, _LASTS_WAITS * self._longest_blackout, _LASTS_CALLS * each_call)
+        return self._refused_at + max(
+            _LASTS_SECONDS, _LASTS_BLACKOUTS * self._longest_blackout, _LASTS_CALLS * each_call
+        )
 
     def _progress(self, now: float) -> float:
         haste = _ROUGH_HASTE if self._rough else 1
-        seconds = max(_SECONDS_TO_DOUBLE / haste, 10 * self._feedback, 4 * self._blackout)
+        seconds = max(_SECONDS_TO_DOUBLE / haste, 10 * self._refusal_took, 4 * self._blackout)
         by_time = max(now - self._recovered_at, 0) / seconds
         spent = (now - self._refused_at) / (self._expires_at(self.level or 1) - self._refused_at)
-        # For a limit that "halves, then doubles", where a sudden end of the pace costs more 429s.
-        fading = _OUTGROWN * spent**3  # so that its end is no leap
-        return min(max(min(self._accepted * haste / _CALLS_TO_DOUBLE, by_time), fading), _OUTGROWN)
+        fading = _MOST_PROGRESS * spent**3  # it rises before it expires, since a sudden leap would cost many 429s
+        return min(max(min(self._accepted * haste / _CALLS_TO_DOUBLE, by_time), fading), _MOST_PROGRESS)
 
     def _long_gap(self) -> float:
         return max(1.0, 3 * self._latency)

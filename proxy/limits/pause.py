@@ -8,18 +8,19 @@ from proxy.limits.trial import Trial
 from proxy.policy.told import Told
 
 LONGEST_PAUSE = 86_400.0
-# For a limit that is lifted early, or a `Retry-After` that is far too long.
 _PROBE_AFTER = 60.0
 
-# The ramp is for a crowd that waits at a sliding window, which frees only one call when the pause ends.
 _FIRST_GAP = 0.25
 _RAMP_SECONDS = 10.0
 _AMPLE_CREDIT = 32
 
 
 class Ramp(Limiter):
-    """One call goes, and each success lets two more go. So that a slow call holds nobody, time lets them go too,
-    about three times as many in each quarter of a second."""
+    """Starts slowly, since a sliding window frees only one call when a pause ends.
+
+    One call goes, and each success lets two more go. So that a slow call holds nobody, time lets them go too,
+    about three times as many in each quarter of a second.
+    """
 
     __slots__ = ("_credit", "_by_time", "_next", "ends")
 
@@ -60,8 +61,8 @@ class Pause(Limiter):
         self.began = self.until = self._probe_at = -inf
         self.ramp = Ramp()
         self.streak = 0  # pauses with no success between them
-        self.trial: Trial | None = None  # set if the API asked for it, and it is a guess which calls that is for
-        self.told: Told | None = None  # by the refusal that asked for it
+        self.trial: Trial | None = None  # set while it is only a guess which calls the API meant
+        self.told: Told | None = None  # the rate-limit headers of the refusal that asked for it
 
     @property
     def name(self) -> str:
@@ -98,7 +99,7 @@ class Pause(Limiter):
         return self.refusal is not None and now < self.until
 
     def is_disproved_by(self, probing: "Sequence[Pause]", sent_at: float, now: float) -> bool:
-        """By the success of a call that was sent at this time, to probe these pauses."""
+        """Whether a success shows it to be needless. That call left at `sent_at`, past the pauses in `probing`."""
         return now < self.until and (self in probing or (self.trial is not None and sent_at > self.began))
 
     def may_probe(self, now: float) -> bool:

@@ -34,7 +34,8 @@ class Waiter(Protocol):
         """If it is refused, its client gets a stale reply."""
 
     @property
-    def waits_for_the_api(self) -> bool: ...
+    def waits_for_the_api(self) -> bool:
+        """As opposed to its client's body, or its turn in a shared limit."""
 
     def limit_keys(self) -> LimitKeys:
         """By the file that is in force now, so that a reload reaches calls that already wait."""
@@ -45,7 +46,7 @@ class Waiter(Protocol):
     def endpoint(self) -> str: ...
 
     def first_id(self) -> str:
-        """Of its path."""
+        """The first ID in its path."""
 
     def identity(self) -> str:
         """A hash that identical calls share."""
@@ -100,7 +101,7 @@ class Permit:
         self.reserved_cost = 0.0
         self.passed: Sequence[Limiter] = ()
         self.probing: Sequence[Pause] = ()  # the pauses that it is let through, to see whether they still hold
-        self.tried_by: Sequence[Trial] = ()  # those that have counted it
+        self.tried_by: Sequence[Trial] = ()  # the trials that have decided whether it is a test
         self.is_hurried = False  # its client may leave if it waits any longer, so no guess holds it
         self.has_waited = self.answered = False
         self.endpoint: Endpoint | None = None

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from proxy.config.models import RateLimit
 
-LONGEST_SPACED = 60.0
-_MARGIN = 0.03
-_LONGEST_MARGIN = 1.0  # for jitter on the way to the upstream
-NEVER_LATE = 0.02
+LONGEST_SPACED = 60.0  # a rate with a longer period is a quota
+_MARGIN = 0.03  # a period is lengthened by this share, for jitter on the way to the upstream
+_LONGEST_MARGIN = 1.0
+NEVER_LATE = 0.02  # a call that leaves within this of its reserved moment is on time
 _SLOTS = 100  # calls within a hundredth of a period share an entry of the log, under the latest one's time
 _ROUNDING = 1e-6
-_SPREAD = 3  # tenths
+_SPREAD = 3  # the last three tenths of a period's calls are spread over what is left of it
 _TIMER_SLACK = 0.005  # a timer that fires this late costs no throughput
 
 
@@ -25,10 +25,10 @@ class Spent(NamedTuple):
     at: float = 0.0
     total: float = 0  # calls in the log, or their cost
     log: tuple[tuple[float, float], ...] = ()
-    refunds: int = 0  # how often it was lowered, which tells a newer account from one that has lost calls
+    refunds: int = 0  # how often it was lowered on purpose, which tells that from a Redis that has lost calls
 
     def shifted(self, seconds: float) -> "Spent":
-        """On another clock."""
+        """The same on a clock that is this far ahead."""
         return self._replace(at=self.at + seconds, log=tuple((time + seconds, count) for time, count in self.log))
 
 
@@ -59,7 +59,7 @@ class Meter(NamedTuple):
         return self.period > LONGEST_SPACED
 
     def is_late(self, seconds: float) -> bool:
-        """For a call that leaves this long after its reserved moment, and may crowd those that follow.
+        """Whether a call that leaves this long after its reserved moment needs a new turn, or crowds the next.
 
         Half of the margin is left for the way to the upstream. A quota or a cost is never charged twice.
         """

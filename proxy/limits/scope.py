@@ -5,16 +5,15 @@ from random import Random
 from typing import NamedTuple
 
 from proxy.config.models import Backoff
-from proxy.limits.allowance import Allowance
 from proxy.limits.detector import Refusal, ThrottleDetector
 from proxy.limits.pace import Pace, Sent, Traffic
 from proxy.limits.pause import Pause
+from proxy.limits.remaining import RemainingCount
 from proxy.limits.trial import Trial
 from proxy.policy import backoff
 from proxy.policy.told import Told
 
-# For slow replies at an API that refuses calls at random, whose pauses would keep growing.
-_OUT_OF_TURN = 1
+_OUT_OF_TURN = 1  # calls whose refusal may simply not have arrived yet
 
 
 class Hinted(NamedTuple):
@@ -34,7 +33,7 @@ class Scope(Traffic):
         self.pause: Pause | None = None
         self.pace: Pace | None = None
         self.detector = ThrottleDetector()
-        self.told: Told | None = None  # by its latest reply that had rate-limit headers
+        self.told: Told | None = None  # the latest rate-limit headers
         self._last_hinted: Hinted | None = None
         self._sent_before_pause = 0
 
@@ -75,16 +74,15 @@ class Scope(Traffic):
             self._sent_before_pause = self.sent
         pause.extend(now, seconds, asked=asked, trial=trial)
         if self.pace is not None:
-            # For a fixed window of which "another program uses half".
             self.pace.paused(pause.until)
         return pause
 
     def guess_pause(self, call: Sent, settings: Backoff, random: Random, *, begin: bool) -> float | None:
-        """The pause after a refusal with no hint. It grows while refusals go on, and starts only if `begin`."""
+        """The pause after a refusal that names no wait. It grows while refusals go on, and starts only if `begin`."""
         if (pause := self.pause) is not None and pause.streak:
             if call.at <= pause.began:
                 return None
-            # Successes may be slow to arrive. A call that was not refused in its turn counts as one.
+            # Successes may be slow, so a call that was not refused counts as one. Or stray 429s would grow the pause.
             if call.number - self._sent_before_pause > len(self.detector.run()) + _OUT_OF_TURN:
                 pause.streak = 0
         streak = pause.streak if pause is not None else 0
@@ -98,7 +96,7 @@ class Endpoint(Scope):
         "resource",
         "refused_at",
         "has_succeeded",
-        "allowance",
+        "count",
         "counts_are_late",
         "_unanswered",
     )
@@ -110,17 +108,17 @@ class Endpoint(Scope):
         self.resource = ""  # its path's first ID, at an API that counts each such resource apart
         self.refused_at = -inf
         self.has_succeeded = False
-        self.allowance: Allowance | None = None
+        self.count: RemainingCount | None = None
         self.counts_are_late = False
         self._unanswered = 0
 
     def add_unanswered(self, change: int) -> None:
         self._unanswered += change
-        if self.allowance is not None:
-            self.allowance.unanswered += change
+        if self.count is not None:
+            self.count.unanswered += change
 
-    def count_against(self, allowance: Allowance | None) -> None:
+    def count_against(self, count: RemainingCount | None) -> None:
         unanswered = self._unanswered
         self.add_unanswered(-unanswered)
-        self.allowance = allowance
+        self.count = count
         self.add_unanswered(unanswered)

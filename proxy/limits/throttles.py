@@ -43,7 +43,7 @@ class Throttles(dict[str, Throttle]):
         self.lately_taught: Recent[str, Recent[str, None]] = Recent(_HOSTS_SHOWN)  # each host's keys, for the page
 
     def teach(self, key: str) -> LearnedLimits:
-        """For a throttle that is about to learn its first lesson, or of a refusal."""
+        """What this throttle has learned, to add to it. The status then lists it among its host's."""
         host = key.partition(" ")[0]
         self.lately_taught.put(host, self.lately_taught.get(host) or Recent(_SHOWN_OF_EACH)).put(key, None)
         return self[key].taught()
@@ -60,4 +60,4 @@ class Throttles(dict[str, Throttle]):
             if not (throttle.under_way or throttle.waiting or (room > 0 and throttle.is_worth_keeping(now))):
                 del self[key]
             elif learned is not None:
-                room -= 4 + len(learned.endpoints) + len(learned.calls)  # its own tables weigh as much as four
+                room -= 4 + len(learned.endpoints) + len(learned.calls)  # its empty tables take the room of four

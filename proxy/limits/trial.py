@@ -5,12 +5,12 @@ from math import inf
 
 from proxy.limits.limiter import Limiter
 
-# For "Recipients that are throttled", several in a row, while a spent hourly limit costs ten calls at most.
+# The first four calls are tests, since several recipients in a row may each be throttled by themselves. Then the 8th,
+# 15th and 29th are: with even gaps, the tests of tenants that take turns would all fall to the same one.
 _FIRST_TESTS = 4
-_NEXT_TEST = 8  # then the 15th call and the 29th: with even gaps, tenants that take turns would always get the same one
-_FIRST_AT_NEW_ENDPOINTS = 2  # for "Two sick endpoints beside a healthy one", where the sick ones use up the first
-# For a test that happens to be a slow report, and would hold every other call until it ends.
-_SHORTEST_TURN = 1.0
+_NEXT_TEST = 8
+_FIRST_AT_NEW_ENDPOINTS = 2  # further tests, since failing endpoints may have used up the first four
+_SHORTEST_TURN = 1.0  # others wait only this long for a test, which may be a slow call
 
 
 class Trial(Limiter):
@@ -47,14 +47,13 @@ class Trial(Limiter):
         self._turn_ends = inf
 
     def send(self, test: Hashable, now: float) -> None:
-        """It may have waited for a configured limit first."""
+        """The others' wait is timed from here, since the test may have waited for a configured limit first."""
         if test in self.under_way:
             self._turn_ends = now + self._turn
 
     def end(self, test: Hashable, *, was_refused: bool) -> None:
-        """After one that showed nothing, the next call takes its place."""
+        """If a test shows nothing, as when its connection breaks, the next call takes its place."""
         if test in self.under_way:
             self.under_way.remove(test)
-            # For a test whose client hangs up, or whose connection breaks.
             if not was_refused:
                 self._calls = min(self._calls, _FIRST_TESTS - 1)

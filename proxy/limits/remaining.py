@@ -6,23 +6,26 @@ from proxy.limits.limiter import Limiter
 from proxy.limits.pause import Ramp
 from proxy.policy.hints import Remaining
 
-# For a "fixed window, told in headers" with quick replies, where each reading would put the reset off.
-_SAME_WINDOW = 1.0  # resets come rounded to the second
+# APIs round a reset to the second, so two resets this close are the same one. Or each reply would put it off.
+_SAME_WINDOW = 1.0
 
 
-class Allowance(Limiter):
+class RemainingCount(Limiter):
     __slots__ = ("calls", "reset_at", "unanswered", "reporter", "_known_after", "_after_reset")
 
     def __init__(self) -> None:
         self.calls = 0
         self.reset_at = -inf
-        self.unanswered = 0  # the calls that no count reflects yet, since the head of their reply has not come
-        self.reporter = ""  # the endpoint that told the count
-        self._known_after = 0
+        self.unanswered = 0  # calls that were sent and have no reply yet, so `calls` does not reflect them
+        self.reporter = ""  # the endpoint whose reply had the count
+        self._known_after = 0  # how many calls had been sent when that reply came
         self._after_reset = Ramp()
 
     def learn(self, remaining: Remaining, reporter: str, number: int, sent: int, now: float) -> None:
-        """Replies overtake each other. Only a call sent after the count arrived is sure to know better."""
+        """From the reply to call `number`, of the `sent` so far.
+
+        Replies overtake each other, so a higher count is believed only from a call that left after the last one came.
+        """
         reset_at = now + remaining.reset
         newer = number > self._known_after or (now >= self.reset_at and remaining.reset > 0)
         if not newer and remaining.calls >= self.calls:
@@ -36,7 +39,7 @@ class Allowance(Limiter):
         self._after_reset.restart(reset_at)
 
     def is_continued_by(self, remaining: Remaining, number: int, in_flight: int, now: float) -> bool:
-        """Whether this could be the next reading of the same counter, with `in_flight` other calls about."""
+        """Whether this could be the next reading of the same counter, with `in_flight` other calls under way."""
         if now >= self.reset_at or abs(now + remaining.reset - self.reset_at) > _SAME_WINDOW + 0.1:
             return False
         spent = self.calls - remaining.calls
