@@ -1,5 +1,6 @@
 """What a login sends, where its token goes, and who never sees it."""
 
+import gzip
 import json
 from asyncio import create_task, sleep
 from itertools import pairwise
@@ -105,6 +106,25 @@ async def test_client_gets_neither_the_session_nor_its_successor_but_other_cooki
 async def test_error_that_arrives_in_pieces_does_not_show_the_token_either(stage):
     serve(stage, lambda _: [b"HTTP/1.1 400 -\r\nContent-Length: 9\r\n\r\nsess", 0.1, b"ion-1"])
     assert (await stage.post()).body == b"*********"
+
+
+@pytest.mark.parametrize(
+    "framing", [b"Content-Length: %d\r\n\r\n%s", b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n"]
+)
+@on_stage(login=LOGIN)
+async def test_compressed_error_that_quotes_the_token_is_unpacked_to_hide_it(stage, framing):
+    packed = gzip.compress(b"session-1 may not")
+    serve(stage, lambda _: [b"HTTP/1.1 403 -\r\nContent-Encoding: gzip\r\n" + framing % (len(packed), packed)])
+    got = await stage.get()
+    assert (got.body, got.headers.get("content-encoding")) == (b"********* may not", None)
+
+
+@pytest.mark.parametrize("body", [gzip.compress(b"you may not", mtime=0), b"no gzip at all"], ids=["whole", "broken"])
+@on_stage(login=LOGIN)
+async def test_compressed_error_that_quotes_nothing_stays_as_it_came(stage, body):
+    serve(stage, lambda _: reply(403, {"Content-Encoding": "gzip"}, body))
+    got = await stage.get()
+    assert (got.body, got.headers["content-encoding"]) == (body, "gzip")
 
 
 @on_stage(login=LOGIN | {"token": {"header": "X-Session"}})
