@@ -57,6 +57,10 @@ class Timeouts(Settings):
         """Whether the file says how long the client waits."""
         return not isinstance(self.total, _Default) and self.total < inf
 
+    def is_unset(self, name: str) -> bool:
+        """Whether the file leaves this timeout open, so that a profile may give it."""
+        return isinstance(getattr(self, name), _Default | None)
+
 
 @dataclass(frozen=True, slots=True)
 class Backoff(Settings):

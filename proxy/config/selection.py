@@ -15,8 +15,8 @@ from proxy.config.selectors import Content
 from proxy.config.validation import Validator
 from proxy.config.values import is_off
 
-# All that a profile may set, but for a signature's life. Its `rate_limit` stands beside the file's, so that its
-# `per` splits no rate.
+# The blocks in which a profile and the file are merged. A profile's `rate_limit` is not among them: it counts beside
+# the file's, or its `per` would split the file's rate.
 MERGED = ("retry", "idempotency", "replies", "cost")
 
 
@@ -46,14 +46,15 @@ class Selection(NamedTuple):
         if keys.header != _built(known.only("idempotency")).idempotency.header:  # the API is not known to honour that
             keys = replace(keys, generate=keys.generate and rule.policy.idempotency.generate)
         retry, replies = _no_bolder(built, rule)
-        life = rule.policy.timeouts.signature or _built(known.only("timeouts")).timeouts.signature
-        timeouts = replace(rule.policy.timeouts, signature=life)
+        for key in rule.source.without(*MERGED):
+            source.put(key, rule.source[key], rule.source.places[key])
+        if "timeouts" in known:
+            source.put("timeouts", _timeouts(rule, known["timeouts"]), known.places["timeouts"])
+        timeouts = _built(source.only("timeouts")).timeouts
         policy = replace(
             rule.policy, retry=retry, idempotency=keys, replies=replies, cost=built.cost, timeouts=timeouts
         )
         limit = known.only("rate_limit") if rule.host_limit.adaptive and policy.rate_limit.adaptive else None
-        for key in rule.source.without(*MERGED):
-            source.put(key, rule.source[key], rule.source.places[key])
         return replace(
             rule,
             policy=policy,
@@ -103,6 +104,15 @@ def _not_turned_off(known: Table, defaults: Table) -> Table:
         if isinstance(block, Table) and isinstance(defaults.get(key), Table):
             kept[key] = _not_turned_off(block, defaults[key])
     return kept
+
+
+def _timeouts(rule: Rule, of_profile: Table) -> Table:
+    """The file's, and the profile's where the file has none, since only the file knows how long its clients wait."""
+    timeouts: Table = rule.source.get("timeouts", Table(of_profile.place)).without()
+    for name, value in of_profile.items():
+        if rule.policy.timeouts.is_unset(name):
+            timeouts.put(name, value, of_profile.places[name])
+    return timeouts
 
 
 def _without_dedupe(host: Table) -> Table:

@@ -126,6 +126,24 @@ async def test_login_is_guarded_only_if_the_files_own_route_says_so(stage, route
     assert (await stage.post("/oauth/token")).error == error
 
 
+@pytest.mark.parametrize(
+    ("name", "path", "timeouts", "status"),
+    [
+        ("openai", "/v1/chat/completions", {}, 200),
+        ("anthropic", "/v1/messages", {}, 200),
+        ("openai", "/v1/batches", {}, 429),
+        ("openai", "/v1/chat/completions", {"write_wait": 30}, 429),
+        ("openai", "/v1/chat/completions", {"total": 30}, 429),
+    ],
+    ids=str,
+)
+@on_stage()
+async def test_call_to_a_model_waits_out_a_minute_unless_the_file_says_less(stage, name, path, timeouts, status):
+    stage.reload(api=name, timeouts=timeouts)
+    stage.script(reply(429, {"Retry-After": "60"}), 200)
+    assert (await stage.post(path)).status == status
+
+
 @pytest.mark.parametrize("name", apis.names())
 def test_profile_is_in_the_language_of_the_file_and_in_the_manual(name):
     policy = yaml.safe_load(apis.text_of(name))["policy"]
@@ -139,7 +157,7 @@ def test_profile_sets_nothing_that_depends_on_an_account(name):
     policy = yaml.safe_load(apis.text_of(name))["policy"]
     for block in (policy, *policy.get("routes", ())):
         assert set(block) <= {*MERGED, "rate_limit", "timeouts", "routes", "match", "name", "when"}
-        assert set(block.get("timeouts", ())) <= {"signature"}
+        assert set(block.get("timeouts", ())) <= {"signature", "write_wait"}
         assert set(block.get("rate_limit", ())) <= {"per", "name", "allowance"}
 
 

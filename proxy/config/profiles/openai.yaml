@@ -24,16 +24,21 @@ policy:
     # response. Source: openai-python 3.77.0, types/ (completion_usage.py, images_response.py, and in responses/,
     # response_completed_event.py)
     - match: POST /v1/responses
-      cost: &usage
-        actual: {json: usage.total_tokens || response.usage.total_tokens}
+      <<: &generation
+        cost: &usage
+          actual: {json: usage.total_tokens || response.usage.total_tokens}
+        # Long enough to sit out a limit for each minute. The SDK waits ten. Source: openai-python, _constants.py
+        timeouts: {write_wait: 90s}
     # A stream has no usage unless it asks. On a route of its own it is judged by its size, and not by what other calls
     # cost. Source: openai-python, types/chat/chat_completion_stream_options_param.py
-    - {match: POST /v1/chat/completions, when: &untold {json: "stream && !(stream_options.include_usage)"}, cost: *usage}
-    - {match: POST /v1/completions, when: *untold, cost: *usage}
-    - {match: POST /v1/chat/completions, cost: *usage}
-    - {match: POST /v1/completions, cost: *usage}
-    - {match: POST /v1/responses/compact, cost: *usage}
-    - {match: POST /v1/images/*, cost: *usage}
+    - match: POST /v1/chat/completions
+      when: &stream_without_usage {json: "stream && !(stream_options.include_usage)"}
+      <<: *generation
+    - {match: POST /v1/completions, when: *stream_without_usage, <<: *generation}
+    - {match: POST /v1/chat/completions, <<: *generation}
+    - {match: POST /v1/completions, <<: *generation}
+    - {match: POST /v1/responses/compact, <<: *generation}
+    - {match: POST /v1/images/*, <<: *generation}
     # These compute an answer and store nothing, though a repeat may be billed. Source: openai-python, resources/
     # (embeddings.py, moderations.py, responses/input_tokens.py and vector_stores/vector_stores.py)
     - {match: POST /v1/embeddings, retry: {methods: [POST]}, cost: *usage}
