@@ -1,7 +1,9 @@
 """The order of the runs, and the reasons for which there is no verdict."""
 
+import asyncio
+import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass, field
 
 from proxy.failure import StartError
@@ -10,6 +12,11 @@ from proxy.rehearsal.endpoints import Endpoint, Exemption
 from proxy.rehearsal.record import Arrival, Fault, Run, Strike, Try
 from proxy.rehearsal.runs import Runner
 
+_PROGRESS_EVERY = 10
+_WHY_IT_TAKES_LONG = {
+    Fault.SLOW: "; the reply is held until the program gives up, or for --patience",
+    Fault.OUTAGE: "; nothing can connect for --outage",
+}
 _OTHER_WORK = (
     "The program does other work on each run, so there is no verdict: {how}.\n"
     "Give --before a command that resets its data and the test server's."
@@ -64,8 +71,10 @@ class Rehearsal:
 
     async def go(self) -> None:
         self._say("Running the program with no fault")
-        clean = self.findings.clean = await self._runner.run()
-        endpoints = self.findings.endpoints = [one for one in clean.endpoints if not self._is_exempt(one)]
+        clean = await self._run()
+        self.findings.clean = clean
+        endpoints = [one for one in clean.endpoints if not self._is_exempt(one)]
+        self.findings.endpoints = endpoints
         _check_clean(clean, endpoints)
         strikes = [
             Strike(fault, endpoint, number=_write_to_strike(arrivals))
@@ -82,14 +91,17 @@ class Rehearsal:
             self._say(f"[{runs}/{runs}] {Fault.RERUN}")
             await self._rerun()
 
+    async def _run(self, strike: Strike | None = None, *, times: int = 1) -> Run:
+        return await run_with_progress(self._runner.run(strike, times=times), strike, self._say)
+
     async def _strike(self, strike: Strike) -> None:
-        run = await self._runner.run(strike)
+        run = await self._run(strike)
         if run.struck is None:
             raise StartError(_OTHER_WORK.format(how=_difference(self.findings.clean, run, strike.endpoint)))
         self.findings.results.append(Result(strike.fault, strike.endpoint, run, await self._counts(run)))
 
     async def _rerun(self) -> None:
-        run = await self._runner.run(times=2)
+        run = await self._run(times=2)
         for endpoint, count in (await self._counts(run)).items():
             has_once = any(one.rule.policy.once for one in run.tries_at(endpoint))
             self.findings.results.append(Result(Fault.RERUN, endpoint, run, {endpoint: count}, is_judged=has_once))
@@ -105,7 +117,7 @@ class Rehearsal:
         if self._is_work_the_same:
             return
         self._say("Running it with no fault again, to see that it does the same work each time")
-        clean, again = self.findings.clean, await self._runner.run()
+        clean, again = self.findings.clean, await self._run()
         for endpoint in self.findings.endpoints:
             if _accepted(clean, endpoint) != _accepted(again, endpoint):
                 raise StartError(_OTHER_WORK.format(how=_difference(clean, again, endpoint)))
@@ -113,6 +125,20 @@ class Rehearsal:
 
     def _is_exempt(self, endpoint: Endpoint) -> bool:
         return any(exemption.covers(endpoint) for exemption in self._exemptions)
+
+
+async def run_with_progress(run: Awaitable[Run], strike: Strike | None, say: Callable[[str], None]) -> Run:
+    async def show_progress() -> None:
+        reason = _WHY_IT_TAKES_LONG.get(strike.fault, "") if strike else ""
+        for seconds in itertools.count(_PROGRESS_EVERY, _PROGRESS_EVERY):
+            await asyncio.sleep(_PROGRESS_EVERY)
+            say(f"  still running after {seconds} s{reason}")
+
+    progress = asyncio.create_task(show_progress())
+    try:
+        return await run
+    finally:
+        progress.cancel()
 
 
 def _write_to_strike(arrivals: list[Arrival]) -> int:
