@@ -7,7 +7,6 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 from proxy.addresses import DEFAULT_PORTS, Url, join_authority, split_authority
 from proxy.config.checks import added_credentials, without_credentials
 from proxy.config.models import Policy
-from proxy.config.own_login import OwnLogin
 from proxy.config.rules import Config, Host, Rule
 from proxy.config.secret_files import file_version
 from proxy.config.selection import Selection, api_of, select
@@ -17,6 +16,7 @@ from proxy.limits.keys import LimitKeys, limit_keys
 from proxy.message import Request, basic_login
 from proxy.net.origin import Origin, Trust, Via
 from proxy.observe.metrics import OTHER, Metrics, Series
+from proxy.pipeline.own_login import OwnLogin
 from proxy.policy.cost import RecentCosts
 from proxy.policy.latency import EndpointSamples, Latency
 from proxy.recent import Recent

@@ -1,4 +1,7 @@
-"""Tells a client's own login from its other calls. In the proxy's session, it would change who every client is."""
+"""Recognizes a client's own login, which must go without the proxy's token.
+
+Sent within the session that all clients share, it would log all of them in as that client's user.
+"""
 
 import json
 import re
@@ -9,29 +12,30 @@ from urllib.parse import urlsplit
 from proxy.addresses import Url
 from proxy.config.models import Login
 from proxy.config.selectors import UNREADABLE, Content, Selector
-from proxy.config.templates import as_template, body_kind
+from proxy.config.substitution import Substituted
+from proxy.config.templates import body_kind
+from proxy.observe import mask
 
-_PASSWORD = re.compile(r"pass|pwd|secret|key$", re.I)
-_FILLED_IN = re.compile(r"\{(?:jwt|_piece-\d+)\}")
+_SECRET = "{secret}"  # stands for what a variable or a file gave, which could upset the parsing of a body
 _XML_FIELD = re.compile(r"<(?:[\w.-]+:)?([\w.-]+)[^<>]*>([^<>]+)</")
 
-_Field = tuple[Selector, str]  # with its value, as a template
+_Field = tuple[Selector, str]  # with its value
 
 
 @dataclass(frozen=True, slots=True)
 class OwnLogin:
     method: str
     path: str
-    secrets: tuple[Selector, ...]  # SOAP, GraphQL and JSON-RPC log in at the URL of all their calls
+    secrets: tuple[Selector, ...]  # the fields that mark a login, since SOAP or JSON-RPC has one URL for all calls
 
     @classmethod
     def of(cls, login: Login, api: Url) -> "OwnLogin | None":
         """None if it is at another host, or nothing tells it from other calls."""
-        url = urlsplit(_template(login.url))
+        url = urlsplit(_without_secrets(login.url))
         if not login.url.startswith("/") and urlsplit(login.url).hostname != api.host:
             return None
         fields = [*_pairs("query", url.query), *_fields_of_body(login)]
-        secrets = tuple(name for name, value in fields if _FILLED_IN.fullmatch(value) or _is_a_password(name))
+        secrets = tuple(selector for selector, value in fields if _is_secret(selector, value))
         if not secrets and (fields or login.body):
             return None
         path = urlsplit(login.url).path.removeprefix("" if login.url.startswith("/") else api.path)
@@ -41,18 +45,21 @@ class OwnLogin:
         return (method, path.rstrip("/")) == (self.method, self.path) and all(map(content.values, self.secrets))
 
 
-def _is_a_password(name: Selector) -> bool:
-    return bool(_PASSWORD.search(name.argument.rpartition(".")[2].strip('"')))
+def _is_secret(selector: Selector, value: str) -> bool:
+    name = selector.argument.rpartition(".")[2].strip('"')
+    return value in (_SECRET, "{jwt}") or mask.for_name(name) is mask.nothing or name.lower().endswith("key")
 
 
-def _template(text: str) -> str:
-    return as_template(text, {})[0]
+def _without_secrets(text: str) -> str:
+    if not isinstance(text, Substituted):
+        return text
+    return "".join(piece.text if piece.is_written else _SECRET for piece in text.pieces)
 
 
 def _fields_of_body(login: Login) -> Iterator[_Field]:
-    yield from ((Selector("form", name), _template(text)) for name, text in (login.form or {}).items())
+    yield from ((Selector("form", name), _without_secrets(text)) for name, text in (login.form or {}).items())
     yield from _json_fields(login.json or {})
-    body, kind = _template(login.body or ""), body_kind(login.headers)
+    body, kind = _without_secrets(login.body or ""), body_kind(login.headers)
     if kind == "form":
         yield from _pairs("form", body)
     elif kind == "xml":
@@ -75,4 +82,4 @@ def _json_fields(data: object, path: str = "") -> Iterator[_Field]:
         for name, value in data.items():
             yield from _json_fields(value, f"{path}.{json.dumps(name)}")
     elif path:
-        yield Selector("json", path[1:]), _template(data) if isinstance(data, str) else ""
+        yield Selector("json", path[1:]), _without_secrets(data) if isinstance(data, str) else ""
