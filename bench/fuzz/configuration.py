@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 from multidict import CIMultiDict
+from proxy.config.own_login import OwnLogin
 
 from bench.fuzz.inputs import NOW, parts, reply_of
 from proxy import addresses
@@ -15,7 +16,6 @@ from proxy.auth.login import LoginSource
 from proxy.config import templates, values
 from proxy.config.load import ConfigError, compile_config
 from proxy.config.models import Login
-from proxy.config.own_login import OwnLogin
 from proxy.config.secret_files import SecretFiles
 from proxy.config.selectors import Content, Selector, check_xml
 from proxy.config.substitution import substitute, variables_of

@@ -7,13 +7,13 @@ from contextlib import closing, suppress
 from proxy.cache import table
 from proxy.cache.marks import change_every_mark
 from proxy.cache.store import BODIES, MARKS
-from proxy.config.load import load
+from proxy.config.load import load_server
 from proxy.failure import StartError
 from proxy.store.folder import BUSY_SECONDS, in_folder
 
 
 def main(arguments: Namespace) -> int:
-    folder = load(arguments.config).server.state_folder
+    folder = load_server(arguments.config).state_folder
     path = folder / f"{table.FORMAT.name}.db"
     if not path.exists():
         print(f"There is no cache in {folder}.")

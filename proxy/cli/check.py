@@ -3,13 +3,11 @@
 from argparse import Namespace
 
 from proxy.addresses import Url
-from proxy.config.extras import require_extras
 from proxy.config.load import load
 from proxy.config.rules import Config
 from proxy.config.selection import api_of
 from proxy.config.treatment import hosts_by_treatment
 from proxy.config.warnings import warnings_of
-from proxy.failure import StartError
 from proxy.notify.receivers import check_receivers
 
 
@@ -32,15 +30,8 @@ def main(arguments: Namespace) -> int:
         print("Calls are refused (`unlisted: deny`) for:", ", ".join(hosts["refused"]))
     if used := _profiles(config):
         print("Profiles:", ", ".join(used))
-    for place, message in warnings_of(config):
-        print(f"{config.path}:{place.line}: warning: {place.key}: {message}")
-    for path, file in config.secret_files.items():
-        if file.has_stray_characters:
-            print(f"{path}: warning: a space, a blank line or an invisible character is taken as part of this secret")
-    try:
-        require_extras(config)
-    except StartError as missing:  # the file may be meant for another machine
-        print(f"warning: {missing}")
+    for warning in warnings_of(config):
+        print(warning)
     return 0
 
 

@@ -171,7 +171,7 @@ def _described(rule: ReplyRule, shown: Callable[[str], str]) -> str:
     wait = format_duration(rule.wait) if isinstance(rule.wait, float) else rule.wait
     effects = (
         rule.means,
-        rule.not_processed and "not processed",
+        {True: "not processed", False: "may have been processed", None: ""}[rule.not_processed],
         wait and f"wait {wait}",
         rule.scope and f"scope {rule.scope}",
     )

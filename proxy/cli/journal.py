@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 
 from proxy.cli.options import with_file
+from proxy.cli.state_folder import warn_of_a_missing_folder
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server
@@ -82,6 +83,7 @@ def _show(server: Server, arguments: Namespace) -> int:
 
 
 def _list(server: Server, arguments: Namespace) -> int:
+    warn_of_a_missing_folder(server)
     with opened(server, SYSTEM_CLOCK.epoch()) as journal:
         found = commands.all_entries(journal) if arguments.all else commands.needing_a_person(journal)
     still_open = [entry for entry in found if entry.needs_a_person]

@@ -1,5 +1,6 @@
 """Values of the command line's options."""
 
+import re
 import shlex
 import sys
 from argparse import Namespace
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from proxy.config.values import duration
 from proxy.failure import StartError
+
+_COMMAND = re.compile(r"(?<![^\s`])outrigger ")  # not the end of a path, such as /var/lib/outrigger
 
 
 def program_of(arguments: Namespace, example: str) -> list[str]:
@@ -26,4 +29,4 @@ def seconds_of(option: str, given: object) -> float:
 def with_file(advice: str, file: Path | None) -> str:
     """Gives the file to each command in the advice. Without it they might look into another state folder."""
     quoted = f'"{file}"' if sys.platform == "win32" else shlex.quote(str(file))
-    return advice.replace("outrigger ", f"outrigger -c {quoted} ") if file else advice
+    return _COMMAND.sub(lambda _: f"outrigger -c {quoted} ", advice) if file else advice

@@ -9,8 +9,8 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from proxy.cli.left_in_folder import files_with_jobs
 from proxy.cli.options import seconds_of, with_file
+from proxy.cli.state_folder import files_with_jobs, warn_of_a_missing_folder
 from proxy.cli.table import print_table
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server, server_setting
@@ -28,8 +28,8 @@ _COLUMNS = ("id", "state", "time", "method", "host", "path", "reference", "corre
 _OPTIONS = {  # that each action takes
     None: ("all", "check", "json", "state"),
     "show": ("ids", "json"),
-    "retry": ("ids", "state", "not_saved", "force"),
-    "drop": ("ids", "state", "saved"),
+    "retry": ("ids", "state", "of", "not_saved", "force"),
+    "drop": ("ids", "state", "of", "saved"),
     "drain": ("timeout",),
 }
 _ADVICE = {
@@ -50,9 +50,12 @@ def main(arguments: Namespace) -> int:
             raise StartError(f"{option} does not go with `{action or 'outbox'}`; see `outrigger outbox --help`")
     if action in ("retry", "drop") and bool(arguments.ids) == bool(arguments.state):
         raise StartError(f"name the jobs by their IDs or by --state, as in: outrigger outbox {action} --state expired")
+    if arguments.of and not arguments.state:
+        raise StartError("--of says whose jobs --state chooses, so it needs --state")
     if action == "show" and len(arguments.ids) != 1:
         raise StartError("name one job, as in: outrigger outbox show 9c1f04e2")
     server = load_server(arguments.config)
+    warn_of_a_missing_folder(server)
     arguments.scope = scope_of(arguments.config, server)
     return {None: _list, "show": _show, "retry": _change, "drop": _change, "drain": _drain}[action](server, arguments)
 
@@ -159,15 +162,16 @@ def _change(server: Server, arguments: Namespace) -> int:
     if is_retry and arguments.config is None:
         raise StartError("a job is sent under the file that `retry` is given; name the proxy's own with -c")
     with opened(server, SYSTEM_CLOCK.epoch(), writes=True) as journal:
-        # Only to take over what waits does a state reach into another file's jobs.
-        scope = None if is_retry and arguments.state == "waiting" else arguments.scope
-        changed = found = commands.chosen(journal, arguments.ids, arguments.state, scope)
+        # Another file may stand for another account, so its jobs are chosen only where a person names it.
+        scope = path_of(arguments.of) if arguments.of else arguments.scope
+        found = commands.chosen(journal, arguments.ids, arguments.state, scope)
         if is_retry:
             changed = commands.retry(
                 journal, found, arguments.scope, not_saved=arguments.not_saved, force=arguments.force
             )
         else:
             commands.drop(journal, found, saved=arguments.saved)
+            changed = found
     for job, now in zip(found, changed, strict=True):
         verb = "Waiting again:" if is_retry else "Dropped as saved:" if arguments.saved else "Dropped:"
         if job.state is State.DELIVERED and not is_retry:
@@ -178,7 +182,8 @@ def _change(server: Server, arguments: Namespace) -> int:
         origin = f", from {job.scope}" if job.scope != arguments.scope else ""
         print(plain(f"{verb} {job.short_id} {job.method} {job.host}{job.path}{reference}{origin}"))
     if not found:
-        print(f"No job of this file is {arguments.state}.")
+        hint = "" if arguments.of else " For those of another file, add --of FILE."
+        print(plain(f"No job of {arguments.of or 'this file'} is {arguments.state}.{hint}"))
     return 0
 
 

@@ -1,6 +1,7 @@
 """Every command's options and help. It imports no command, so that `--help` is quick."""
 
 import argparse
+from pathlib import Path
 
 from proxy import __version__
 
@@ -139,12 +140,14 @@ def build_parser() -> argparse.ArgumentParser:
         "show 9c1f04e2",
         "retry --state rejected",
         "retry 9c1f04e2 --not-saved",
+        "retry --state waiting --of /old/place/outrigger.yaml",
         "drop 9c1f04e2 --saved",
         "drain",
     )
     outbox.add_argument("action", nargs="?", choices=["show", "retry", "drop", "drain"])
     outbox.add_argument("ids", nargs="*", metavar="ID", help="a job's ID, or its first 8 digits or more")
     outbox.add_argument("--state", choices=["waiting", "rejected", "unknown", "expired"], help="all jobs in this state")
+    outbox.add_argument("--of", type=Path, metavar="FILE", help="with --state: that file's jobs, and not this one's")
     outbox.add_argument("--not-saved", action="store_true", help="retry: the API does not have the write")
     outbox.add_argument("--force", action="store_true", help="retry: even if that undoes a newer write")
     outbox.add_argument("--saved", action="store_true", help="drop: the API has the write")

@@ -8,7 +8,7 @@ from proxy.admin import outbox_status
 from proxy.admin.attention import Commands, attention_item, headline, needing_attention
 from proxy.admin.night import night_of
 from proxy.cli.admin_client import Status
-from proxy.cli.left_in_folder import files_with_jobs
+from proxy.cli.state_folder import files_with_jobs
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server
 from proxy.config.rules import scope_of

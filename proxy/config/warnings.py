@@ -6,17 +6,31 @@ from proxy.addresses import Url
 from proxy.config import apis
 from proxy.config.checks import Setting
 from proxy.config.document import Fault, place_of
+from proxy.config.extras import require_extras
 from proxy.config.models import Acceptance, Policy
 from proxy.config.rules import Config, Host, Rule
 from proxy.config.selection import api_of
 from proxy.config.values import format_duration
+from proxy.failure import StartError
 
 _MAY_FOLLOW_A_SAVE = {500, 502, 504}
 _NOT_REPEATABLE = {"POST", "PATCH"}
 
 
-def warnings_of(config: Config) -> list[Fault]:
-    """By their lines. An inherited setting is named once."""
+def warnings_of(config: Config) -> Iterator[str]:
+    for place, message in doubtful_settings(config):
+        yield f"{config.path}:{place.line}: warning: {place.key}: {message}"
+    for path, file in config.secret_files.items():
+        if file.has_stray_characters:
+            yield f"{path}: warning: a space, a blank line or an invisible character is taken as part of this secret"
+    try:
+        require_extras(config)
+    except StartError as missing:  # no error, since the file may be meant for another machine
+        yield f"warning: {missing}"
+
+
+def doubtful_settings(config: Config) -> list[Fault]:
+    """In the order of their lines. A setting that several hosts or routes inherit is named once."""
     found = {
         Fault(place_of(rule.source, setting), message)
         for host in (config.unlisted, *config.hosts.values())

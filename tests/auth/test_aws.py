@@ -13,7 +13,7 @@ from proxy.auth.sigv4 import keys_from_chain
 from proxy.clock import iso_time
 from proxy.config.extras import require_extras
 from proxy.config.load import compile_config
-from proxy.config.warnings import warnings_of
+from proxy.config.warnings import doubtful_settings
 from proxy.failure import StartError
 from tests.support.aws import KEYS, KEYS_AS_VARIABLES, NO_OTHER_KEYS, boto3_client, placeholder, refusal_of
 from tests.support.manual import recipe
@@ -199,7 +199,7 @@ def test_check_names_the_extra(monkeypatch):
 def test_check_warns_of_an_outbox_only_while_the_proxy_does_not_sign():
     def warnings(**policy):
         file = {"hosts": {"sqs.eu-west-1.amazonaws.com": {"outbox": True, **policy}}}
-        return [fault.message for fault in warnings_of(compile_config(json.dumps(file).encode()))]
+        return [fault.message for fault in doubtful_settings(compile_config(json.dumps(file).encode()))]
 
     assert "with `aws`" in warnings()[0] and warnings(aws=AWS) == []
 

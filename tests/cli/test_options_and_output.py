@@ -5,10 +5,14 @@ import shlex
 import subprocess
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import pytest
 
 from proxy.cli import check
+from proxy.cli.options import with_file
+from proxy.cli.state_folder import warn_of_a_missing_folder
+from proxy.config.models import Server
 from proxy.failure import StartError
 from tests.support.peers import close, get, post, reset
 from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
@@ -111,3 +115,23 @@ def test_check_cannot_accept_a_mail_receiver_without_its_extra(monkeypatch):
     with pytest.raises(StartError, match=re.escape("its [notify] extra")):
         check.main(Namespace(config=proxy.file))
     proxy.__exit__()
+
+
+def test_advice_gets_the_file_in_its_commands_and_not_in_its_paths():
+    advice = "/var/lib/outrigger is locked; see `outrigger journal`"
+    assert with_file(advice, Path("a.yaml")) == "/var/lib/outrigger is locked; see `outrigger -c a.yaml journal`"
+
+
+def test_default_state_folder_that_no_proxy_has_made_is_pointed_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("OUTRIGGER_STATE_DIR", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    warn_of_a_missing_folder(Server())
+    assert "name its folder in `server.state_dir`" in capsys.readouterr().err
+    (tmp_path / "outrigger").mkdir()
+    warn_of_a_missing_folder(Server())
+    assert capsys.readouterr().err == ""
+
+
+def test_cache_is_cleared_without_the_secrets_of_the_file():
+    proxy = Outrigger(hosts={"a.test": {"headers": {"set": {"X-Key": "${ONLY_THE_SERVICE_HAS_IT}"}}}})
+    assert proxy.run("cache", "clear").returncode == 0

@@ -60,3 +60,8 @@ def test_throttled_200_is_a_failure_on_the_page_and_in_the_report(with_policy, a
     proxy.logged("call", 8)
     assert json.loads(proxy.admin("/status.json")[1])["hosts"][0]["failed"] == 8
     assert "8 attempts were throttled" in proxy.run("report", proxy.output).stdout
+
+
+def test_explain_shows_that_a_final_reply_may_have_been_processed():
+    proxy = Outrigger(hosts={"a.test": {"replies": {"status": 422, "means": "final", "not_processed": False}}})
+    assert "422: final, may have been processed" in proxy.run("explain", "POST", "a.test/orders").stdout

@@ -6,7 +6,7 @@ from asyncio import create_task, sleep
 import pytest
 
 from proxy.config.load import ConfigError, compile_config
-from proxy.config.warnings import warnings_of
+from proxy.config.warnings import doubtful_settings
 from tests.support.limits import most_in
 from tests.support.peers import Client
 from tests.support.programs import HOST, Redis, wait_for
@@ -154,5 +154,5 @@ def test_limit_that_cannot_work_says_why(limit, advice):
 
 
 def test_check_warns_of_a_limit_that_https_would_tunnel_past():
-    [warning] = warnings_of(compile_config(file_with("{a.test: 1/s, b.test: 1/s}") + b"\nhosts: {a.test: }"))
+    [warning] = doubtful_settings(compile_config(file_with("{a.test: 1/s, b.test: 1/s}") + b"\nhosts: {a.test: }"))
     assert warning.place.key.endswith("b.test") and "tunnelled" in warning.message

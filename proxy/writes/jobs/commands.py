@@ -42,10 +42,10 @@ def named(journal: Opened, start: str) -> Entry:
     return found[0]
 
 
-def chosen(journal: Opened, ids: list[str], state: str | None, scope: str | None) -> list[Entry]:
-    """`state` chooses among the jobs of `scope`, or of every file if that is None."""
+def chosen(journal: Opened, ids: list[str], state: str | None, scope: str) -> list[Entry]:
+    """`state` chooses among the jobs of `scope`."""
     by_state = listed(journal, closed_too=False) if state else []
-    found = [job for job in by_state if job.state.shown == state and scope in (None, job.scope)]
+    found = [job for job in by_state if job.state.shown == state and job.scope == scope]
     return found + list({job.id: job for start in ids for job in [named(journal, start)]}.values())
 
 

@@ -131,6 +131,16 @@ def test_job_of_another_file_waits_for_retry(start, keep, port):
     wait_for(lambda: erp.calls, 2)
 
 
+def test_retry_by_state_takes_the_jobs_of_another_file_only_if_that_is_named(start, port):
+    staging = start(hosts={HOST: AT_ONCE})
+    order(staging, port)
+    staging.stop()
+    live = Outrigger(server={"state_dir": str(staging.state)}, hosts={HOST: AT_ONCE})
+    assert "No job of this file" in live.run("outbox", "retry", "--state", "waiting").stdout
+    assert "Waiting again" in live.run("outbox", "retry", "--state", "waiting", "--of", staging.file).stdout
+    assert [job["held"] for job in listed(live)] == [None]
+
+
 def test_files_that_share_a_folder_neither_answer_for_nor_retry_each_others_jobs(start, api):
     erp, staging = api(201, 422, 201), start(hosts={HOST: AT_ONCE})
     live = start(server={"state_dir": str(staging.state)}, hosts={HOST: AT_ONCE})
