@@ -22,7 +22,7 @@ from proxy.recent import Recent
 
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
 RESUMES = sys.version_info >= (3, 12, 8)  # before, each look at a session leaks 6 KB (python/cpython#116810)
-_MOST_SESSIONS = 256
+_MOST_SESSIONS = _MOST_CONTEXTS = 256
 _NO_RESUMPTION_FOR = 3600.0
 
 
@@ -35,6 +35,7 @@ class Dialer:
         self.listeners: list[tuple[str, int]] = []
         self._resolver = Resolver()
         self._open: WeakValueDictionary[tuple[str, int, str], Upstream] = WeakValueDictionary()
+        self._contexts: Recent[Trust, ssl.SSLContext] = Recent(_MOST_CONTEXTS)
         self._loading_trust = asyncio.Lock()
         # The whole object, since the ticket of TLS 1.3 comes after the handshake.
         self._sessions: Recent[str, ssl.SSLObject] = Recent(_MOST_SESSIONS)
@@ -46,12 +47,7 @@ class Dialer:
         return found is not None and not found.lost
 
     async def secure(self, connection: Connection, waker: Waker, origin: Origin, trust: Trust) -> None:
-        try:
-            async with self._loading_trust:  # the system's roots take tens of milliseconds to load, once
-                context = await asyncio.to_thread(upstream_context, trust)
-        except OSError as error:
-            message = "A file in this host's tls settings cannot be read. Run `outrigger check`."
-            raise Failure("tls_failed", message, detail=str(error)) from None
+        context = self._contexts.get(trust) or await self._load_context(trust)
         latest, now = self._sessions.get(origin.key), connection.clock.now()
         may_resume = latest is not None and latest.context is context and now >= self._balked.get(origin.key, -inf)
         resumed = latest.session if latest is not None and may_resume else None
@@ -87,6 +83,15 @@ class Dialer:
         connection.enable_keepalive()
         self._open[source[0], source[1], origin.host.removesuffix(".")] = connection
         return connection
+
+    async def _load_context(self, trust: Trust) -> ssl.SSLContext:
+        """In a thread, since the system's roots take tens of milliseconds. Later connections must not queue here."""
+        try:
+            async with self._loading_trust:
+                return self._contexts.put(trust, await asyncio.to_thread(upstream_context, trust))
+        except OSError as error:
+            message = "A file in this host's tls settings cannot be read. Run `outrigger check`."
+            raise Failure("tls_failed", message, detail=str(error)) from None
 
     async def _addresses(self, origin: Origin) -> list[AddressInfo]:
         target = origin.address or origin.host
