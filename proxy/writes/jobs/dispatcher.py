@@ -3,21 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import structlog
 
 from proxy.addresses import base_url
-from proxy.config.models import Backoff
+from proxy.config.models import Backoff, RateLimit
 from proxy.config.rules import Config, Host
 from proxy.pipeline.delivery import Delivery, Outcome
-from proxy.pipeline.routing import Router
+from proxy.pipeline.routing import ResolvedRoute, Router
 from proxy.recent import Recent
 from proxy.store.database import Damaged, Sql, StoreError, run_all
 from proxy.store.liveness import Alive
 from proxy.writes.accounts import Accounts
 from proxy.writes.entry import Account, Entry
-from proxy.writes.jobs import line, steps
+from proxy.writes.jobs import line, policies, steps
 from proxy.writes.jobs.inherited import Inherited
 from proxy.writes.jobs.opening import Held
 from proxy.writes.jobs.polling import PolledJobs
@@ -112,7 +113,7 @@ class Dispatcher:
     async def reload(self) -> None:
         self._polled.stop()
         for queue in self._queues.values():
-            queue.start_afresh()
+            queue.start_afresh(self._is_outdated)
         if self.survey.leads:
             with suppress(StoreError):
                 await self._reconsider(self.survey.leads)
@@ -128,7 +129,7 @@ class Dispatcher:
         """Leaves the jobs to a successor, also those that it accepts from now on. Attempts on the wire go on."""
         self.stop()
         for queue in self._queues.values():
-            queue.recall(lambda job: True)
+            queue.recall(lambda one: True)
         if scope is not None and scope != self._journal.scope:
             self._earlier_scopes.add(self._journal.scope)
             self._journal.scope = scope
@@ -228,7 +229,7 @@ class Dispatcher:
         for name, queue in list(self._queues.items()):
             if has_commands:
                 queue.start_afresh()
-            queue.recall(dates.has_expired)
+            queue.recall(lambda one: dates.has_expired(one.job))
             if not self._may_send(name):
                 queue.wake(may_send=False)
             elif queue.is_idle and now > queue.used_at + _IDLE_QUEUE_KEPT:
@@ -283,6 +284,13 @@ class Dispatcher:
             self._hosts.clear()
             self._outbox_hosts = [host for host in (config.unlisted, *config.hosts.values()) if host.has_outbox]
 
+    def _is_outdated(self, one: Try) -> bool:
+        """Whether a reload has changed how it is sent. If all began again, frequent reloads could let none through."""
+        facts, router = one.delivery.call.facts, self._router
+        destination = router.again(facts.route.destination)
+        route = router.route(destination, facts.request, facts.path, one.delivery.content(facts.request))
+        return not self._may_send(_line_of(one.job)) or _way_of_sending(route) != _way_of_sending(facts.route)
+
     def _may_send(self, name: line.Line) -> bool:
         is_ours = name.account in self.survey.leads and name.account == self._account_of(name.queue).name
         return is_ours and not (self._journal.lacks_key or self._is_stopping)
@@ -321,6 +329,11 @@ class Dispatcher:
 def _line_of(job: Entry) -> line.Line:
     assert job.job is not None
     return line.Line(job.scope, job.account, job.job.queue)
+
+
+def _way_of_sending(route: ResolvedRoute) -> tuple[object, ...]:
+    """Without the limits, since a call that waits for one follows a reload by itself."""
+    return route.destination.denied, route.origin, replace(policies.of_job(route), rate_limit=RateLimit())
 
 
 def _with_lookup_due(due: float | None, job: Entry, now: float) -> Entry:

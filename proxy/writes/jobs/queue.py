@@ -82,21 +82,22 @@ class Queue:
             self._worker = self._courier.tasks.spawn(self._work())
         self._waker.wake()
 
-    def start_afresh(self) -> None:
-        """After a reload or a person's command: ends the backoff, and calls back the jobs that have not left."""
+    def start_afresh(self, is_outdated: Callable[[Try], bool] = lambda one: True) -> None:
+        """After a reload or a person's command: ends the backoff, and calls back the outdated tries."""
         self._schedule = Schedule(self._courier.random)
         self._said = set()
         self._knows_its_lanes = False
-        self.recall(lambda job: True)
+        self.recall(is_outdated)
 
     def inherit(self, up_to: int) -> None:
         """As this process takes the lead. `up_to` is the position of the last job that waits."""
         self._inherited.begin(up_to)
         self.start_afresh()
 
-    def recall(self, is_due: Callable[[Entry], bool]) -> None:
+    def recall(self, is_due: Callable[[Try], bool]) -> None:
+        """An attempt that is on the wire goes on."""
         for one in self.under_way.values():
-            if is_due(one.job):
+            if is_due(one):
                 one.delivery.withdrawn = True
                 one.delivery.wake()
 

@@ -221,6 +221,44 @@ async def test_credential_of_the_file_is_added_at_each_send(stage):
 
 
 @on_stage(**AT_ONCE, **LOOKUP)
+async def test_job_gets_through_reloads_that_come_faster_than_it_can_connect(stage):
+    stage.connect_takes = 1.5
+    await order(stage, "a")
+    for rate in range(1, 5):
+        stage.reload(**AT_ONCE, **LOOKUP, rate_limit=f"{rate}/s")
+        await sleep(1)
+    assert stage.states() == ["delivered"]
+
+
+@pytest.mark.parametrize(
+    ("change", "versions"),
+    [
+        ({"headers": {"set": {"X-Version": "2"}}}, [None, "2"]),
+        ({"upstream": "http://staging.test"}, [None]),
+        ({"outbox": False}, [None]),
+    ],
+)
+@on_stage(**AT_ONCE, rate_limit="1/10s")
+async def test_job_that_waits_for_a_limit_follows_a_reload(stage, change, versions):
+    for no in "ab":
+        await order(stage, no)
+    await sleep(1)
+    stage.reload(**AT_ONCE | change, rate_limit="1/10s")
+    await sleep(15)
+    assert [request.headers.get("x-version") for request in stage.requests] == versions
+
+
+@on_stage(**AT_ONCE, rate_limit="1/hour")
+async def test_job_that_waits_for_a_limit_goes_once_a_reload_has_lifted_it(stage):
+    for no in "ab":
+        await order(stage, no)
+    await sleep(1)
+    stage.reload(**AT_ONCE)
+    await sleep(1)
+    assert stage.states() == ["delivered"] * 2
+
+
+@on_stage(**AT_ONCE, **LOOKUP)
 async def test_lookups_settle_the_jobs_in_doubt(stage):
     erp = Erp(stage, a=(False, RESET), b=(True, RESET), c=(True, 500), d=(False, 503))
     for no in "abcde":
