@@ -74,7 +74,7 @@ def caching(data):
             assert "no-store" not in said or '"' in reply.block
         terms = freshness.terms_of(reply, settings, NOW, has_credential=has_credential)
         assert terms.first_age >= 0 and 0 <= terms.fresh_until <= terms.stale_until
-        freshness.is_fresh(terms, terms.first_age, freshness.wishes_of(request.headers))
+        freshness.is_fresh(terms, terms.first_age, freshness.request_directives_of(request.headers))
     freshness.condition_for(reply.headers)
     freshness.client_has(reply, request.headers)
     if size := pages.last_page_size(request.target, reply.headers, default=30):

@@ -106,9 +106,13 @@ def needing_attention(
     ]
 
 
+def things_need_attention(count: int) -> str:
+    return f"{counted(count, 'thing')} {'needs' if count == 1 else 'need'} attention"
+
+
 def headline(attention: int, levels: Counter[str], *, has_failed_lately: bool) -> str:
     if attention:
-        return f"{counted(attention, 'thing')} {'needs' if attention == 1 else 'need'} attention"
+        return things_need_attention(attention)
     if levels["warn"]:
         return f"Nothing needs attention; {counted(levels['warn'], 'host')} to watch"
     if has_failed_lately:
@@ -117,7 +121,7 @@ def headline(attention: int, levels: Counter[str], *, has_failed_lately: bool) -
 
 
 def calm_headline(of_now: str, to_look_at: int | None) -> str:
-    """While nothing needs attention. `to_look_at` counts the last day's references, if that could be done."""
+    """For when nothing needs attention. `to_look_at` is None if the last day's references were not counted."""
     if to_look_at:
         return f"Nothing needs attention now; references to look at: {to_look_at:,} in the last 24 hours"
     if to_look_at is None and of_now == _ALL_IS_WELL:
@@ -151,7 +155,7 @@ def _of_stores(status: dict[str, Any], run: Commands) -> Iterator[dict[str, Any]
         its_own = run._replace(after=f" -c {shlex.quote(file)}")
         offers = its_own.offer("List them", "outbox"), its_own.offer("Deliver them", "outbox", "drain")
         yield attention_item("jobs_held", "Jobs are left in the state folder", cause, *offers)
-    if status["database_up"] is False:  # it stands for all its stores
+    if status["database_up"] is False:  # one item, and none for each of the stores that fail with it
         cause = (
             "No job is accepted or sent, no refresh token is used, and the open writes and jobs may not all be listed."
         )

@@ -31,7 +31,7 @@ from proxy.store.quotas import StoredQuotas
 SAMPLE_SECONDS = 5
 _SAMPLES = int(RECENT) // SAMPLE_SECONDS
 _MINUTE = 60 // SAMPLE_SECONDS
-_ENOUGH_FOR_A_SHARE = 20
+_ENOUGH_FOR_A_SHARE = 20  # calls, before a percentage of them means anything
 _REJECTION_COUNTS_FOR = 600.0
 _LESSONS_SHOWN = 6
 _MOST_NAMES = 4096
@@ -54,8 +54,8 @@ _NOTHING = Counts()
 _OF_A_MINUTE = Counts._fields[:4]
 
 
-class Elsewhere(NamedTuple):
-    """The facts that other parts keep, by host."""
+class OtherFacts(NamedTuple):
+    """What the breakers and the outbox know, by host."""
 
     open_circuits: set[str]
     jobs: Mapping[str, int]
@@ -100,7 +100,7 @@ class Hosts:
         self._offset = 0.0
 
     def rows(self) -> list[Row]:
-        """Trouble first, as each was last judged."""
+        """The worst first, as each was last judged."""
         self.refresh()
         return sorted(self._rows.values(), key=lambda row: row.rank)
 
@@ -114,14 +114,14 @@ class Hosts:
     def begin_round(self) -> None:
         self._limits.sample()
 
-    def sample(self, rows: Iterable[Row], elsewhere: Elsewhere) -> None:
+    def sample(self, rows: Iterable[Row], other_facts: OtherFacts) -> None:
         for row in rows:
-            self.judge(row, elsewhere)
+            self.judge(row, other_facts)
             row.samples.append(row.counts)
             self._shares.sample(row.label, rates_of(row), self._clock.now())
 
-    def judge(self, row: Row, elsewhere: Elsewhere) -> list[Lesson]:
-        """Brings the row up to date. Returns what the API has taught."""
+    def judge(self, row: Row, other_facts: OtherFacts) -> list[Lesson]:
+        """Works out the row's health anew. Returns the limits that were learned for its host."""
         now = self._clock.now()
         series = row.series
         failures = row.failures
@@ -134,7 +134,7 @@ class Hosts:
         recent = dict(zip(Kind, map(sub, counts.by_kind, then.by_kind), strict=True)) if counts.failed else {}
         seconds = sum([one.duration_sum - one.wait_sum for one in series]) - failures.seconds_of_failures
         lessons = self._limits.lessons(label, now)
-        oldest_job = elsewhere.oldest_jobs.get(label)
+        oldest_job = other_facts.oldest_jobs.get(label)
         facts = Facts(
             now,
             calls=counts.calls - then.calls,
@@ -148,7 +148,7 @@ class Hosts:
             unanswered_since=self._limits.unanswered_since(label),
             in_flight=sum([one.in_flight for one in series]),
             queued=sum([one.queued for one in series]),
-            circuit_open=label in elsewhere.open_circuits,
+            circuit_open=label in other_facts.open_circuits,
             pauses=[lesson.hold for lesson in lessons if lesson.hold],
             spent_quotas=self._limits.spent_quotas(row.limits, now),
             ca_rejections={
@@ -157,7 +157,7 @@ class Hosts:
                 for client, (first, last) in one.ca_rejections.items()
                 if now < last + _REJECTION_COUNTS_FOR
             },
-            jobs=elsewhere.jobs.get(label, 0),
+            jobs=other_facts.jobs.get(label, 0),
             oldest_job=oldest_job and oldest_job - self._date_offset(),
         )
         row.health = health_of(facts, row.health)
@@ -168,8 +168,8 @@ class Hosts:
         assert row.health is not None and row.health.since is not None
         return {"host": row.label, **row.health._asdict(), "since": iso_time(row.health.since + self._date_offset())}
 
-    def described(self, row: Row, elsewhere: Elsewhere) -> dict[str, Any]:
-        lessons = self.judge(row, elsewhere)
+    def described(self, row: Row, other_facts: OtherFacts) -> dict[str, Any]:
+        lessons = self.judge(row, other_facts)
         now = self._clock.now()
         counts = row.counts
         then = row.ago(_MINUTE)
@@ -188,7 +188,7 @@ class Hosts:
             "learned": learned[0] if learned else None,
             "lessons": [{"kind": one.kind, "scope": one.scope, "text": one.text} for one in lessons[:_LESSONS_SHOWN]],
             "paused_for": round(max((one.hold.until - now for one in lessons if one.hold), default=0), 1),
-            "circuit_open": row.label in elsewhere.open_circuits,
+            "circuit_open": row.label in other_facts.open_circuits,
             "lookups": {one: n for one in ("found", "missing", "unknown") if (n := lookups.get((row.label, one)))},
             "cache": {one: n for one in CACHE_RESULTS if (n := self._metrics.cache.get((row.label, one)))},
         }
@@ -202,7 +202,7 @@ class Hosts:
         return row.label in self._in_file
 
     def changed_rows(self) -> list[Row]:
-        """Those with a failure since this was last asked."""
+        """The rows that have had a failure since the last call."""
         if not (labels := self._failures.changed):
             return []
         self._failures.changed = set()

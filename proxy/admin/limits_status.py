@@ -1,7 +1,7 @@
 """What holds each host's calls: its limits and their use, and the pauses and paces that the API has taught.
 
-Reading it never walks the credentials. The gate notes the few that were last taught something, and the timer picks
-out the rest of what is shown.
+A host may have thousands of credentials, so a request for the status walks none of them. The gate lists the few that
+last learned something, and `sample` picks out the rest every few seconds.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from proxy.config.models import RateLimit
 from proxy.config.rules import Config, Host
 from proxy.limits.bucket import Bucket
 from proxy.limits.gate import Gate
-from proxy.limits.keys import LimitKey
+from proxy.limits.keys import NAMED, LimitKey
 from proxy.limits.learned import LearnedLimits
 from proxy.limits.limit import Limit
 from proxy.limits.pace import Pace
@@ -39,7 +39,7 @@ _NO_CREDENTIAL = digest("")
 
 
 class Lesson(NamedTuple):
-    """Something that the API's replies have taught."""
+    """A limit that was learned from the API's replies."""
 
     kind: str  # pause, pace or count
     scope: str
@@ -51,7 +51,7 @@ class Configured(NamedTuple):
     route: str | None
     settings: RateLimit
     key: LimitKey  # of its only counter, if it has no `per`
-    place: str  # what all its counters share
+    place: str  # the host and route, or the limit's name: the start of all its counters' keys
     client: str | None = None
 
 
@@ -69,7 +69,7 @@ def configured_limits(label: str, host: Host, of_clients: Iterable[ClientLimit])
     for rule in host.rules:
         limit, at = (rule.route_limit, rule.route_limit_at) if rule.route else (rule.host_limit, rule.host_limit_at)
         if limit is not None and (limit.rate or limit.concurrency):
-            place = f"name={limit.name}" if limit.name else f"{label} {rule.route_key}".strip()
+            place = NAMED + limit.name if limit.name else f"{label} {rule.route_key}".strip()
             found.append(Configured(rule.route or None, limit, LimitKey(f"{place} ", at), place))
     for own in of_clients:
         key = LimitKey(f"{own.place} ", host.rule.host_limit_at)
@@ -113,7 +113,7 @@ class LimitsView:
         }
 
     def refresh(self) -> None:
-        """Sorts the hosts that have lessons by their labels, for `lessons`."""
+        """Groups the hosts that have lessons under their labels. Call it before `lessons`."""
         self._taught = defaultdict(list)
         for host in reversed(self._gate.throttles.lately_taught):
             self._taught[self._label_of(host)].append(host)
@@ -190,11 +190,10 @@ class LimitsView:
 
     def _place(self, name: str) -> str:
         host, space, route = name.partition(" ")
-        return name if name.startswith("name=") else f"{self._label_of(host)}{space}{route}"
+        return name if name.startswith(NAMED) else f"{self._label_of(host)}{space}{route}"
 
 
 def _awaits_the_api(permit: Permit) -> bool:
-    """Rather than its client's body, or its turn in a shared limit."""
     return not permit.answered and permit.waiter.waits_for_the_api
 
 
@@ -243,7 +242,7 @@ def _lessons(key: str, label: str, learned: LearnedLimits, now: float) -> Iterat
 
 
 def _endpoint(name: str) -> str:
-    """The name is empty if another instance paused it, since that tells only a hash."""
+    """The name is empty if another instance paused the endpoint, since instances share only its hash."""
     method, space, path = printable(name).partition(" ")
     return f"{method[:32]}{space}{mask.path(path)}" if name else "one endpoint"
 

@@ -17,7 +17,7 @@ from proxy.writes.journal.incidents import Incident
 from proxy.writes.journal.outcomes import Outcome
 
 LISTED = 20
-_SHOWN_PER_SECOND_SPENT = 50
+_SHOWN_PER_SECOND_SPENT = 50  # a count is reused for this many times as long as it took
 _PATIENCE = 1.0
 _LARGE_DAY = 50_000  # writes
 _LARGE_FOR = 600.0
@@ -32,7 +32,7 @@ _WORDS = {
 
 
 class LastDay:
-    """For a running proxy. A count that took long stands for longer, so that counting takes little of the CPU."""
+    """The last 24 hours of a running proxy. A slow count is reused for longer, so that it takes little of the CPU."""
 
     def __init__(self, server: Server, clock: Clock, commands: Commands) -> None:
         self._server = server
@@ -52,7 +52,7 @@ class LastDay:
         return self._latest
 
     async def to_look_at(self) -> int | None:
-        """For the status, which monitors poll. So it starts no large count, and does not wait long for any."""
+        """How many references need a look, if that is quick to tell: monitors poll the status, and must not wait."""
         with suppress(TimeoutError, StartError):
             async with asyncio.timeout(_PATIENCE):
                 if self._is_due() and await self._is_large():
@@ -86,13 +86,13 @@ class LastDay:
 def night_of(server: Server, now: float, seconds: float, commands: Commands) -> dict[str, Any]:
     """It opens the journal for itself, so that a long count holds up no write."""
     with opened(server, now) as journal:
-        spells = incidents.since(journal.connection, now - seconds, now)
+        found = incidents.since(journal.connection, now - seconds, now)
         counts, to_look_at = outcomes.since(journal, now - seconds, LISTED)
         looks = [shown_write(entry, one, commands) | {"outcome": one} for one, entry in to_look_at]
     return {
         "since": iso_time(max(now - seconds, 0)),
         "until": iso_time(now),
-        "incidents": list(map(_shown, spells)),
+        "incidents": list(map(_shown, found)),
         "writes": counts,
         "writes_in_words": in_words(counts),
         "need_a_look": looks,

@@ -11,10 +11,10 @@ from proxy.pipeline.costs import Costs
 from proxy.pipeline.routing import Router
 from proxy.writes.assembly import WriteParts
 
-FEW_WRITES = 3  # that match no route, since one may be a login
+FEW_WRITES = 3  # fewer writes than this past a guarded route may just be logins
 _SHOWN_FOR = 3600.0
 _WRITES = ("POST", "PUT", "PATCH", "DELETE")
-_GOES = "This goes after an hour without, or at a reload."
+_HOW_IT_ENDS = "This goes after an hour without, or at a reload."
 
 
 class Gap(NamedTuple):
@@ -73,7 +73,7 @@ class Protection:
         for (host, route), trouble in self._writes.rounds.troubles.items():
             if trouble.is_lasting and self._clock.now() < trouble.latest_at + _SHOWN_FOR:
                 cause = f"In {counted(trouble.rounds, 'try', 'tries')} it could settle nothing: {trouble.why}."
-                yield Gap("lookup_failing", host, route, "lookup fails", cause, _GOES)
+                yield Gap("lookup_failing", host, route, "lookup fails", cause, _HOW_IT_ENDS)
 
     def _of_tunnels(self) -> Iterator[Gap]:
         for host in self._router.config.hosts.values():
@@ -90,7 +90,7 @@ class Protection:
                 cause = f"`cost.actual` found nothing in the replies to {calls}, whose cost was guessed."
                 advice = (
                     "Mend the selector, set it only on the routes that report usage, or have the client ask for "
-                    f"usage, as by OpenAI's `stream_options.include_usage`. {_GOES}"
+                    f"usage, as by OpenAI's `stream_options.include_usage`. {_HOW_IT_ENDS}"
                 )
                 yield Gap("cost_unread", host, route, "usage not read", cause, advice)
 
@@ -99,7 +99,7 @@ class Protection:
 
 
 def _is_guarded(rule: Rule) -> bool:
-    """By lines of its own, and not by its host's, which hold for the other writes too."""
+    """Whether the route itself sets protection. What it inherits from its host guards unmatched writes too."""
     policy = rule.policy
     written = rule.layers[-1]
     settings = {"once": policy.once, "outbox": policy.outbox, "lookup": policy.lookup, "reference": policy.reference}

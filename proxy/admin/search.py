@@ -37,9 +37,9 @@ class Search:
         failures = self._failures.search([text.lower() for text in texts], _MOST + 1)
         found = {"failures": {"found": [one.shown() for one in failures[:_MOST]], "complete": len(failures) <= _MOST}}
         async with self._turn:
-            stories = await self._stories_of([typed, texts[0], texts[0].upper(), texts[0].lower()])
-            if stories:  # a scan for longer references would take as long as the journal is
-                entries = [entry for _, story in stories for entry in story]
+            histories = await self._histories_of([typed, texts[0], texts[0].upper(), texts[0].lower()])
+            if histories:  # an exact match spares the scan for references that only contain the text
+                entries = [entry for _, history in histories for entry in history]
                 writes = search.Found([one for one in entries if one.job is None and one.closed_at is None], True)
                 jobs = search.Found([one for one in entries if one.job is not None], True)
             else:
@@ -47,17 +47,17 @@ class Search:
                 job_ids = [texts[0][:SHORT_ID]] if re.fullmatch("[0-9a-f]{32}", texts[0]) else []
                 jobs = await _first_found(partial(search.stored_jobs, self._journal.read, most=_MOST), texts + job_ids)
         references = [
-            {"outcome": outcome, "entries": [shown_write(entry, outcome, self._commands) for entry in story]}
-            for outcome, story in stories
+            {"outcome": outcome, "entries": [shown_write(entry, outcome, self._commands) for entry in history]}
+            for outcome, history in histories
         ]
         return {
-            "references": {"found": references, "complete": sum(len(story) for _, story in stories) < _MOST},
+            "references": {"found": references, "complete": sum(len(history) for _, history in histories) < _MOST},
             **found,
             "writes": {"found": list(map(self._commands.with_entry, writes.entries)), "complete": writes.complete},
             "jobs": {"found": list(map(self._commands.with_job, jobs.entries)), "complete": jobs.complete},
         }
 
-    async def _stories_of(self, spellings: list[str]) -> list[tuple[Outcome, list[Entry]]]:
+    async def _histories_of(self, spellings: list[str]) -> list[tuple[Outcome, list[Entry]]]:
         for text in dict.fromkeys(map(shown_reference, spellings)):
             with suppress(StoreError):
                 if found := await self._journal.read(partial(outcomes.of_reference, reference=text, most=_MOST)):
@@ -66,7 +66,7 @@ class Search:
 
 
 def spellings_of(typed: str) -> list[str]:
-    """As it was probably meant, and then as the log would show it if it were a path, or a part of one."""
+    """The texts to look for: without the punctuation that came with a paste, and masked as the log masks a path."""
     text = typed.strip(_AROUND_PASTED_TEXT) or typed
     start = ""
     path = f"/{text}"

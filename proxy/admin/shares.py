@@ -11,7 +11,7 @@ from proxy.observe.metrics import OTHER, Metrics, Usage
 
 _MINUTE = 60.0
 _MOST_SHOWN = 10
-_STEPS = 48  # in a period, by which a client's use of it grows old
+_STEPS = 48  # samples in each period
 _UNUSED = 0, 0, 0.0
 
 Sample = dict[str, tuple[int, int, float]]  # each client's calls, attempts and seconds waited
@@ -41,7 +41,7 @@ class _History:
                 samples.popleft()
 
     def within(self, period: float) -> Sample:
-        """What each client has added."""
+        """What each client has used within the last `period` seconds."""
         then = self._samples[period][0][1] if period in self._samples else {}
         return {
             name: (calls - before[0], attempts - before[1], waited - before[2])

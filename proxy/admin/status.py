@@ -13,11 +13,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from proxy import __version__
 from proxy.admin import outbox_status
 from proxy.admin.attention import KINDS, Commands, calm_headline, headline, needing_attention
-from proxy.admin.hosts import SAMPLE_SECONDS, Elsewhere, Hosts, Row, has_traffic, rates_of
+from proxy.admin.hosts import SAMPLE_SECONDS, Hosts, OtherFacts, Row, has_traffic, rates_of
+from proxy.admin.incidents import IncidentTracker
 from proxy.admin.night import LastDay
 from proxy.admin.protection import Protection
 from proxy.admin.search import Search, spellings_of
-from proxy.admin.spells import Spells
 from proxy.clock import iso_time
 from proxy.config.rules import Config, path_of
 from proxy.config.secret_files import CUT_SHORT
@@ -36,14 +36,12 @@ from proxy.writes.assembly import WriteParts
 from proxy.writes.jobs.dispatcher import Dispatcher
 from proxy.writes.journal.access import damaged_files
 
-__all__ = ["SAMPLE_SECONDS", "Status"]
-
 _CLIENTS_SHOWN = 50
 _FAILING_HOSTS_SHOWN = 8
 _FAILURES_OF_EACH = 5
 _BAD_HOSTS_SHOWN = 10
 _HOSTS_FOUND = 50
-_HOSTS_IN_A_TURN = 25  # about a millisecond, after which calls go first
+_HOSTS_IN_A_TURN = 25  # judging these takes about a millisecond, and then the event loop serves calls again
 
 
 class Redis(Protocol):
@@ -86,7 +84,7 @@ class Status:
         self._redis = redis
         self._storage = storage
         self.protection = Protection(router, recorder.metrics, writes, costs, keeper.clock)
-        self._spells = Spells(writes.journal)
+        self._incidents = IncidentTracker(writes.journal)
         self._hosts = Hosts(router, keeper.clock, recorder, gate, quotas)
         config = router.config
         self._commands = Commands.under(config.path, config.server)
@@ -108,42 +106,42 @@ class Status:
     async def sample(self) -> None:
         self._hosts.begin_round()
         rows = self._hosts.rows()
-        elsewhere = self._elsewhere()
+        other_facts = self._other_facts()
         for start in range(0, len(rows), _HOSTS_IN_A_TURN):
-            self._hosts.sample(some := rows[start : start + _HOSTS_IN_A_TURN], elsewhere)
+            self._hosts.sample(some := rows[start : start + _HOSTS_IN_A_TURN], other_facts)
             for row in some:
-                self._spells.note(row)
+                self._incidents.note(row)
             await asyncio.sleep(0)
 
     async def watch(self, *, is_last: bool = False) -> None:
-        """Between two samples, for the hosts that fail. It stores their incidents."""
-        if rows := list({*self._hosts.changed_rows(), *self._spells.troubled.values()}):
+        """Judges the hosts that fail, more often than `sample` does, and stores their incidents."""
+        if rows := list({*self._hosts.changed_rows(), *self._incidents.troubled.values()}):
             self._hosts.refresh()
-            elsewhere = self._elsewhere()
+            other_facts = self._other_facts()
             for number, row in enumerate(rows, 1):
-                self._hosts.judge(row, elsewhere)
-                self._spells.note(row, is_last=is_last)
+                self._hosts.judge(row, other_facts)
+                self._incidents.note(row, is_last=is_last)
                 if not number % _HOSTS_IN_A_TURN:
                     await asyncio.sleep(0)
-        await self._spells.store()
+        await self._incidents.store()
 
     async def with_last_day(self, most_hosts: int | None) -> dict[str, Any]:
-        """The status, with a summary that is not calm beside an order that was saved twice."""
+        """The status, whose summary also heeds the last day: all is not well if an order was saved twice."""
         status = self.now(most_hosts)
         if status["attention_count"]:
             return status | {"need_a_look_count": None}
         looks = await self.last_day.to_look_at()
         return status | {"summary": calm_headline(status["summary"], looks), "need_a_look_count": looks}
 
-    def matters(self, lasting: float) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        """What needs attention, with the hosts that have been in trouble for this long. And the writes that do."""
+    def needing_a_person(self, lasting: float) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """The items that need attention, and the open writes and jobs. A host counts after `lasting` seconds."""
         status = self._of_stores_and_file()
-        rows = [row for label, row in self._spells.troubled.items() if self._spells.lasted(label) >= lasting]
+        rows = [row for label, row in self._incidents.troubled.items() if self._incidents.lasted(label) >= lasting]
         writes = [*status["journal"]["entries"], *(status["outbox"]["jobs"] if status["outbox"] else ())]
         return needing_attention(status, list(map(self._hosts.summary, filter(_is_bad, rows))), self._commands), writes
 
     def is_well(self, label: str) -> bool:
-        """Whether calls have shown that."""
+        """Whether calls have shown the host to work. An idle one may still be down."""
         return self._hosts.level_of(label) in (Level.OK, Level.WARN)
 
     def look_for_damage(self) -> None:
@@ -153,9 +151,9 @@ class Status:
     def now(self, most_hosts: int | None = None) -> dict[str, Any]:
         """The hosts beyond `most_hosts` count as they were at the last sample."""
         rows = self._shown_rows()
-        elsewhere = self._elsewhere()
+        other_facts = self._other_facts()
         clock = self._keeper.clock
-        described = {row: self._hosts.described(row, elsewhere) for row in rows[:most_hosts]}
+        described = {row: self._hosts.described(row, other_facts) for row in rows[:most_hosts]}
         shown = sorted(described, key=lambda row: row.rank)
         levels = Counter(row.health.level.value for row in rows if row.health)
         bad = [row for row in sorted(rows, key=lambda row: row.rank)[:_BAD_HOSTS_SHOWN] if _is_bad(row)]
@@ -187,10 +185,10 @@ class Status:
 
     async def search(self, text: str) -> dict[str, Any]:
         found = await self._search.find(text)
-        elsewhere = self._elsewhere()
+        other_facts = self._other_facts()
         name = spellings_of(text.strip())[0].lower().removesuffix("/")
         rows = [row for row in self._shown_rows() if name in row.label]
-        hosts = [self._hosts.described(row, elsewhere) for row in rows[:_HOSTS_FOUND]]
+        hosts = [self._hosts.described(row, other_facts) for row in rows[:_HOSTS_FOUND]]
         return found | {"hosts": {"found": hosts, "complete": len(rows) <= _HOSTS_FOUND}}
 
     def _outbox(self) -> Dispatcher | None:
@@ -204,10 +202,10 @@ class Status:
             self._treatments = config, hosts_by_treatment(config)
         return self._treatments[1]
 
-    def _elsewhere(self) -> Elsewhere:
+    def _other_facts(self) -> OtherFacts:
         outbox = self._outbox()
         jobs, oldest = (outbox_status.backlogs(outbox), outbox.survey.oldest) if outbox else ({}, {})
-        return Elsewhere(self._breakers.open_circuits(), jobs, oldest)
+        return OtherFacts(self._breakers.open_circuits(), jobs, oldest)
 
     def _of_stores_and_file(self) -> dict[str, Any]:
         config = self._router.config
@@ -264,9 +262,9 @@ class Status:
             "outrigger_host_state", "1 for each host's state.", labels=["host", "state", "level"]
         )
         rows = self._shown_rows()
-        elsewhere = self._elsewhere()
+        other_facts = self._other_facts()
         for row in rows:
-            self._hosts.judge(row, elsewhere)
+            self._hosts.judge(row, other_facts)
             assert row.health is not None
             states.add_metric([row.label, row.health.state, row.health.level], 1)
         yield states

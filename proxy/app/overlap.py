@@ -23,7 +23,7 @@ from proxy.writes.identity import Identity
 from proxy.writes.resemblance import Resemblance
 from proxy.writes.under_way import TURNS_TO_SEE_A_DEPARTURE, WriteSubject
 
-_ANSWERS_WITHIN = 1.0  # a sibling that takes longer holds no write until it has caught up
+_ANSWERS_WITHIN = 1.0  # after that, writes stop waiting for a sibling until it has answered
 
 
 class Overlap:
@@ -42,7 +42,7 @@ class Overlap:
             "overtake": self._on_overtake,
             "pause": self._on_pause,
         }
-        if parts.redis is None:  # which tells every instance of them already
+        if parts.redis is None:  # Redis would pass the pauses on by itself
             parts.gate.on_pause = self._pause
 
     def add(self, sibling: Sibling) -> None:

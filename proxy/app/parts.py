@@ -32,7 +32,7 @@ from proxy.net.dialer import Dialer
 from proxy.observe.log import LogWriter
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
-from proxy.observe.snapshots import Snapshots
+from proxy.observe.snapshots import SnapshotFolder
 from proxy.pipeline.admission import Admission
 from proxy.pipeline.attempts import AttemptLoop
 from proxy.pipeline.breakers import Breakers
@@ -95,7 +95,7 @@ class Parts:
         self.journal = world.journal or self.stores.journal(clock)
         self.quotas = QuotaLedger(server.state_folder, errors, clock)
         self.rates = FolderRates(server.state_folder, self.quotas.database, clock)
-        self.snapshots = Snapshots(server.state_folder, errors)
+        self.snapshots = SnapshotFolder(server.state_folder, errors)
 
         self.dialer = Dialer()
         self.pool = Pool()
@@ -125,14 +125,14 @@ class Parts:
         self._snapshot_steps.load(config, clock.now())
         attempts = AttemptLoop(admission, self.gate, self.router, self.recorder, clock, random)
         layers: Layers = Layers(
-            attempts,
-            self._credentials,
-            self.breakers,
-            self._snapshot_steps,
-            self.cache,
-            self.writes.handler,
-            observer,
-            self.tracer,
+            attempts=attempts,
+            credentials=self._credentials,
+            breakers=self.breakers,
+            snapshots=self._snapshot_steps,
+            cache=self.cache,
+            writes=self.writes.handler,
+            observer=observer,
+            tracer=self.tracer,
         )
         self.pipeline = Pipeline(self.deliveries, self.router, self.keeper)
 

@@ -17,16 +17,16 @@ class Predecessor(Protocol):
     def addresses(self) -> Collection[Address]: ...
 
     async def take(self, addresses: Sequence[Address]) -> dict[Address, Sockets]:
-        """It goes on listening too. Nothing comes if it has ended meanwhile."""
+        """Its sockets for these addresses, on which it goes on listening too. Empty if it has ended meanwhile."""
 
 
 class Ports:
     def __init__(self) -> None:
         self.predecessor: Predecessor | None = None
-        self.by_address: dict[Address, Sockets] = {}  # as the file has it; without those that the kernel chose
+        self.by_address: dict[Address, Sockets] = {}  # by the file's addresses, except those with port 0
 
     async def open(self, wanted: Sequence[tuple[str, Address]]) -> list[Sockets]:
-        """For each setting and its address. New ports come first, since only they can fail."""
+        """The sockets for each setting and its address. New ports are bound first, since only that can fail."""
         offered = set(self.predecessor.addresses if self.predecessor else ())
         to_take: dict[int, tuple[str, Address]] = {}
         opened: dict[int, Sockets] = {}

@@ -41,13 +41,13 @@ async def run_program(
 ) -> int:
     """`on_stop` is called for a signal that asks it to end. With an `output` file, the program gets no input."""
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} if output else {}
-    # In a group of its own the program could not read the terminal. Without one, a group finds all its children.
+    # A process group of its own finds all the program's children, but would keep it from reading a terminal.
     own_group = not _has_terminal()
     try:
         if sys.platform == "win32":
-            from proxy.app.windows_program import Job
+            from proxy.app.windows_program import JobObject
 
-            process = (job := Job()).start(command, environment, **streams)
+            process = (job := JobObject()).start(command, environment, **streams)
         else:
             with DESCRIPTORS.original_limit():
                 process = subprocess.Popen(

@@ -12,12 +12,13 @@ import structlog
 
 from proxy import __version__
 from proxy.addresses import Address, Url
+from proxy.admin.hosts import SAMPLE_SECONDS
 from proxy.admin.server import admin_server
-from proxy.admin.status import SAMPLE_SECONDS, Status
+from proxy.admin.status import Status
 from proxy.app.parts import Parts, World
 from proxy.app.ports import Ports, Sockets
 from proxy.app.reload import Reloader
-from proxy.cache.marks import LOOKED_FOR_EVERY
+from proxy.cache.generations import LOOKED_FOR_EVERY
 from proxy.config.models import Server
 from proxy.config.rules import Config
 from proxy.ingress.session import Session
@@ -48,16 +49,16 @@ async def _repeat(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
 
 def status_of(parts: Parts) -> Status:
     return Status(
-        parts.router,
-        parts.keeper,
-        parts.recorder,
-        parts.gate,
-        parts.writes,
-        parts.breakers,
-        parts.redis,
-        parts.stores,
-        parts.costs,
-        parts.stored_quotas,
+        router=parts.router,
+        keeper=parts.keeper,
+        recorder=parts.recorder,
+        gate=parts.gate,
+        writes=parts.writes,
+        breakers=parts.breakers,
+        redis=parts.redis,
+        storage=parts.stores,
+        costs=parts.costs,
+        quotas=parts.stored_quotas,
     )
 
 
@@ -90,7 +91,7 @@ class Proxy:
 
     async def __aexit__(self, *_: object) -> None:
         await self._drain()
-        await self._say_the_last()
+        await self._report_before_exit()
         await self._close()
 
     def hurry(self) -> None:
@@ -113,7 +114,7 @@ class Proxy:
         return sum(session.busy for session in self.parts.sessions)
 
     def give_way(self, hand_over: Callable[[int], None] | None, scope: str | None) -> None:
-        """To other processes. A successor gets the descriptors of idle connections, and its `scope` the jobs."""
+        """Stops taking connections and jobs. `hand_over` gets each idle connection, and the file `scope` the jobs."""
         self._stop_listening()
         self.parts.writes.outbox.resign(scope)
         self.parts.entrance.is_giving_way = True
@@ -130,7 +131,7 @@ class Proxy:
             await asyncio.sleep(0.05)
 
     async def adopt(self, connection: socket.socket) -> None:
-        """A predecessor's idle connection. It is closed if this file has dropped its port."""
+        """Serves a predecessor's idle connection, or closes it if this file has dropped its port."""
         host, port = connection.getsockname()[:2]
         every_address = "::" if plain_address(host).version == 6 else "0.0.0.0"
         new_session = self._new_sessions.get(Address(host, port)) or self._new_sessions.get(
@@ -165,17 +166,17 @@ class Proxy:
         if parts.redis is not None:
             await parts.redis.start()
         self._tasks.append(asyncio.create_task(parts.follow_quotas()))
-        await asyncio.wait(self._tasks, timeout=1)  # only the status needs them, and a large Redis is slow to search
+        await asyncio.wait(self._tasks, timeout=1)  # only the status needs the quotas, and a large Redis is slow
         parts.keeper.stalls.start()  # first, since clients pile up from the moment that a port is open
         await self._listen(config.server)
         parts.certificates.admin = self.admin_address
         self.status.listen = str(self.address)
         chores = (
-            (1, self._make_room),
+            (1, self._close_idle_connections),
             (1, parts.writes.tend_journal),
             (_OUTBOX_EVERY, parts.writes.outbox.tend),
             (_QUOTAS_EVERY, parts.follow_quotas),
-            (LOOKED_FOR_EVERY, parts.cache.follow_marks),
+            (LOOKED_FOR_EVERY, parts.cache.follow_generations),
             (SAMPLE_SECONDS, self._sweep),
             (1, self.status.watch),
             (1, self._notifier.tend),
@@ -213,8 +214,8 @@ class Proxy:
         while self._listeners:
             self._listeners.pop().close()
 
-    async def _make_room(self) -> None:
-        """Closes idle connections, and sooner while descriptors run short."""
+    async def _close_idle_connections(self) -> None:
+        """Sooner while descriptors run short, and then clients' too."""
         now = monotonic()
         pressed = DESCRIPTORS.used > DESCRIPTORS.client_limit * 0.9
         self.parts.pool.close_idle(now - (1 if pressed else LONGEST_IDLE))
@@ -241,7 +242,7 @@ class Proxy:
                 break
             await asyncio.sleep(0.02)
 
-    async def _say_the_last(self) -> None:
+    async def _report_before_exit(self) -> None:
         parts = self.parts
         if parts.router.config.server.notify:
             await parts.writes.tend_journal()

@@ -38,7 +38,7 @@ from proxy.tasks import Tasks
 log = structlog.get_logger()
 
 _ANSWERS_WITHIN = 10.0
-_WITHOUT_DESCRIPTORS = 0.1
+_ACCEPT_AGAIN_AFTER = 0.1  # as when descriptors have run out
 _POLL = 0.02
 
 
@@ -70,7 +70,7 @@ class Succession:
     # As the successor.
 
     async def find_predecessor(self) -> None:
-        """With none, the proxy starts as ever."""
+        """If there is none, the proxy starts as a plain `run` does."""
         hellos = {sibling.ask("hello"): sibling for sibling in map(self._add, self._connect_to_all())}
         if not hellos:
             return
@@ -159,7 +159,7 @@ class Succession:
         self._tasks.spawn(self._accept(listening))
 
     def stop_softly(self, grace: float) -> None:
-        """As if it were replaced, by instances that are elsewhere."""
+        """Finishes its calls as if it were replaced, for a fleet whose other instances take the new ones."""
         if self._proxy.ports.by_address and self._successor is None:
             self._proxy.give_way(None, None)
             log.info("stopping_softly", under_way=self._proxy.calls_under_way)
@@ -189,7 +189,7 @@ class Succession:
                 try:
                     connection, _ = await asyncio.get_running_loop().sock_accept(listening)
                 except OSError:
-                    await asyncio.sleep(_WITHOUT_DESCRIPTORS)
+                    await asyncio.sleep(_ACCEPT_AGAIN_AFTER)
                     continue
                 if is_own_users(connection):
                     self._add(connection)

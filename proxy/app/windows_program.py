@@ -22,7 +22,7 @@ _BATCH = (".bat", ".cmd")
 _BINARY = (".com", ".exe")
 
 
-class Job:
+class JobObject:
     def __init__(self) -> None:
         self._handle = win32job.CreateJobObject(None, "")
         limits = win32job.QueryInformationJobObject(self._handle, win32job.JobObjectExtendedLimitInformation)

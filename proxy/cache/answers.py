@@ -34,20 +34,22 @@ def stale(read: Read, kept: Kept, instead_of: Outcome | None) -> Reply:
 
 
 def shared(read: Read, kept: Kept, on_cut: Callable[[], None] | None) -> Reply:
-    return _said(read, _reply_for(read, kept.head, kept.body, on_cut), Result.SHARED, "fwd=miss; collapsed")
+    return _with_cache_status(
+        read, _reply_for(read, kept.head, kept.body, on_cut), Result.SHARED, "fwd=miss; collapsed"
+    )
 
 
 def fetched(read: Read, head: Reply, body: Body, status: int, *, was_kept: bool, on_cut: Callable[[], None]) -> Reply:
     """`status` is that of the API's own reply."""
     result = Result.REVALIDATED if status == 304 else Result.MISS
-    return _said(read, _reply_for(read, head, body, on_cut), result, _forwarded(status, was_kept))
+    return _with_cache_status(read, _reply_for(read, head, body, on_cut), result, _forwarded(status, was_kept))
 
 
 def passed_on(read: Read, outcome: Outcome, *, was_kept: bool) -> Outcome:
     if isinstance(outcome, Failure):
         read.call.record.cache = Result.MISS.value
         return outcome
-    return _said(read, outcome, Result.MISS, f"{_forwarded(outcome.status, was_kept)}; stored=?0")
+    return _with_cache_status(read, outcome, Result.MISS, f"{_forwarded(outcome.status, was_kept)}; stored=?0")
 
 
 def _forwarded(status: int, was_kept: bool) -> str:
@@ -58,7 +60,7 @@ def _unasked(read: Read, kept: Kept, result: Result, status: str) -> Reply:
     age = kept.age(read.route.clock.epoch())
     reply = _reply_for(read, kept.head, kept.body, None)
     (reply.set if "Age" in reply.headers else reply.add)("Age", str(int(age)))
-    return _said(read, reply, result, f"{status}; ttl={int((kept.terms.fresh_until - age) // 1)}")
+    return _with_cache_status(read, reply, result, f"{status}; ttl={int((kept.terms.fresh_until - age) // 1)}")
 
 
 def _reply_for(read: Read, head: Reply, body: Body, on_cut: Callable[[], None] | None) -> Reply:
@@ -70,7 +72,7 @@ def _reply_for(read: Read, head: Reply, body: Body, on_cut: Callable[[], None] |
     return reply
 
 
-def _said(read: Read, reply: Reply, result: Result, status: str) -> Reply:
+def _with_cache_status(read: Read, reply: Reply, result: Result, status: str) -> Reply:
     reply.add("Cache-Status", f"{_NAME}; {status}")
     read.call.record.cache = result.value
     return reply

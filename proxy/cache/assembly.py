@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from proxy.cache.generations import LOOKED_FOR_EVERY, Generations, Places
 from proxy.cache.handler import Reads
-from proxy.cache.marks import LOOKED_FOR_EVERY, Marks, Places
 from proxy.cache.read import CachedRoute
-from proxy.cache.store import MARKS, ReplyStore
+from proxy.cache.store import GENERATIONS, ReplyStore
 from proxy.clock import Clock
 from proxy.config.rules import Config
 from proxy.message import Reply
@@ -38,16 +38,16 @@ class CacheParts:
         clock: Clock,
     ) -> None:
         self.store = ReplyStore(database, state_folder, keys, clock, recorder.metrics.store_errors)
-        self._marks = Marks(state_folder / MARKS, self.store.report)
+        self._generations = Generations(state_folder / GENERATIONS, self.store.report)
         self._reads = Reads(self.store, keys, deliveries, recorder.failures)
         self._deliveries = deliveries
         self._clock = clock
 
     async def prepare(self, config: Config) -> None:
-        """Before this file comes into force, every other process has to mark its writes to the cached hosts."""
+        """Before this file comes into force, every other process has to learn which hosts are cached."""
         self.store.room = config.server.cache_size
-        is_new = self._marks.make_for(config)
-        await self.follow_marks()
+        is_new = self._generations.make_for(config)
+        await self.follow_generations()
         if is_new:
             await asyncio.sleep(1.5 * LOOKED_FOR_EVERY)
 
@@ -57,24 +57,24 @@ class CacheParts:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.store.check_key(), _OPENS_WITHIN)
 
-    async def follow_marks(self) -> None:
-        if self._marks.look():
+    async def follow_generations(self) -> None:
+        if self._generations.look():
             self._deliveries.reload()
 
     def around(self, route: ResolvedRoute, send: Handler) -> Handler:
-        """A reply that names an operation to follow is about one call."""
+        """Not under `follow.url`, where a reply names an operation that belongs to one call."""
         policy = route.policy
         if policy.cache is None or (policy.follow is not None and policy.follow.url is not None):
             return send
-        cached = CachedRoute.of(route, self._marks, self._clock)
+        cached = CachedRoute.of(route, self._generations, self._clock)
         return partial(self._reads.handle, cached, send)
 
     def add_steps(self, route: ResolvedRoute, steps: AttemptSteps, on_end: list[Callable[[Delivery], None]]) -> None:
-        """Marks each write as it starts, as it is answered, and once its reply or its operation has ended."""
-        if places := self._marks.places_of(route):
-            steps.before_sending.append(partial(self._mark_if_a_write, places))
-            steps.after.append(partial(self._mark_if_sent, places))
-            on_end.append(partial(self._mark_if_sent, places))
+        """Each write ends the kept replies as it starts, as it is answered, and once its reply or operation ends."""
+        if places := self._generations.places_of(route):
+            steps.before_sending.append(partial(self._invalidate_if_a_write, places))
+            steps.after.append(partial(self._invalidate_if_sent, places))
+            on_end.append(partial(self._invalidate_if_sent, places))
 
     def sweep(self) -> None:
         self._reads.sharing.sweep(self._clock.now())
@@ -82,18 +82,18 @@ class CacheParts:
     async def close(self) -> None:
         await self._reads.tasks.cancel()
         await self.store.close()
-        self._marks.close()
+        self._generations.close()
 
-    def _mark_if_sent(self, places: Places, delivery: Delivery, attempt: Attempt | None = None) -> None:
+    def _invalidate_if_sent(self, places: Places, delivery: Delivery, attempt: Attempt | None = None) -> None:
         """A write that cannot connect changes nothing, and must not end the stale replies of that very outage."""
         outcome = attempt and attempt.outcome
         is_unsent = delivery.retries is None or delivery.retries.progress is Progress.UNSENT
         if isinstance(outcome, Reply) or (outcome.sent if outcome else not is_unsent):
-            self._mark_if_a_write(places, delivery)
+            self._invalidate_if_a_write(places, delivery)
 
-    def _mark_if_a_write(self, places: Places, delivery: Delivery) -> None:
+    def _invalidate_if_a_write(self, places: Places, delivery: Delivery) -> None:
         """A POST that is safe to repeat may still change something. A lookup or a poll shows a write taking effect."""
         about = delivery.call.record.log_fields or {}
         method = about.get("follows", delivery.request.method)
         if delivery.idempotency.write or method not in _SAFE_METHODS or "lookup" in about:
-            self._marks.change(places)
+            self._generations.change(places)

@@ -50,7 +50,7 @@ class Body:
 
     @property
     def is_readable(self) -> bool:
-        """From its first byte."""
+        """Whether a new reader could still get all of it."""
         return self.failure is None and self._blocks * BLOCK + len(self.tail) == self.size
 
     def is_flowing(self, now: float) -> bool:
@@ -71,17 +71,16 @@ class Body:
             raise
 
     def has_room(self) -> bool:
-        """One that overflows goes at the pace of its slowest reader."""
+        """Whether to take more from the API. A body that overflows goes at the pace of its slowest reader."""
         if self.overflows and self.readers:
             passed = min(reader.offset for reader in self.readers) - (self.size - len(self.tail))
             del self.tail[: max(passed, 0)]
         return len(self.tail) < _LONGEST_TAIL
 
     def drop_slowest_reader(self) -> None:
-        """If it holds up another."""
-        if (slowest := min(self.readers, key=_offset_of, default=None)) and any(
-            one.offset == self.size for one in self.readers
-        ):
+        """Only if another has read all there is, and so is held up by it."""
+        if any(one.offset == self.size for one in self.readers):
+            slowest = min(self.readers, key=_offset_of)
             self.readers.remove(slowest)
             slowest.wake()
 
@@ -126,7 +125,7 @@ class Body:
         return self._keys.open(self._file.read(_SEALED_BLOCK), f"{self.name} {number}")[within:]
 
     def delete_file(self) -> None:
-        """Those who read it go on. Windows does not allow that, and a later sweep finds the file."""
+        """Its readers go on. Windows deletes no open file, so there a later sweep does."""
         if self._file is not None:
             with suppress(OSError):
                 self.path.unlink()

@@ -19,8 +19,8 @@ from proxy.store.sealing import Unreadable
 
 OUTLIVES_FOR = 120.0
 
-_AT_ONCE = 0.05  # a shorter pause is waited out
-_HOLDS_UP_OTHERS_FOR = 3.0  # a client that does not read, once the body only passes through
+_AT_ONCE = 0.05  # a read that a stale reply can answer waits out no longer pause
+_HOLDS_UP_OTHERS_FOR = 3.0  # then a client that does not read an overflowing body is dropped
 _HELD_BACK = ("paused", "rate_limited", "circuit_open")
 _CONDITIONS = ("If-None-Match", "If-Modified-Since")
 
@@ -30,7 +30,7 @@ class Fetch:
         """`earlier` is the reply that was kept before."""
         self.read = read
         self.earlier = earlier
-        self.mark = read.route.current_mark()
+        self.generation = read.route.current_generation()
         self.waiters: set[Callable[[], None]] = set()
         self.outcome: Outcome | None = None  # as the API gave it. Once it is set, so are the next four.
         self.head: Reply | None = None  # what its own client gets, unless that is the outcome itself
@@ -83,7 +83,7 @@ class Fetch:
             wake()
 
     def detach(self) -> None:
-        """From now on, the attempt under way is nobody's, and no other follows."""
+        """Lets the attempt under way go on without its client. It is not retried."""
         if self.is_detached:
             return
         delivery = self.read.delivery
@@ -116,7 +116,7 @@ class Fetch:
                 self._deliveries.end_own(delivery)
 
     def _prepare(self) -> None:
-        """With nothing kept, the client's own condition goes to the API, for which a 304 may be free."""
+        """Makes the request conditional on the kept reply. With none, the client's own condition goes to the API."""
         read = self.read
         earlier = self.earlier
         delivery = read.delivery
@@ -156,7 +156,7 @@ class Fetch:
         if self.read.may_keep(outcome) and outcome.length <= self._store.largest_reply() and not is_refusal:
             self._take_reply(outcome)
             return not outcome.whole
-        if self.earlier is not None and not self.is_outage:  # it must not stand in for what the client knows better
+        if self.earlier is not None and not self.is_outage:  # the API has replaced it, so it must not be given again
             self._store.forget(self.read)
         if self.own_tries and not (self.is_outage or outcome.codings):
             self.is_private = True
@@ -190,7 +190,7 @@ class Fetch:
         read = self.read
         asked_at = read.route.clock.epoch() - (read.now - self._sent_at)
         head = head_to_keep(head, read.delivery.policy.correlation.header)
-        return read.as_kept(head, body, asked_at, self.mark)
+        return read.as_kept(head, body, asked_at, self.generation)
 
     async def _receive_rest(self) -> None:
         attempt = self.read.delivery.attempt

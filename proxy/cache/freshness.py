@@ -14,8 +14,8 @@ Directives = dict[str, str]
 _DIRECTIVE = re.compile(rf'({TOKEN})(?:=(?:"((?:[^"\\]|\\.)*+)"|([^,\s]*)))?')
 _ENTITY_TAG = re.compile(r'"[^"]*"|[^,\s]+')
 _TIME = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
-# RFC 9110, section 5.6.7. Python's parser takes much else, and any other `Expires` has to count as past (5.3).
 _CLOCKS_DIFFER_BY = 86_400.0  # at most, where an API writes its local time as GMT
+# RFC 9110, section 5.6.7. Python's parser takes much else, and any other `Expires` has to count as past (5.3).
 _HTTP_DATE = re.compile(
     rf"[a-z]{{3}}, [0-9]{{2}} [a-z]{{3}} [0-9]{{4}} {_TIME} GMT"
     rf"|[a-z]{{6,9}}, [0-9]{{2}}-[a-z]{{3}}-[0-9]{{2}} {_TIME} GMT"
@@ -31,9 +31,9 @@ _NO_DIRECTIVES: Directives = {}
 class Terms(NamedTuple):
     """For how long a reply may be given unasked, in seconds of its age."""
 
-    first_age: float  # when it was asked for
+    first_age: float  # its age when it was fetched
     fresh_until: float
-    stale_until: float  # it may stand in for an API that fails
+    stale_until: float  # until then it may stand in for an API that fails
     is_strict: bool = False  # the API forbids its use once it is stale, whatever a client accepts
 
 
@@ -45,7 +45,7 @@ def directives_of(headers: Headers) -> Directives:
     return {name.lower(): quoted or plain for name, quoted, plain in reversed(found)}
 
 
-def wishes_of(request_headers: Headers) -> Directives:
+def request_directives_of(request_headers: Headers) -> Directives:
     """`Pragma` counts only where there is no `Cache-Control` (5.4)."""
     if "Pragma" in request_headers and "Cache-Control" not in request_headers:
         return {"no-cache": ""} if "no-cache" in request_headers["Pragma"].lower() else _NO_DIRECTIVES
@@ -83,17 +83,17 @@ def terms_of(head: Reply, settings: Cache, asked_at: float, *, has_credential: b
     return Terms(first_age, lifetime, lifetime + (settings.stale or 0))
 
 
-def is_fresh(terms: Terms, age: float, wishes: Directives) -> bool:
-    """Enough for a client with these directives (5.2.1)."""
-    if not wishes:
+def is_fresh(terms: Terms, age: float, requested: Directives) -> bool:
+    """Whether it is fresh enough for a request with these directives (5.2.1)."""
+    if not requested:
         return age < terms.fresh_until
-    oldest = _seconds(wishes.get("max-age"))
-    if "no-cache" in wishes or (oldest is not None and age >= oldest):
+    oldest = _seconds(requested.get("max-age"))
+    if "no-cache" in requested or (oldest is not None and age >= oldest):
         return False
     beyond = 0.0
-    if "max-stale" in wishes and terms.fresh_until and not terms.is_strict:
-        beyond = inf if not wishes["max-stale"] else _seconds(wishes["max-stale"]) or 0
-    return age + (_seconds(wishes.get("min-fresh")) or 0) < terms.fresh_until + beyond
+    if "max-stale" in requested and terms.fresh_until and not terms.is_strict:
+        beyond = inf if not requested["max-stale"] else _seconds(requested["max-stale"]) or 0
+    return age + (_seconds(requested.get("min-fresh")) or 0) < terms.fresh_until + beyond
 
 
 def condition_for(headers: Headers, asked_at: float) -> tuple[str, str] | None:

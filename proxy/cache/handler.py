@@ -20,11 +20,12 @@ from proxy.pipeline.waits import read_body
 from proxy.store.sealing import Keys
 from proxy.tasks import Tasks
 
-# How long a read waits for an attempt that began before it arrived. That may hang, and a fresh reply is worth more.
+# How long a read waits for an attempt that began before it arrived, and may hang. Under `fresh` it waits longer, since
+# that attempt's reply can then answer it.
 _GATHERS_FOR = 1.0
 _AWAITS_A_FRESH_ONE_FOR = 5.0
-_TO_ANSWER = 0.5  # before the client's timeout, with a stale reply
-_BEFORE_THE_TOTAL = 0.01  # at which the attempt would be cut off
+_TO_ANSWER = 0.5  # a stale reply is given this long before the client's timeout
+_BEFORE_THE_TOTAL = 0.01  # a read gives up just before `timeouts.total`, so that its attempt is not cut off
 _ONLY_FOR_THE_API = ("Range", "If-Match", "If-Unmodified-Since")
 
 
@@ -56,8 +57,8 @@ class Reads:
         return answers.fresh(read, kept)
 
     async def _ask(self, read: Read, kept: Kept | None, send: Handler) -> Outcome:
-        """By another read's attempt if it can, and else by its own."""
-        if "only-if-cached" in read.wishes and read.route.settings.is_by_the_api:
+        """Asks the API, by another read's attempt if it can, and else by its own."""
+        if "only-if-cached" in read.directives and read.route.settings.is_by_the_api:
             return Failure("not_cached")
         patience = _AWAITS_A_FRESH_ONE_FOR if read.route.settings.fresh else _GATHERS_FOR
         gathers_until = read.call.time.heard_at + patience
@@ -101,14 +102,10 @@ class Reads:
             return self._give_up(read, kept, abandon)
         if fetch.is_outage and kept is not None and read.may_take_stale(kept):
             return answers.stale(read, kept, None)
-        found = fetch.kept
-        if (
-            found is None
-            or not read.matches(found)
-            or not (is_own or (fetch.is_worth_sharing and fetch.is_after(read)))
-        ):
-            return None
-        return answers.shared(read, found, abandon)
+        may_share = is_own or (fetch.is_worth_sharing and fetch.is_after(read))
+        if may_share and fetch.kept is not None and read.matches(fetch.kept):
+            return answers.shared(read, fetch.kept, abandon)
+        return None
 
     async def _fetch(self, read: Read, kept: Kept | None, send: Handler) -> Outcome:
         delivery = read.delivery

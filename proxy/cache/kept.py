@@ -24,7 +24,7 @@ class Kept:
     head: Reply
     body: Body
     asked_at: float  # the date at which the API was last asked for it
-    mark: bytes | None  # its host's, from before that
+    generation: bytes | None  # its host's, as read before the API was asked
     terms: Terms
     is_full_page: bool = False
 
@@ -49,7 +49,7 @@ def head_with(status: int, reason: str, block: str) -> Reply:
 
 
 def head_to_keep(reply: Reply, correlation_header: str | None) -> Reply:
-    """Without what held only for the call that got it."""
+    """Without the headers that apply only to the call that fetched it."""
     dropped = (*_OF_ONE_CALL, (correlation_header or "").lower())
     lines = [line for name, line in _lines(reply) if name not in dropped and not is_about_limits(name)]
     return head_with(reply.status, reply.reason, "".join(lines))
@@ -72,7 +72,7 @@ def as_not_modified(head: Reply) -> Reply:
 
 
 def with_body(head: Reply, body: Body) -> Reply:
-    """It is whole if the body is short, and has arrived."""
+    """The reply is `whole` if the body is short and has arrived. Any other needs a `Reader`."""
     reply = head.copy()
     if "Content-Length" in head.headers:
         reply.length = body.size if body.is_whole else int(head.headers["Content-Length"].partition(",")[0])

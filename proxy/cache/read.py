@@ -6,9 +6,9 @@ from functools import partial
 
 from proxy.cache import freshness
 from proxy.cache.bodies import Body
+from proxy.cache.generations import Generations
 from proxy.cache.kept import Kept
 from proxy.cache.keys import KeyMaker, variant_of
-from proxy.cache.marks import Marks
 from proxy.clock import Clock
 from proxy.config.checks import added_credentials
 from proxy.config.models import Cache
@@ -24,24 +24,34 @@ class CachedRoute:
 
     settings: Cache
     keys: KeyMaker
-    current_mark: Callable[[], bytes | None]
+    current_generation: Callable[[], bytes | None]
     adds_credentials: bool
     clock: Clock
 
     @classmethod
-    def of(cls, route: ResolvedRoute, marks: Marks, clock: Clock) -> "CachedRoute":
+    def of(cls, route: ResolvedRoute, generations: Generations, clock: Clock) -> "CachedRoute":
         assert route.policy.cache is not None
         return cls(
             settings=route.policy.cache,
             keys=KeyMaker(route),
-            current_mark=partial(marks.read, marks.places_of(route)),
+            current_generation=partial(generations.read, generations.places_of(route)),
             adds_credentials=any(added_credentials(route.policy)),
             clock=clock,
         )
 
 
 class Read:
-    __slots__ = ("delivery", "call", "route", "key", "user_agent", "conditions", "wishes", "has_credential", "_keyed")
+    __slots__ = (
+        "delivery",
+        "call",
+        "route",
+        "key",
+        "user_agent",
+        "conditions",
+        "directives",
+        "has_credential",
+        "_keyed",
+    )
 
     def __init__(self, delivery: Delivery, route: CachedRoute, keyed: Hash) -> None:
         headers = delivery.request.headers
@@ -51,7 +61,7 @@ class Read:
         self.key = route.keys.key_of(delivery, keyed)
         self.user_agent = headers.get("User-Agent", "")
         self.conditions = headers  # the client's own, which its attempt may replace
-        self.wishes = freshness.wishes_of(headers)
+        self.directives = freshness.request_directives_of(headers)
         self.has_credential = bool(delivery.credential) or route.adds_credentials
         self._keyed = keyed
 
@@ -69,24 +79,26 @@ class Read:
     def matches(self, kept: Kept) -> bool:
         return kept.variant == self.variant_for(kept.varies_by) and kept.body.is_readable
 
-    def is_before_a_write(self, mark: bytes | None) -> bool:
-        """Whether a write to its host may have begun or ended since this mark was read."""
-        return mark is None or mark != self.route.current_mark()
+    def has_missed_a_write(self, generation: bytes | None) -> bool:
+        """Whether a write to its host may have begun or ended since this generation was read."""
+        return generation is None or generation != self.route.current_generation()
 
     def finds_fresh(self, kept: Kept) -> bool:
-        is_young = freshness.is_fresh(kept.terms, kept.age(self.route.clock.epoch()), self.wishes)
-        return is_young and not self.is_before_a_write(kept.mark)
+        is_young = freshness.is_fresh(kept.terms, kept.age(self.route.clock.epoch()), self.directives)
+        return is_young and not self.has_missed_a_write(kept.generation)
 
     def may_take_stale(self, kept: Kept | None) -> bool:
         if kept is None or not self.route.settings.stale or not kept.body.is_readable:
             return False
-        return kept.age(self.route.clock.epoch()) < kept.terms.stale_until and not self.is_before_a_write(kept.mark)
+        return kept.age(self.route.clock.epoch()) < kept.terms.stale_until and not self.has_missed_a_write(
+            kept.generation
+        )
 
     def may_keep(self, head: Reply) -> bool:
         is_allowed = freshness.may_keep(head, self.route.settings, has_credential=self.has_credential)
-        return is_allowed and "no-store" not in self.wishes
+        return is_allowed and "no-store" not in self.directives
 
-    def as_kept(self, head: Reply, body: Body, asked_at: float, mark: bytes | None) -> Kept:
+    def as_kept(self, head: Reply, body: Body, asked_at: float, generation: bytes | None) -> Kept:
         names = self.route.keys.varies_by(head.headers)
         return Kept(
             key=self.key,
@@ -95,6 +107,6 @@ class Read:
             head=head,
             body=body,
             asked_at=asked_at,
-            mark=mark,
+            generation=generation,
             terms=freshness.terms_of(head, self.route.settings, asked_at, has_credential=self.has_credential),
         )

@@ -50,7 +50,7 @@ class Sharing:
         fetch.wake_waiters()
 
     def abandon(self, read: Read, fetch: Fetch, until: float | None = None) -> None:
-        """Keeps it for this client's next try."""
+        """Keeps a fetch that its client gave up on, for that client's next try."""
         if fetch.is_private or (fetch.may_be_endless and fetch.body is not None and fetch.body.was_read):
             return
         self._abandoned.put((read.key, read.client), Abandoned(fetch, until or read.now + OUTLIVES_FOR))
@@ -59,7 +59,7 @@ class Sharing:
     def take_abandoned(self, read: Read) -> Abandoned | None:
         """Only the very next try gets it, since a later one may have seen something newer."""
         found = self._abandoned.pop((read.key, read.client), None) if self._abandoned else None
-        is_good = found is not None and read.now < found.until and not read.is_before_a_write(found.fetch.mark)
+        is_good = found is not None and read.now < found.until and not read.has_missed_a_write(found.fetch.generation)
         return found if is_good else None
 
     def sweep(self, now: float) -> None:

@@ -24,8 +24,9 @@ from proxy.store.sealing import Keys, Unreadable
 
 log = structlog.get_logger()
 
+# Within the state folder.
 BODIES = Path("cache", "bodies")
-MARKS = Path("cache", "marks")  # within the state folder
+GENERATIONS = Path("cache", "generations")
 
 _LARGEST_REPLY = 64 << 20
 _LEFT_FREE = 512 << 20
@@ -55,7 +56,7 @@ class ReplyStore:
         self._logged_at = self._swept_at = -inf
 
     def largest_reply(self) -> int:
-        """That may be kept now. The end of the disk is left to the journal, without which writes are refused."""
+        """The most bytes that may be kept. The last room on a disk is left to the journal, which writes need."""
         try:
             total, _, free = shutil.disk_usage(self._state_folder)
         except OSError:
@@ -69,7 +70,7 @@ class ReplyStore:
         return Body(self._folder, self._keys)
 
     def in_memory(self, read: Read) -> Kept | None:
-        """Good only for as long as its host's mark stays the same, since another process may have cleared the cache."""
+        """Good only while its host's generation stays the same, since another process may have cleared the cache."""
         kept = self._in_memory.get((read.key, read.user_agent))
         return kept if kept is not None and read.matches(kept) else None
 
@@ -92,14 +93,14 @@ class ReplyStore:
         return kept
 
     def expect(self, kept: Kept, *, is_for_others: bool) -> None:
-        """For one whose body still arrives. It has to end in `put` or `abandon`."""
+        """Lets reads find a reply whose body still arrives. `put` or `abandon` has to follow."""
         if is_for_others:
             self._unsaved[kept.key] = kept
         with suppress(OSError):  # the first block fails then, and says why
             self._folder.mkdir(parents=True, exist_ok=True)
 
     def abandon(self, kept: Kept) -> None:
-        self._note_saved(kept)
+        self._drop_from_unsaved(kept)
         kept.body.delete_file()
 
     def put(self, kept: Kept, read: Read) -> None:
@@ -125,7 +126,7 @@ class ReplyStore:
             self._database.submit(Reading(partial(table.sweep, folder=self._folder)))
 
     def renew(self, kept: Kept, read: Read) -> None:
-        """After a 304."""
+        """Stores the head that a 304 has brought up to date."""
         self._remember(kept, read)
         if kept.body.is_whole and not self._is_stuck():
             head = self._sealed_head(kept)
@@ -178,34 +179,41 @@ class ReplyStore:
 
     def _save(self, kept: Kept, job: Callable[..., None]) -> None:
         def saved(saving: asyncio.Future[StoreError | None]) -> None:
-            self._note_saved(kept)
+            self._drop_from_unsaved(kept)
             if saving.cancelled() or saving.result() is not None:
                 kept.body.delete_file()
 
         self._unsaved[kept.key] = kept
         self._database.submit(job).add_done_callback(saved)
 
-    def _note_saved(self, kept: Kept) -> None:
+    def _drop_from_unsaved(self, kept: Kept) -> None:
         if self._unsaved.get(kept.key) is kept:
             del self._unsaved[kept.key]
 
     def _sealed_head(self, kept: Kept) -> bytes:
         head = kept.head
-        fields = (head.status, head.reason, head.block, kept.asked_at, kept.mark and kept.mark.hex(), kept.is_full_page)
+        fields = (
+            head.status,
+            head.reason,
+            head.block,
+            kept.asked_at,
+            kept.generation and kept.generation.hex(),
+            kept.is_full_page,
+        )
         return self._keys.seal(orjson.dumps(fields), f"{kept.key} {kept.variant} {kept.body.name} head")
 
     def _unsealed(self, row: table.Row, read: Read) -> Kept:
         fields = self._keys.open(row.head, f"{read.key} {row.variant} {row.body} head")
-        status, reason, block, asked_at, mark, is_full_page = orjson.loads(fields)
+        status, reason, block, asked_at, generation, is_full_page = orjson.loads(fields)
         body = Body(self._folder, self._keys, row.body)
         body.restore(self._keys.open(row.tail, f"{row.body} {row.file_size} tail"), row.file_size)
-        kept = read.as_kept(head_with(status, reason, block), body, asked_at, mark and bytes.fromhex(mark))
+        kept = read.as_kept(head_with(status, reason, block), body, asked_at, generation and bytes.fromhex(generation))
         if kept.variant != row.variant:
             raise Unreadable
         return replace(kept, is_full_page=is_full_page)
 
     def _remember(self, kept: Kept, read: Read) -> None:
-        """Only a fresh reply gains by it: any other waits for the API anyway."""
+        """Keeps it in memory if it is short and can be fresh. Any other reply waits for the API anyway."""
         place = (kept.key, read.user_agent)
         before = self._in_memory.get(place)
         if before is not None and kept.asked_at < before.asked_at <= self._clock.epoch():

@@ -60,7 +60,7 @@ def find(connection: Sql, key: str, variant_for: Callable[[str], str]) -> Row | 
 
 
 def put(connection: Sql, row: Row, folder: Path, room: int, now: float) -> None:
-    """Unless a later attempt has been quicker."""
+    """Stores the reply, unless one that was asked for later is there already."""
     newer = "SELECT 1 FROM replies WHERE key = ? AND variant = ? AND asked_at > ? AND asked_at <= ?"
     if connection.execute(newer, (row.key, row.variant, row.asked_at, now)).fetchone():
         _delete_file(folder / row.body)

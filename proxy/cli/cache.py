@@ -5,8 +5,8 @@ from argparse import Namespace
 from contextlib import closing, suppress
 
 from proxy.cache import table
-from proxy.cache.marks import change_every_mark
-from proxy.cache.store import BODIES, MARKS
+from proxy.cache.generations import change_every_generation
+from proxy.cache.store import BODIES, GENERATIONS
 from proxy.config.load import load_server
 from proxy.failure import StartError
 from proxy.store.folder import BUSY_SECONDS, in_folder
@@ -21,7 +21,7 @@ def main(arguments: Namespace) -> int:
     with in_folder(folder, table.FORMAT, writes=True) as connection:
         replies = table.clear(connection, folder / BODIES)
     try:
-        change_every_mark(folder / MARKS)  # which ends the replies that running proxies have in memory
+        change_every_generation(folder / GENERATIONS)  # which ends the replies that running proxies have in memory
     except OSError as error:
         raise StartError(f"cannot tell the running proxies: {error}") from None
     with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:

@@ -20,6 +20,7 @@ from proxy.config.models import RateLimit
 from proxy.config.rules import Config, Host
 from proxy.config.values import Rate, format_duration
 from proxy.failure import StartError
+from proxy.limits.keys import NAMED
 from proxy.limits.rate import Spent
 from proxy.observe.console import plain
 from proxy.store import ledger
@@ -30,7 +31,6 @@ from proxy.tasks import Tasks
 Counts = dict[QuotaKey, Spent]
 Choice = Callable[[QuotaKey], bool]
 
-_NAMED = "name="
 _COLUMNS = ("host", "route", "client", "per", "used", "limit", "period", "empty_at", "upstream")
 
 
@@ -97,17 +97,17 @@ async def _in_redis(url: str, to_reset: Choice | None) -> Counts:
 
 def _of_host(config: Config, given: str) -> Choice:
     """A host's counts include those of its routes, and of the named limits that it shares. A limit's name works too."""
-    places = {given, _NAMED + given}
+    places = {given, NAMED + given}
     try:
         name, port = host_key(given)
     except ValueError:
         return lambda key: key.place in places
     hosts = [host for (key, its_port), host in config.hosts.items() if key == name and port in (None, its_port)]
     for host in (*hosts, config.host(name, port or 0)):
-        places |= {_NAMED + limit.name for limit, _, _ in _limits_of(host) if limit.name}
+        places |= {NAMED + limit.name for limit, _, _ in _limits_of(host) if limit.name}
 
     def is_chosen(key: QuotaKey) -> bool:
-        if key.place.startswith(_NAMED):
+        if key.place.startswith(NAMED):
             return key.place in places
         its_name, its_port = split_authority(key.place.partition(" ")[0])
         return name in wider_names(its_name) and (its_port is None or port in (None, its_port))
@@ -123,11 +123,11 @@ def _limits_of(host: Host) -> list[tuple[RateLimit, str, str]]:
 
 def _described(config: Config, key: QuotaKey, spent: Spent) -> dict[str, Any]:
     client = None
-    if key.place.startswith(_NAMED):
+    if key.place.startswith(NAMED):
         shown = key.place
         route = ""
         hosts = (config.unlisted, *config.hosts.values())
-        limits = [one for host in hosts for one, _, _ in _limits_of(host) if f"{_NAMED}{one.name}" == key.place]
+        limits = [one for host in hosts for one, _, _ in _limits_of(host) if f"{NAMED}{one.name}" == key.place]
     else:
         shown, _, route = key.place.partition(" ")
         name, port = split_authority(shown)

@@ -15,7 +15,7 @@ from proxy.ingress.client import Client
 from proxy.ingress.logins import Logins
 from proxy.ingress.peer import Peers
 from proxy.message import Reply, Request
-from proxy.observe.quota import LogQuota
+from proxy.observe.log_limit import LogLimit
 from proxy.pipeline.facts import Facts, facts_of
 from proxy.pipeline.routing import Destination, ResolvedRoute, Router
 from proxy.pipeline.timing import Shutdown
@@ -43,7 +43,7 @@ class Entrance:
         self.shutdown = shutdown
         self.loop = asyncio.get_running_loop()
         self._own: tuple[str, str] | None = None
-        self.refusals = LogQuota(clock.now)
+        self.refusals = LogLimit(clock.now)
         self.is_giving_way = False  # it no longer listens, and another process is to get its clients
         self.hand_over: Callable[[int], None] | None = None  # gives a successor a copy of a connection's descriptor
         self.reload()

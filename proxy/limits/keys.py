@@ -10,6 +10,8 @@ from proxy.config.rules import Rule
 from proxy.config.selectors import Content, Selector
 from proxy.policy.credentials import digest
 
+NAMED = "name="  # before a limit's own name, in the place of a host in its key
+
 _PRIORITIES = {"high": 0, "normal": 1, "low": 2}
 _LONGEST_ENDPOINT = 500
 _ID_SEGMENT = re.compile(r"/(?!v[0-9]+(?:/|$))[^/0-9@%]*+[0-9@%][^/]*")
@@ -23,7 +25,7 @@ class LimitKey(NamedTuple):
     def client(self) -> str | None:
         """Whose own limit it is, if it is a client's."""
         host, _, rest = self.name.partition(" ")
-        is_a_clients = rest.startswith(CLIENT) and not host.startswith("name=")
+        is_a_clients = rest.startswith(CLIENT) and not host.startswith(NAMED)
         return rest.removeprefix(CLIENT).rstrip() if is_a_clients else None
 
 
@@ -88,7 +90,7 @@ def limit_keys(
     for limit, place, at in ((of_route, route, rule.route_limit_at), (of_host, host, rule.host_limit_at)):
         if limit is not None:
             per = _per(limit.per, content)
-            name = f"name={limit.name}" if limit.name else place
+            name = NAMED + limit.name if limit.name else place
             throttles.append(f"{place} {per if limit.per else digest(credential) if limit.rate else caller}")
             if limit.rate or limit.concurrency:
                 limits.append((LimitKey(f"{name} {per}", at), limit))

@@ -5,10 +5,10 @@ import socket
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from proxy.admin.attention import things_need_attention
 from proxy.notify.notices import Due
 from proxy.observe import mask
 from proxy.observe.console import plain
-from proxy.observe.health import counted
 
 _ITEMS_SHOWN = 10
 _WRITES_SHOWN = 5
@@ -31,11 +31,9 @@ class Message(NamedTuple):
 
 
 def message_of(due: Due) -> Message:
-    items = [_item(matter.item) for matter in due.news.values()]
+    items = [_item(alert.item) for alert in due.news.values()]
     items += [{"kind": "over", "title": _as_text(one.title), "host": one.host} for one in due.over.values()]
-    count = len(due.news)
-    needs = f"{counted(count, 'thing')} {'needs' if count == 1 else 'need'} attention"
-    subject = f"Outrigger on {socket.gethostname()}: {needs if count else 'trouble is over'}"
+    subject = _subject(things_need_attention(len(due.news)) if due.news else "trouble is over")
     paragraphs = ["\n".join(_lines_of(item)) for item in items[:_ITEMS_SHOWN]]
     if more := len(items[_ITEMS_SHOWN:]):
         paragraphs.append(f"And {more:,} more. `outrigger status` has them all.")
@@ -43,8 +41,11 @@ def message_of(due: Due) -> Message:
 
 
 def trial_message() -> Message:
-    subject = f"Outrigger on {socket.gethostname()}: a test"
-    return Message(subject, "Messages about what needs a person will arrive here.", [])
+    return Message(_subject("a test"), "Messages about what needs a person will arrive here.", [])
+
+
+def _subject(news: str) -> str:
+    return f"Outrigger on {socket.gethostname()}: {news}"
 
 
 def _item(item: dict[str, Any]) -> dict[str, Any]:

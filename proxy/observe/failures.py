@@ -22,9 +22,9 @@ from proxy.recent import Recent
 
 MOST_KEPT = 8192
 _MOST_LISTS = 2048
-_ROOM_MADE = 1 / 16  # of all that, whenever it is full
+_ROOM_MADE = 1 / 16  # the share of them that is dropped when there are too many
 _LONGEST_TEXT = 300
-_ENDS_AN_EPISODE = 100  # calls with no such failure
+_ENDS_AN_EPISODE = 100  # after this many other answers, a failure's `since` starts anew
 _OF_THE_API = (Kind.FAULT, Kind.THROTTLED, Kind.DENIED, Kind.REFUSED)
 _NO_REPLY = {
     "dns_failed": "The API's name does not resolve",
@@ -67,16 +67,23 @@ class Failed(NamedTuple):
         return shown | {"number": self.number, "cause": self.cause, "history": history}
 
 
+class Trouble(NamedTuple):
+    """A host's counts since the start."""
+
+    calls: int  # that failed by more than an ordinary 4xx
+    attempts: int  # that met a fault
+
+
 class HostFailures:
     def __init__(self, series: list[Series]) -> None:
         self._series = series
         self.counts = dict.fromkeys(Kind, 0)
         self.local = 0  # answers from the proxy's own stores, which say nothing of the API
-        self.seconds_of_failures = 0.0  # less their waits
+        self.seconds_of_failures = 0.0  # how long the failed calls took, less their waits
         self._retried_faults = 0
         self._successes_seen = 0
         self._succeeded_at = -inf
-        self._latest: dict[Kind, tuple[Failing, int]] = {}  # with the other answers by then
+        self._latest: dict[Kind, tuple[Failing, int]] = {}  # each with the count of other answers at that time
 
     def calls(self) -> int:
         return sum([sum(one.durations) for one in self._series]) - self.local
@@ -91,20 +98,19 @@ class HostFailures:
             self._succeeded_at = max(one.answered_at for one in self._series)
         return self._succeeded_at
 
-    def of_trouble(self) -> tuple[int, int]:
-        """The calls that failed by more than an ordinary 4xx, and the attempts that met a fault."""
+    def trouble(self) -> Trouble:
         calls = sum(self.counts.values()) - self.counts[Kind.REFUSED]
-        return calls, self.counts[Kind.FAULT] + self._retried_faults
+        return Trouble(calls, attempts=self.counts[Kind.FAULT] + self._retried_faults)
 
     def add(self, kind: Kind, failing: Failing, seconds: float) -> None:
-        """`failing` is this call alone. Without a `cause`, the one before it stands."""
+        """`failing` describes this one call. If its `cause` is empty, that of the failure before it is kept."""
         self.counts[kind] += 1
         self.seconds_of_failures += seconds
-        self._continue(kind, failing)
+        self._extend_run(kind, failing)
 
     def add_retried_fault(self, failing: Failing) -> None:
         self._retried_faults += 1
-        self._continue(Kind.FAULT, failing)
+        self._extend_run(Kind.FAULT, failing)
 
     def failing(self, recent: dict[Kind, int]) -> dict[Kind, Failing]:
         return {
@@ -112,7 +118,7 @@ class HostFailures:
             for kind, (failing, others) in self._latest.items()
         }
 
-    def _continue(self, kind: Kind, failing: Failing) -> None:
+    def _extend_run(self, kind: Kind, failing: Failing) -> None:
         others = self._other_answers(kind)
         if kind in self._latest:
             before, others_then = self._latest[kind]
@@ -144,13 +150,13 @@ class Failures:
         return self._hosts.get(host) or self._hosts.setdefault(host, HostFailures(self._metrics.hosts[host]))
 
     def add(self, exchange: Exchange, host: str, event: Event, now: float) -> None:
-        """After the call was counted in its series."""
+        """Call it once the call has been counted in its series."""
         kind = _kind_of(exchange, event)
         failure = exchange.failure
         assert exchange.reply is not None
         cause = _cause_of(failure or exchange.reply, event.get("means"), has_waited=bool(exchange.waited))
         seconds = max(float(event["duration_ms"]) / 1000 - exchange.waited, 0)
-        failing = _alone("" if event["error"] == "circuit_open" else cause, failure, now - seconds, now)
+        failing = _one_failure("" if event["error"] == "circuit_open" else cause, failure, now - seconds, now)
         if kind is Kind.FAULT and _has_no_attempt_to_count(exchange):
             failing = failing._replace(in_a_row=0)
         if kind in (Kind.HELD, Kind.THROTTLED) and (wait := read_hints(exchange.reply, time.time, True).delay):
@@ -174,7 +180,7 @@ class Failures:
         self, host: str, outcome: Reply | Failure, means: str | None, began: float, now: float
     ) -> None:
         failure = outcome if isinstance(outcome, Failure) else None
-        self.of(host).add_retried_fault(_alone(_cause_of(outcome, means), failure, began, now))
+        self.of(host).add_retried_fault(_one_failure(_cause_of(outcome, means), failure, began, now))
         self.changed.add(host)
 
     def latest(self, hosts: int, each: int) -> list[Failed]:
@@ -195,7 +201,7 @@ class Failures:
         return chain.from_iterable(self._kept.values())
 
     def _make_room(self) -> None:
-        """The longest lists give it up, so a host with few failures keeps them however many others there are."""
+        """Shortens the longest lists, so a host with few failures keeps them however many others there are."""
         self._size = sum(map(len, self._kept.values()))
         while self._size > MOST_KEPT * (1 - _ROOM_MADE):
             longest = max(map(len, self._kept.values()))
@@ -205,7 +211,7 @@ class Failures:
                     self._size -= 1
 
 
-def _alone(cause: str, failure: Failure | None, began: float, now: float) -> Failing:
+def _one_failure(cause: str, failure: Failure | None, began: float, now: float) -> Failing:
     is_silent = failure is not None and (bool(failure.timeout) or (failure.sent and failure.code == "cancelled"))
     return Failing(
         calls=0,  # `HostFailures.failing` fills in this and `calls_since`

@@ -7,15 +7,15 @@ import yaml
 
 from proxy.config.models import Policy
 from proxy.config.values import duration, format_duration, rate
+from proxy.limits.rate import LONGEST_SPACED
 from proxy.observe.console import spoken
 from proxy.observe.tally import OTHER_HOSTS, HostTally
 
 _FEW = 3
 _MANY_REPEATS = 10
-_MORE_TIME = 4
-_UNDER_THE_RATE = 0.85
-_BEFORE_THE_CLIENT = 0.8
-_LONGEST_RATE = 60.0  # a longer one is a quota, which spaces no calls
+_MORE_TIME = 4  # times a timeout that cuts attempts off
+_UNDER_THE_RATE = 0.85  # the advised share of the rate that the API took
+_BEFORE_THE_CLIENT = 0.8  # the advised share of the time for which clients wait
 _CUT_OFF = "Timeouts cluster"
 
 
@@ -38,7 +38,7 @@ def findings_of(host: HostTally, policy: Policy) -> list[Finding]:
 
 
 def _still_needed(finding: Finding, policy: Policy) -> dict[str, Any]:
-    """The file may have changed since the log was written, and its own value may go further."""
+    """Its settings, less those that the file already meets. The file may have changed since the log was written."""
     settings = dict(finding.settings)
     for name, advised in settings.get("timeouts", {}).items():
         own = getattr(policy.timeouts, name)
@@ -46,7 +46,7 @@ def _still_needed(finding: Finding, policy: Policy) -> dict[str, Any]:
             del settings["timeouts"]
     if "rate_limit" in settings:
         advised = rate(settings["rate_limit"])
-        own_rates = (one for one in policy.rate_limit.rate if not one.unit and one.period <= _LONGEST_RATE)
+        own_rates = (one for one in policy.rate_limit.rate if not one.unit and one.period <= LONGEST_SPACED)
         if any(one.calls / one.period <= advised.calls / advised.period for one in own_rates):
             del settings["rate_limit"]
     return settings
@@ -67,7 +67,7 @@ def _duration(milliseconds: float) -> str:
 
 
 def _time_of_the_clients(host: HostTally) -> float:
-    """A little less than they wait, if enough of them were seen to leave."""
+    """In milliseconds, a little less than they wait. Infinite unless enough of them were seen to leave."""
     if host.gave_up.count < max(_FEW, host.calls / 200):
         return math.inf
     return host.gave_up.quantile(0.5) * _BEFORE_THE_CLIENT
@@ -97,7 +97,7 @@ def _waves(host: HostTally) -> Finding | None:
     refused = [route for route, waves in host.routes.items() if waves.throttled]
     route = refused[0] if len(refused) == 1 and len(host.routes) > 1 else ""
     waves = host.routes[route] if route else host.waves
-    if waves.within < 2 * _FEW or waves.within < waves.throttled / 2:  # else they are strays
+    if waves.within < 2 * _FEW or waves.within < waves.throttled / 2:  # the 429s are strays
         return None
     evidence = f"{waves.throttled} attempts were throttled, {waves.within} of them in {waves.count} waves. "
     if waves.accepted:

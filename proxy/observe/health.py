@@ -11,11 +11,11 @@ _FEW = 3
 _FAILING_SHARE = 0.05
 _THROTTLED_SHARE = 0.1
 _REFUSED_SHARE = 0.5
-_RECOVERED_AFTER = 4  # times the usual number of calls between two failures
-_SILENCE = 7.0
+_RECOVERED_AFTER = 4  # trouble is over after this many times the usual number of calls between two failures
+_SILENCE = 7.0  # an API hangs after this long with no reply, and this many times as long as its calls usually take
 _SLOWER_THAN_USUAL = 3
 _LONG_WAIT = 60.0
-_TO_COME_BACK = 3.0  # for a client that has waited as it was asked to
+_TO_COME_BACK = 3.0  # after its Retry-After, a client gets this long to try again before the trouble counts as over
 
 
 class Kind(StrEnum):
@@ -51,7 +51,7 @@ class Failing(NamedTuple):
     silent: bool = False  # the API had the call, and did not answer
     lacks_token: bool = False  # the proxy could get no token for it
     until: float = -inf  # its Retry-After
-    is_by_a_limit: bool = False  # in the file
+    is_by_a_limit: bool = False  # a limit in the file refused it
     latest_at: float = inf
 
 
@@ -66,9 +66,9 @@ class Hold(NamedTuple):
 
 class Facts(NamedTuple):
     now: float
-    calls: int = 0  # these two are recent
+    calls: int = 0  # within `RECENT`, as are the tunnels
     tunnels: int = 0
-    attempts: int = 0  # and these are of the last minute
+    attempts: int = 0  # within the last minute, as are the throttled ones
     throttled: int = 0
     failing: Mapping[Kind, Failing] = {}
     was_called: bool = False
@@ -91,7 +91,7 @@ class Health(NamedTuple):
     cause: str
     advice: str = ""
     since: float | None = None
-    has_failed_lately: bool = False  # often, though that is over
+    has_failed_lately: bool = False  # many recent calls failed, though that is over
 
 
 def health_of(facts: Facts, before: Health | None = None) -> Health:
@@ -147,7 +147,7 @@ def _advice_on_faults(failing: Failing) -> str:
 
 
 def _latest_faults(facts: Facts) -> Failing | None:
-    """If the API has given no other answer since."""
+    """The recent faults, if the API has given no other answer since."""
     failing = facts.failing.get(Kind.FAULT)
     return failing if failing and not failing.calls_since and facts.now < failing.latest_at + RECENT else None
 
@@ -162,7 +162,7 @@ def _down(facts: Facts) -> Health | None:
 
 
 def _hanging(facts: Facts) -> Health | None:
-    """The silence goes on from an attempt that timed out to the next."""
+    """The silence does not start anew when one attempt times out and the next is sent."""
     since = max(facts.unanswered_since, facts.succeeded_at)
     until = facts.now
     if (failing := _latest_faults(facts)) is not None and failing.silent:
@@ -200,7 +200,7 @@ def _failing(facts: Facts) -> Health | None:
 
 
 def _turned_away(facts: Facts) -> Failing | None:
-    """Only while the wait that they were asked for lasts."""
+    """The calls that a limit or the API throttled, if they are many and the wait that they were told still lasts."""
     for kind in (Kind.HELD, Kind.THROTTLED):
         if failing := _frequent(facts, kind, _FAILING_SHARE):
             is_over_at = failing.until + _TO_COME_BACK if failing.until > -inf else failing.latest_at + _LONG_WAIT
@@ -225,9 +225,9 @@ def _paused(facts: Facts) -> Health | None:
 def _quota_spent(facts: Facts) -> Health | None:
     quota = max(facts.spent_quotas, key=lambda one: one.whole, default=None)
     held = facts.failing.get(Kind.HELD)
-    # Only a refusal tells of what another process, or this one before a restart, has spent.
+    # A quota that another process has spent may show only in the refusals.
     if quota is None and held and held.is_by_a_limit and not held.calls_since and held.until > facts.now + _LONG_WAIT:
-        quota = Hold("A quota", False, held.until, held.in_a_row_since)
+        quota = Hold("A quota", whole=False, until=held.until, since=held.in_a_row_since)
     if quota is None:
         return None
     cause = f"{quota.scope} is spent, and has room again in {span(quota.until - facts.now)}."

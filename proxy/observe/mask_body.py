@@ -64,9 +64,9 @@ def _json(value: object, named: Mask | None, depth: int) -> object:
     if depth > _DEEPEST:
         raise _Unmaskable
     if isinstance(value, dict):
-        said = _said_by(value)
+        mask_of = _mask_named_by(value)
         return {
-            mask.text(key): _json(item, mask.stricter(named, mask.for_name(key) or said(key)), depth + 1)
+            mask.text(key): _json(item, mask.stricter(named, mask.for_name(key) or mask_of(key)), depth + 1)
             for key, item in value.items()
         }
     if isinstance(value, list):
@@ -77,7 +77,7 @@ def _json(value: object, named: Mask | None, depth: int) -> object:
     return value if masked == str(value) else masked
 
 
-def _said_by(members: dict[str, Any]) -> Callable[[str], Mask | None]:
+def _mask_named_by(members: dict[str, Any]) -> Callable[[str], Mask | None]:
     """Where one member names the field, gives that field's mask for the member that holds its value."""
     names = [value for key, value in members.items() if key.lower() in _NAMING_KEYS and isinstance(value, str)]
     named = next(filter(None, map(mask.for_name, names)), None)
@@ -104,8 +104,8 @@ def _xml(source: str | bytes, depth: int) -> str:
         if depth + len(masks) > _DEEPEST:
             raise _Unmaskable
         local = name.rpartition(":")[2]
-        by_sibling = _said_by({"name": last_text})(local)  # <name>password</name><value>…</value>
-        own = mask.for_name(local) or _said_by(attributes)("value") or by_sibling
+        by_sibling = _mask_named_by({"name": last_text})(local)  # <name>password</name><value>…</value>
+        own = mask.for_name(local) or _mask_named_by(attributes)("value") or by_sibling
         masks.append(mask.stricter(masks[-1], own))
         parts.append(f"<{name}")
         for key, value in attributes.items():

@@ -15,7 +15,7 @@ _SHORTEST_WORDS = 2.6  # the mean length of the pieces; getUserById has 2.75
 
 
 def is_token(candidate: str) -> bool:
-    """Groups like a licence key's that are not words, or a run whose cases and digits make no words."""
+    """Whether it is like a licence key, as AB12-CD34-EF56-GH78, or a run of letters and digits that are no words."""
     if "-" in candidate:
         return _UNSPEAKABLE.search(candidate) is not None
     pieces = len(_PIECE.findall(candidate))

@@ -59,7 +59,7 @@ class Subject(NamedTuple):
     secret_headers: frozenset[str]  # those that the file sets, in lower case
 
 
-class Snapshots:
+class SnapshotFolder:
     def __init__(self, state: Path, errors: Counter[str]) -> None:
         self._folder = state / "snapshots"
         self._errors = errors

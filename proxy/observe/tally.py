@@ -27,7 +27,7 @@ _TIMEOUTS = ("connect", "attempt", "idle", "total")
 
 
 class Spread:
-    """Milliseconds, to within two percent."""
+    """A histogram of milliseconds, to within two percent."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -50,13 +50,13 @@ class Waves:
     """Runs of throttled attempts. What the API accepts from the start of one to the next is its rate."""
 
     throttled: int = 0
-    count: int = 0
-    within: int = 0
-    accepted: int = 0  # in whole cycles
+    count: int = 0  # of waves
+    within: int = 0  # the throttled attempts that belong to a wave
+    accepted: int = 0  # between two waves, in these seconds
     seconds: float = 0
-    before_first: int = 0
+    before_first: int = 0  # accepted before the first wave
     _run: int = 0
-    _since: int = 0
+    _since: int = 0  # accepted since the latest wave began
     _began: float | None = None
 
     def accept(self) -> None:
@@ -123,14 +123,14 @@ class HostTally:
     unasked: int = 0  # reads that the cache answered with no attempt of their own
     revalidated: int = 0
     stood_in: int = 0
-    repeated_reads: int = 0  # with no cache, whose reply had been sent before, by its validator
+    repeated_reads: int = 0  # uncached reads whose ETag or date had been seen before
     validators: Recent[tuple[object, object], None] = field(default_factory=lambda: Recent(_MOST_VALIDATORS))
     held_ms: float = 0
     left_while_held: int = 0
     turned_away: int = 0  # by a limit or a pause
     abandoned_writes: int = 0
-    abandoned_routes: set[str] = field(default_factory=set)  # of those writes, by their labels
-    abandoned_patterns: set[str] = field(default_factory=set)  # a `match` for each of them that has no route
+    abandoned_routes: set[str] = field(default_factory=set)  # the names of those writes' routes
+    abandoned_patterns: set[str] = field(default_factory=set)  # a `match` for each such write with no route
     routes: dict[str, Waves] = field(default_factory=dict)
     clients: dict[str, ClientTally] = field(default_factory=dict)
     durations: Spread = field(default_factory=Spread)
@@ -138,7 +138,7 @@ class HostTally:
     gave_up: Spread = field(default_factory=Spread)
     waves: Waves = field(default_factory=Waves)
     timeouts: Counter[tuple[str, int]] = field(default_factory=Counter)  # by setting and its milliseconds
-    first_faults: Counter[str] = field(default_factory=Counter)  # by status or code, throttling aside
+    first_faults: Counter[str] = field(default_factory=Counter)  # of first attempts, by status or code
     timed_out_routes: set[str] = field(default_factory=set)
 
     @property
@@ -187,7 +187,7 @@ class HostTally:
                 self._add_abandoned_write(event)
 
     def add_closed_write(self, event: dict[str, Any]) -> None:
-        """By a lookup, a resend or a person."""
+        """A job that has ended, or an open write that a lookup, a resend or a person has closed."""
         if event["event"] == "outbox_job":
             self.delivered += event["state"] == "delivered"
         elif event.get("by") == "person":
@@ -281,7 +281,7 @@ class Tally:
         if name != event["host"]:  # the events of the journal and the outbox name no key
             self._keys.put(event["host"], name)
         if name not in self.hosts:
-            host_key(name)
+            host_key(name)  # raises ValueError unless it is a host, and so skips the line
             name = name if len(self.hosts) < _MOST_HOSTS else OTHER_HOSTS
             return self.hosts.get(name) or self.hosts.setdefault(name, HostTally())
         return self.hosts[name]

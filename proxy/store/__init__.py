@@ -1,1 +1,1 @@
-"""What outlives a process, or is shared between several: SQLite and Redis."""
+"""What outlives a process, or is shared between several: SQLite, PostgreSQL and Redis."""

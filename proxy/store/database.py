@@ -28,7 +28,7 @@ log = structlog.get_logger()
 _CACHED_STATEMENTS = 512  # each number of rows in a statement makes another one
 _LONGEST_MIGRATION = 300.0  # by another process
 _LARGEST_INTEGER = 2**63 - 1
-_OF_THE_JOB = (sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError)
+_FAULTS_OF_THE_WORK = (sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _FAILED_SYNC = (sqlite3.SQLITE_IOERR_FSYNC, sqlite3.SQLITE_IOERR_DIR_FSYNC)
 
@@ -39,8 +39,8 @@ class StoreError(Exception):
         self.in_doubt = in_doubt  # the commit failed at its very end, so it may count all the same
 
 
-class JobFailed(StoreError):
-    """The store is well, and one job of the transaction is at fault."""
+class WorkFailed(StoreError):
+    """The store is well, and one unit of work in the transaction is at fault."""
 
 
 class Damaged(StoreError):
@@ -59,7 +59,7 @@ class Sql(Protocol):
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
 
 
-Job = Callable[[Sql], Any]
+Work = Callable[[Sql], Any]  # a unit of work, which runs within a transaction
 Query = tuple[str, Sequence[Any]]
 
 
@@ -104,22 +104,22 @@ class Format(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Reading(Generic[Result]):
-    """A job that only reads, and so runs while another process holds the write lock."""
+    """Work that only reads, and so runs while another process holds the write lock."""
 
-    job: Callable[[Sql], Result]
+    work: Callable[[Sql], Result]
 
     def __call__(self, connection: Sql) -> Result:
-        return self.job(connection)
+        return self.work(connection)
 
 
 @dataclass(frozen=True, slots=True)
 class Durable(Generic[Result]):
-    """A job whose commit waits for the disk. From then on, a damaged file is never replaced."""
+    """Work whose commit waits for the disk. From then on, a damaged file is never replaced."""
 
-    job: Callable[[Sql], Result]
+    work: Callable[[Sql], Result]
 
     def __call__(self, connection: Sql) -> Result:
-        return self.job(connection)
+        return self.work(connection)
 
 
 class Store(Protocol):
@@ -127,14 +127,14 @@ class Store(Protocol):
 
     failing: bool
 
-    def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]: ...
+    def submit(self, work: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]: ...
 
     async def close(self) -> None: ...
 
 
-async def result_of(store: Store, job: Callable[[Sql], Result]) -> Result:
-    """Raises a failure, as a copy: all the jobs of its transaction share the one that `submit` gives."""
-    result = await store.submit(job)
+async def result_of(store: Store, work: Callable[[Sql], Result]) -> Result:
+    """Raises a failure, as a copy: all the work of its transaction shares the one that `submit` gives."""
+    result = await store.submit(work)
     if isinstance(result, StoreError):
         raise type(result)(str(result), in_doubt=result.in_doubt)
     return result
@@ -149,7 +149,7 @@ def make_durable(connection: sqlite3.Connection, is_durable: bool) -> None:
 
 
 def mark_as_durable(path: Path) -> None:
-    """Beside the file, since a damaged one cannot say what it held."""
+    """Notes that the file must never be replaced. That is noted beside it, since a damaged one cannot be asked."""
     file_beside(path, "durable")
 
 
@@ -192,7 +192,7 @@ def is_up_to_date(connection: sqlite3.Connection, form: Format, folder: Path) ->
 
 
 def bring_up_to_date(connection: sqlite3.Connection, form: Format, folder: Path) -> None:
-    """It waits for another process that is at it, since a store that fails could stop no duplicate."""
+    """Waits while another process migrates the file, since without the store no duplicate could be stopped."""
     if is_up_to_date(connection, form, folder):
         return
     with closing(WriteLock(folder / f"{form.name}.db", _LONGEST_MIGRATION)) as lock, lock.held():
@@ -204,46 +204,46 @@ def bring_up_to_date(connection: sqlite3.Connection, form: Format, folder: Path)
 
 
 class Worker(ABC):
-    """The jobs that have piled up share one transaction."""
+    """A store's thread. All the work that has piled up shares one transaction."""
 
     def __init__(self, form: Format, errors: Counter[str]) -> None:
         self.failing = False
         self._form = form
         self._errors = errors
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any]] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Work, asyncio.Future[Any]] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
-        """Runs the job in a transaction. A failure is logged and counted here, and comes back as a value."""
+    def submit(self, work: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
+        """Runs the work in a transaction. A failure is logged and counted here, and comes back as a value."""
         if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name=self._form.name, daemon=True)
+            self._thread = threading.Thread(target=self._serve, name=self._form.name, daemon=True)
             self._thread.start()
         future = self._loop.create_future()
-        self._jobs.put((job, future))
+        self._queue.put((work, future))
         return future
 
     async def close(self) -> None:
         if self._thread is not None:
-            self._jobs.put(None)
+            self._queue.put(None)
             await asyncio.to_thread(self._thread.join, 2)
 
     @abstractmethod
-    def _run(self, jobs: list[Job], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
-        """Their results, and whether a success shows that it can be written to."""
+    def _run(self, units: list[Work], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
+        """Runs them in one transaction. Gives their results, and whether that proved the store to be writable."""
 
     @abstractmethod
     def _disconnect(self) -> None: ...
 
     @abstractmethod
-    def _say(self, failure: StoreError | None) -> None:
-        """As it begins to fail, and as it recovers."""
+    def _log_change(self, failure: StoreError | None) -> None:
+        """Called as the store begins to fail, and with None as it recovers."""
 
-    def _work(self) -> None:
+    def _serve(self) -> None:
         while True:
-            taken = [self._jobs.get()]
-            while not self._jobs.empty():
-                taken.append(self._jobs.get())
+            taken = [self._queue.get()]
+            while not self._queue.empty():
+                taken.append(self._queue.get())
             for writes in (False, True):  # reads first, since writes may have to wait for the lock
                 if batch := [one for one in taken if one and isinstance(one[0], Reading) != writes]:
                     self._run_batch(batch, writes=writes)
@@ -251,25 +251,25 @@ class Worker(ABC):
                 self._disconnect()
                 return
 
-    def _run_batch(self, batch: list[tuple[Job, asyncio.Future[Any]]], *, writes: bool) -> None:
-        results, wrote = self._run([job for job, _ in batch], writes=writes)
-        if isinstance(results, JobFailed) and len(batch) > 1:
+    def _run_batch(self, batch: list[tuple[Work, asyncio.Future[Any]]], *, writes: bool) -> None:
+        results, has_written = self._run([work for work, _ in batch], writes=writes)
+        if isinstance(results, WorkFailed) and len(batch) > 1:
             for one in batch:
                 self._run_batch([one], writes=writes)
         else:
-            self._on_loop(self._finish, [future for _, future in batch], results, wrote)
+            self._on_loop(self._finish, [future for _, future in batch], results, has_written)
 
     def _on_loop(self, callback: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(callback, *arguments)
 
-    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, wrote: bool) -> None:
+    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, has_written: bool) -> None:
         failure = results if isinstance(results, StoreError) else None
         if failure is not None:
             self._errors[self._form.name] += 1
-        if (failure is not None and not self.failing) or (failure is None and self.failing and wrote):
+        if (failure is not None and not self.failing) or (failure is None and self.failing and has_written):
             self.failing = failure is not None
-            self._say(failure)
+            self._log_change(failure)
         for n, future in enumerate(futures):
             if not future.done():
                 future.set_result(results if isinstance(results, StoreError) else results[n])
@@ -287,16 +287,16 @@ class Database(Worker):
         self._is_durable: bool | None = None  # how the connection commits now
         self._is_marked = False
 
-    def _run(self, jobs: list[Job], *, writes: bool, may_replace: bool = True) -> tuple[list[Any] | StoreError, bool]:
+    def _run(self, units: list[Work], *, writes: bool, may_replace: bool = True) -> tuple[list[Any] | StoreError, bool]:
         try:
             connection = self._connected()
             if writes:
-                self._commit_as(connection, self._form.durable or any(isinstance(job, Durable) for job in jobs))
+                self._commit_as(connection, self._form.durable or any(isinstance(work, Durable) for work in units))
             changes = connection.total_changes
             assert self._lock is not None
             with self._lock.held() if writes else nullcontext():
                 connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                results = [job(connection) for job in jobs]
+                results = [work(connection) for work in units]
                 connection.execute("COMMIT")
         except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
             self._disconnect()
@@ -304,11 +304,13 @@ class Database(Worker):
             if may_replace and code & 0xFF in _DAMAGE and not (self._form.durable or _is_marked_as_durable(self.path)):
                 self._set_aside(error)
                 if writes or self._form.is_disposable:  # else a read of the new file would pass for an answer
-                    return self._run(jobs, writes=writes, may_replace=False)
+                    return self._run(units, writes=writes, may_replace=False)
             if code & 0xFF in _DAMAGE:
                 return Damaged(str(error)), False
-            is_the_jobs = isinstance(error, _OF_THE_JOB) or not isinstance(error, sqlite3.Error | OSError | StoreError)
-            return (JobFailed if is_the_jobs else StoreError)(str(error), in_doubt=code in _FAILED_SYNC), False
+            is_the_works_fault = isinstance(error, _FAULTS_OF_THE_WORK) or not isinstance(
+                error, sqlite3.Error | OSError | StoreError
+            )
+            return (WorkFailed if is_the_works_fault else StoreError)(str(error), in_doubt=code in _FAILED_SYNC), False
         # A transaction that changes nothing succeeds even on a full disk.
         return results, writes and connection.total_changes > changes
 
@@ -363,7 +365,7 @@ class Database(Worker):
         advice = f"The damaged file is {'kept' if kept else 'deleted'}; a new one runs."
         log.error(f"{self._form.name}_error", detail=detail, kept=kept, advice=advice)
 
-    def _say(self, failure: StoreError | None) -> None:
+    def _log_change(self, failure: StoreError | None) -> None:
         if failure is None:
             log.info(f"{self._form.name}_recovered", file=str(self.path))
         else:

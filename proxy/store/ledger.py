@@ -33,7 +33,7 @@ def _to_format_1(connection: Sql) -> None:
 
 
 def _to_format_2(connection: Sql) -> None:
-    """Keys begin with the `upstream` that they count for. The old ones did not say, so each starts from those."""
+    """Keys now begin with their `upstream`. An older key gets `*`, and every upstream's count starts from it."""
     connection.execute("UPDATE quotas SET key = '* ' || key")
 
 
@@ -84,7 +84,7 @@ class MemoryLedger:
 
 
 class QuotaLedger:
-    """Written before the call leaves, so that a kill forgets nothing. Processes that share the folder share it.
+    """Counts a call in the state folder before it leaves, so that a kill forgets nothing.
 
     While the file fails no call waits for it. The gate still holds calls to the quota, and they are written later.
     """
@@ -96,7 +96,7 @@ class QuotaLedger:
         self._saver: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
         self._known: Recent[QuotaKey, bytes] = Recent(MOST_KNOWN)
-        self._version: object = None  # of the file, when all of that was read
+        self._version: object = None  # of the file, when `_known` was read
         self._last_reset: bytes | None = None
 
     async def reserve(self, meters: Meters, horizon: float) -> Reservation:
@@ -181,13 +181,14 @@ def _save(accounts: _Accounts, connection: Sql) -> None:
 
 
 def read_spent(connection: Sql, key: str) -> Spent:
+    """The count of this key, or else the one from format 1, which has `*` for its upstream."""
     keys = key, f"* {key.partition(' ')[2]}"
     row = connection.execute("SELECT spent FROM quotas WHERE key IN (?, ?) ORDER BY key LIKE '* %'", keys).fetchone()
     return decode(row and row[0])
 
 
 def write_spent(connection: Sql, key: str, meter: Meter, spent: Spent) -> None:
-    stored = encode(spent._replace(refunds=0))  # only Redis has to tell accounts apart
+    stored = encode(spent._replace(refunds=0))  # only Redis needs the number of refunds
     connection.execute("REPLACE INTO quotas VALUES (?, ?, ?)", (key, stored, meter.forgotten_at(spent)))
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Protocol
 
 LEASE = 6.0  # in a database, an instance counts as alive for this long after its last `claim`
-MISSED_A_CLAIM = 1.5  # it claims every second
+MISSED_A_CLAIM = 1.5  # an instance claims every second, so one that is silent this long has missed its turn
 
 
 class Alive(Protocol):
-    silence_shows_in: float  # seconds, until `is_silent` tells
+    silence_shows_in: float  # seconds from a process's death until `is_silent` says so
 
-    def claim(self, owner: str) -> None: ...
+    def claim(self, owner: str) -> None:
+        """Says that this process is alive. Call it again and again."""
 
     def release(self, owner: str) -> None: ...
 
@@ -62,7 +63,7 @@ class Liveness:
                 (self.folder / owner).unlink()
 
     def has_others(self, owner: str, born_after: float) -> bool:
-        """Any that is alive, or so young that it may not hold its lock yet."""
+        """Whether another process is alive, or so young that it may not hold its lock yet."""
         for path in self.folder.iterdir():
             with suppress(OSError):
                 if path.name != owner and (path.stat().st_mtime > born_after or self.is_alive(path.name)):

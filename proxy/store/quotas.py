@@ -53,9 +53,9 @@ class StoredQuotas(Protocol):
     """What a proxy knows of the counts in its ledger. They include earlier runs, and other processes."""
 
     async def was_reset(self) -> bool:
-        """Since it was last asked. This also brings what is known up to date."""
+        """Whether any quota was reset since the last call. This also brings the known counts up to date."""
 
     def known_keys(self) -> Iterable[QuotaKey]: ...
 
     def known_count(self, key: QuotaKey) -> Spent:
-        """On the proxy's own clock."""
+        """With its times on the proxy's monotonic clock."""

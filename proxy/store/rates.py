@@ -1,7 +1,8 @@
 """Rates that hold for all the processes on one state folder.
 
-A process that is alone counts in memory, and writes that down a moment later. It sees another arrive by the time of
-their folder, which costs one system call. From then on each call is counted in the file before it leaves.
+A process that is alone counts in memory, and stores that a moment later. Each process has a file in `rates/`, so that
+folder's modification time shows another's arrival, for one system call. From then on each call is counted in the
+database before it leaves.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from proxy.store.liveness import Liveness
 _PREFIX = "rate:"  # beside the quotas' keys
 _WRITTEN_WITHIN = 0.1
 _YOUNG = 2.0  # a process makes its file before it locks it
-_FROM_THE_FUTURE = 5.0  # the date was set back
+_FROM_THE_FUTURE = 5.0  # a count that is further ahead than this shows that the date was set back
 
 
 class FolderRates:
@@ -29,7 +30,7 @@ class FolderRates:
         self._memory = MemoryLedger(clock)
         self._liveness = Liveness(state, "rates")
         self._name = secrets.token_hex(4)
-        self._seen: int | None = None  # the time of that folder, once this process has joined
+        self._seen: int | None = None  # the folder's modification time, once this process has joined
         self._is_alone = True
         self._unsaved: Meters = {}
         self._looking: asyncio.Task[None] | None = None
@@ -44,7 +45,7 @@ class FolderRates:
                 await asyncio.sleep(1.5 * _WRITTEN_WITHIN)
 
     def reserve_alone(self, meters: Meters, horizon: float) -> Reservation | None:
-        """None if the file has to be asked."""
+        """Reserves in memory. None if other processes count too, so that `reserve` has to ask the database."""
         if self._seen is not None:
             if self._is_alone and self._folder_time() != self._seen:
                 self._is_alone = False
@@ -66,16 +67,15 @@ class FolderRates:
             return self._memory.reserve(meters, horizon)
         is_granted, moment = answer
         # A busy machine may bring the answer after its moment, as when a successor starts. That turn is then lost.
-        if is_granted and (
-            late := {key: one for key, one in meters.items() if one.is_late(self._clock.epoch() - moment)}
-        ):
+        late = {key: one for key, one in meters.items() if one.is_late(self._clock.epoch() - moment)}
+        if is_granted and late:
             again = await self._database.submit(partial(self._reserve, late, horizon))
             if not isinstance(again, StoreError) and again[0]:
                 moment = again[1]
         return Reservation(is_granted, max(moment - self._clock.epoch(), 0))
 
     async def look_around(self) -> None:
-        """Now and then, to see whether the others have gone."""
+        """Call it now and then, to see whether the other processes have gone."""
         self._memory.sweep()
         if self._seen is not None and self._looking is None:
             self._looking = asyncio.create_task(self._look())
@@ -87,7 +87,10 @@ class FolderRates:
         self._liveness.release(self._name)
 
     async def _look(self) -> None:
+        was_alone = self._is_alone = self._is_alone and self._folder_time() == self._seen
+
         def read(connection: Sql) -> tuple[int, list[tuple[str, bytes, float]] | None]:
+            """The folder's time, and the counts to go on from in memory, or None if there are other processes."""
             self._liveness.claim(self._name)
             connection.execute("DELETE FROM quotas WHERE expires < ?", (self._clock.epoch(),))
             seen = self._folder_time()
@@ -97,14 +100,13 @@ class FolderRates:
             query = "SELECT key, spent, expires FROM quotas WHERE key > ? AND key < ?"
             return seen, [] if was_alone else connection.execute(query, (_PREFIX, f"{_PREFIX[:-1]};")).fetchall()
 
-        was_alone = self._is_alone = self._is_alone and self._folder_time() == self._seen
         self._save()
         try:
             if not isinstance(found := await self._database.submit(read), StoreError):
-                self._seen = found[0]
-                self._is_alone = found[1] is not None and was_alone == self._is_alone
+                self._seen, counts = found
+                self._is_alone = counts is not None and was_alone == self._is_alone
                 offset = self._clock.now() - self._clock.epoch()
-                for key, stored, expires in found[1] or ():
+                for key, stored, expires in counts or ():
                     if (spent := decode(stored)).at < self._clock.epoch() + _FROM_THE_FUTURE:
                         self._memory.spent[key.removeprefix(_PREFIX)] = spent.shifted(offset), expires + offset
         finally:
@@ -120,18 +122,18 @@ class FolderRates:
         counted = self._memory.spent
         accounts = [(key, one, counted[key][0].shifted(offset)) for key, one in self._unsaved.items() if key in counted]
         self._unsaved = {}
+        is_alone = self._is_alone and self._folder_time() == self._seen
 
         def write(connection: Sql) -> None:
             for key, meter, spent in accounts:
                 stored = self._read(connection, key)
                 write_spent(connection, _PREFIX + key, meter, spent if is_alone else meter.fuller(spent, stored))
 
-        is_alone = self._is_alone and self._folder_time() == self._seen
         if accounts:
             self._database.submit(write)
 
     def _reserve(self, meters: Meters, horizon: float, connection: Sql) -> tuple[bool, float]:
-        """Gives a date, and no wait, since the commit and the way back take time too."""
+        """Gives the date at which the call may leave. A wait would be too long by the time that the commit takes."""
         before = [self._read(connection, key) for key in meters]
         now = self._clock.epoch()
         after, wait = reserve(list(meters.values()), before, now, horizon)

@@ -41,7 +41,7 @@ class Keys:
 
     def __init__(self, folder: Path, configured: str | None) -> None:
         self.path = folder / "outbox.key"
-        self._draft = secrets.token_hex(32)  # if it makes a key, this is it, so that its hashes so far stay valid
+        self._draft = secrets.token_hex(32)  # becomes the key if one is made, so that earlier hashes stay valid
         self.hashers = [replace(self._hasher_of(self._draft), id=None)]  # the last is the one in use
         self._configured = configured
         self._own: str | None = None

@@ -42,7 +42,7 @@ def _probe(connection: Sql) -> None:
 
 
 class Chain(NamedTuple):
-    """What has come of one `refresh_token` of the file."""
+    """The latest tokens that descend from one `refresh_token` of the file."""
 
     refresh_token: str
     access_tokens: dict[str, tuple[str, float, float]]  # for each scope: the token, when it came, and its seconds
@@ -108,7 +108,9 @@ class TokenStore:
         try:
             claim = await result_of(self._database, take)
         except StoreError as error:
-            if error.in_doubt:  # it may hold a claim that it does not know of, so it lets its name die
+            if (
+                error.in_doubt
+            ):  # the claim may be stored after all. Under a new name, that one expires as a dead owner's.
                 self._owner = secrets.token_hex(4)
             raise
         if isinstance(claim, Exception):
@@ -116,7 +118,7 @@ class TokenStore:
         return claim
 
     async def stay_alive(self, holder: str) -> None:
-        """For as long as a claim is held."""
+        """Renews the holder's lease. Run it for as long as a claim is held."""
         while True:
             await asyncio.sleep(LEASE / 6)
             await self._database.submit(lambda _: self._liveness.claim(holder.partition(" ")[0]))

@@ -30,7 +30,7 @@ _SPANS_IN_A_BATCH = 1024
 _MOST_ATTEMPTS = 100  # of one call
 _LAST_BATCHES_WITHIN = 2.0
 _PATH = "/v1/traces"
-_MAY_PASS = (429, 502, 503, 504)  # OTLP 1.0, "Retryable Response Codes"
+_RETRYABLE = (429, 502, 503, 504)  # OTLP 1.0, "Retryable Response Codes"
 
 
 class Tracer:
@@ -70,9 +70,9 @@ class Tracer:
                 self._report(failure.code)
                 return
             self._report(None if status < 300 else f"it answered {status}")
-            if status in _MAY_PASS:
+            if status in _RETRYABLE:
                 return
-            if self._waiting and self._waiting[0] is batch:  # or else it has made room meanwhile
+            if self._waiting and self._waiting[0] is batch:  # it may have been dropped meanwhile, to make room
                 self._size -= len(self._waiting.popleft())
 
     async def finish(self) -> None:

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.support.peers import Client, answer, at_once, get, hang, message, sleep
+from tests.support.peers import Client, answer, at_once, get, hang, message, post, sleep
 from tests.support.programs import HOST, Outrigger, wait_for
 
 
@@ -92,3 +92,7 @@ def test_stop_answers_everyone(start, api, keep):
     )
     assert [client.reply().code_word for client in clients[1:]] == [None, "outcome_unknown", "shutting_down"]
     assert (proxy.process.wait(5), len(proxy.journal())) == (0, 1)
+
+
+def test_calls_pass_with_aiohttp_s_extensions_turned_off(start, api):
+    assert post(start(env={"AIOHTTP_NO_EXTENSIONS": "1"}), api().url).body == b"ok"

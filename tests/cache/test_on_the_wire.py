@@ -104,10 +104,7 @@ def test_report_suggests_it_where_replies_repeat_and_then_says_what_it_saved(sta
 
 def test_client_that_does_not_read_holds_up_no_other_when_the_reply_outgrows_the_cache(start, api):
     body = os.urandom(16 << 20)
-    pieces = (body[at : at + 65536] for at in range(0, len(body), 65536))
-    whole = b'HTTP/1.1 200 OK\r\nETag: "a"\r\nTransfer-Encoding: chunked\r\n\r\n'
-    whole += b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces) + b"0\r\n\r\n"
-    server = api(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", whole)
+    server = api(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", chunked(body))
     proxy = start(server={"cache_size": "2MiB"}, hosts={HOST: {"cache": True, "rate_limit": "1/2s"}})
     get(proxy, f"{server.url}/takes-the-turn")
     with Client(proxy.port) as slow:

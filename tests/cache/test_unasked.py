@@ -48,14 +48,18 @@ async def test_nothing_is_fresh_after_the_date_is_set_back(stage):
 
 
 @pytest.mark.parametrize(
-    "wish", [{"Cache-Control": "no-cache"}, {"Pragma": "no-cache"}, {"Cache-Control": "max-age=0"}]
+    "directive", [{"Cache-Control": "no-cache"}, {"Pragma": "no-cache"}, {"Cache-Control": "max-age=0"}]
 )
 @on_stage(cache="60s")
-async def test_client_can_have_the_api_asked_and_the_others_gain_by_it(stage, wish):
+async def test_client_can_have_the_api_asked_and_the_others_gain_by_it(stage, directive):
     prices = Prices(stage)
     await stage.get()
     prices.version = 2
-    assert [(await stage.get(headers=wish)).body, (await stage.get()).body, len(stage.requests)] == [b"v2", b"v2", 2]
+    assert [(await stage.get(headers=directive)).body, (await stage.get()).body, len(stage.requests)] == [
+        b"v2",
+        b"v2",
+        2,
+    ]
 
 
 @pytest.mark.parametrize("instance", [0, 1])
@@ -186,7 +190,7 @@ async def test_nothing_is_sent_during_a_pause(stage):
 
 
 @on_stage(cache={"stale": "1h"})
-async def test_read_with_a_stand_in_takes_any_pause_of_its_credential_for_its_own(stage):
+async def test_read_that_a_stale_reply_can_answer_heeds_any_pause_of_its_credential(stage):
     prices, paths = Prices(stage), [f"/repos/{number}" for number in range(8)]
     await together(map(stage.get, paths))
     prices.fault = later(600)
@@ -247,7 +251,7 @@ async def test_outage_behind_stale_replies_counts_as_trouble(stage):
     await stage.get()
     await asyncio.sleep(0.1)
     failures = stage.parts.recorder.failures.of(stage.host)
-    assert (failures.of_trouble()[1], failures.succeeded()) == (1, 1)
+    assert (failures.trouble().attempts, failures.succeeded()) == (1, 1)
 
 
 LOGIN = {"url": "/login", "json": {"user": "erp"}, "token": {"json": "id"}, "lifetime": "1min"}

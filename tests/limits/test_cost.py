@@ -64,17 +64,17 @@ async def test_cost_is_reserved_before_the_call(stage):
 
 
 @on_stage(rate_limit="100 tokens/hour", cost=500)
-async def test_call_dearer_than_the_limit_goes_alone(stage):
+async def test_call_that_costs_more_than_the_limit_goes_alone(stage):
     assert await passed(stage) == 1
 
 
 @on_stage(rate_limit="100 units/10s", cost={"estimate": {"query": "cost"}})
-async def test_cheap_calls_do_not_pass_a_dear_one(stage):
+async def test_cheap_calls_do_not_pass_a_costly_one(stage):
     await stage.get("/?cost=10")
-    dear = create_task(stage.get("/?cost=95"))
+    costly = create_task(stage.get("/?cost=95"))
     await sleep(1)
     await together(stage.get("/?cost=1") for _ in range(3))
-    assert (await dear).status == 200 and stage.requests[1].path == "/?cost=95"
+    assert (await costly).status == 200 and stage.requests[1].path == "/?cost=95"
 
 
 @on_stage(rate_limit="100 tokens/min", cost=USED | {"estimate": 60})
@@ -186,7 +186,7 @@ async def test_limit_for_each_value_in_the_body(stage):
 
 
 @on_stage(rate_limit=BUCKET, cost=USED)
-async def test_bucket_is_followed_with_a_little_in_hand(stage):
+async def test_bucket_is_followed_with_a_little_headroom(stage):
     level, at, lowest = 100, 0, 100
 
     def answer(_):
@@ -256,7 +256,7 @@ async def test_call_that_cannot_wait_for_its_turn_is_sent_if_the_limit_has_room(
 
 
 @on_stage(rate_limit=BUCKET, cost=USED)
-async def test_one_dear_call_holds_no_cheap_ones_for_long(stage):
+async def test_one_costly_call_holds_no_cheap_ones_for_long(stage):
     stage.script(said(used=90, left=10), (2, said(used=1, left=99)))
     await stage.get()
     await sleep(15)
@@ -264,7 +264,7 @@ async def test_one_dear_call_holds_no_cheap_ones_for_long(stage):
 
 
 @on_stage(rate_limit="10000 tokens/day", cost={"actual": {"json": "used"}})
-async def test_one_dear_call_does_not_lock_a_quota_for_good(stage):
+async def test_one_costly_call_does_not_lock_a_quota_for_good(stage):
     stage.script(reply(200, body=b'{"used": 6000}'), reply(200, body=b'{"used": 50}'))
     await stage.post()
     await sleep(121)

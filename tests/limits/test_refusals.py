@@ -41,7 +41,7 @@ async def test_call_that_its_client_sends_again_is_no_new_evidence(stage):
 
 @pytest.mark.parametrize("refusal", [429, later(3)], ids=["bare", "hinted"])
 @on_stage()
-async def test_nor_is_a_retry(stage, refusal):
+async def test_retry_is_no_new_evidence(stage, refusal):
     stage.script(refusing("/items/1", refusal))
     retried = create_task(stage.get("/items/1"))
     await sleep(7)

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from contextlib import closing
 
-from proxy.store.database import Database, Reading
+from proxy.store.database import Database, Reading, make_durable
 from proxy.store.tokens import FORMAT
 
 
@@ -19,7 +19,7 @@ async def test_new_file_that_another_process_is_setting_up_is_waited_for(tmp_pat
 
 
 async def test_no_other_process_writes_until_a_commit_has_ended_with_its_checkpoint(tmp_path):
-    """SQLite's own lock is free during a checkpoint. Here it is freed early, by a job that commits."""
+    """SQLite's own lock is free during a checkpoint. Here it is freed early, by work that commits."""
     first, second = (Database(tmp_path, FORMAT._replace(busy_seconds=0.1), Counter()) for _ in range(2))
     has_committed, may_end = threading.Event(), threading.Event()
 
@@ -37,3 +37,16 @@ async def test_no_other_process_writes_until_a_commit_has_ended_with_its_checkpo
     may_end.set()
     assert (await ended, await second.submit(lambda connection: "written")) == (None, "written")
     await asyncio.gather(first.close(), second.close())
+
+
+def test_change_of_durability_compiles_no_statement_anew(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "any.db", isolation_level=None)) as connection:
+        make_durable(connection, True)
+        compiled = []
+        connection.set_authorizer(lambda action, *_: compiled.append(action) or sqlite3.SQLITE_OK)
+        for is_durable, level in [(False, 1), (True, 2)] * 2:
+            make_durable(connection, is_durable)
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            assert connection.execute("PRAGMA synchronous").fetchall() == [(level,)]
+        assert compiled.count(sqlite3.SQLITE_SELECT) == 1
+        assert connection.execute("PRAGMA fullfsync").fetchall() == [(1,)]

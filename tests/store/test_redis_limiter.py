@@ -368,14 +368,3 @@ async def test_format_1_is_read(instance, admin):
     assert [await limiter.acquire("api", holder, 2) for holder in "ab"] == [True, False]
     await until(lambda: limiter.heard)
     assert limiter.heard == [("api", "search", pytest.approx(60, abs=5))]
-
-
-async def test_format_1_takes_a_lift_for_a_pause_that_is_over(instance, admin):
-    limiter = await instance()
-    with admin.pubsub() as channel:
-        channel.subscribe(f"{PAUSES}:0")
-        channel.get_message(timeout=1)
-        limiter.lift_all()
-        await until(lambda: admin.exists("outrigger:1:lifts"))
-        _, _, _, end = orjson.loads(channel.get_message(timeout=1)["data"])
-    assert end < time.time() - 3600

@@ -101,11 +101,11 @@ def test_pause_reaches_other_instances_and_late_ones_without_the_credential(inst
 
 
 @pytest.mark.parametrize("name", [{}, {"name": "shared"}], ids=["of-a-host", "named"])
-def test_rehearsal_spends_nothing_of_the_live_quota(start, api, name):
+def test_staging_spends_nothing_of_the_live_quota(start, api, name):
     live, staging, policy = api(), api(), {"rate_limit": {"rate": "1/day", **name}}
-    rehearsal = start(hosts={HOST: policy | {"upstream": staging.url}})
-    assert [get(rehearsal, live.url).status for _ in range(2)] == [200, 429]
-    proxy = start(hosts={HOST: policy}, server={"state_dir": str(rehearsal.state)})
+    for_staging = start(hosts={HOST: policy | {"upstream": staging.url}})
+    assert [get(for_staging, live.url).status for _ in range(2)] == [200, 429]
+    proxy = start(hosts={HOST: policy}, server={"state_dir": str(for_staging.state)})
     assert [get(proxy, live.url).status for _ in range(2)] == [200, 429]
 
 

@@ -7,7 +7,7 @@ const WIDTH = 1000;
 const THINNEST = 5;
 const HOUR = 36e5;
 const HOSTS_SHOWN = 10;
-const SPELLS_SHOWN = 5;
+const INCIDENTS_SHOWN = 5;
 
 function counts(writes) {
   const figures = [
@@ -20,15 +20,15 @@ function counts(writes) {
     el("span", count ? "" : "faint", el("strong", count ? level : "", number(count)), ` ${name} `)));
 }
 
-const endOf = (spell, night) => Date.parse(spell.until ?? night.until);
+const endOf = (incident, night) => Date.parse(incident.until ?? night.until);
 
-function timeline(spells, night) {
+function timeline(ofHost, night) {
   const [start, end] = [night.since, night.until].map(Date.parse);
   const x = (moment) => (Math.max(moment - start, 0) / (end - start)) * WIDTH;
   const svg = shape("svg", { viewBox: `0 0 ${WIDTH} 10`, preserveAspectRatio: "none", "aria-hidden": true });
-  svg.append(shape("rect", { class: "track", width: WIDTH, height: 10 }), ...spells.map((spell) => {
-    const width = Math.max(x(endOf(spell, night)) - x(Date.parse(spell.since)), THINNEST);
-    const left = Math.min(x(Date.parse(spell.since)), WIDTH - width);
+  svg.append(shape("rect", { class: "track", width: WIDTH, height: 10 }), ...ofHost.map((incident) => {
+    const width = Math.max(x(endOf(incident, night)) - x(Date.parse(incident.since)), THINNEST);
+    const left = Math.min(x(Date.parse(incident.since)), WIDTH - width);
     return shape("rect", { class: "bad", x: left.toFixed(1), width: width.toFixed(1), height: 10 });
   }));
   return svg;
@@ -36,11 +36,11 @@ function timeline(spells, night) {
 
 function axis(night) {
   const label = (hours) => new Date(Date.parse(night.until) - hours * HOUR).toLocaleTimeString([], { timeStyle: "short" });
-  return el("div", "spells", el("span"), el("div", "axis faint", [24, 18, 12, 6].map((hours) => el("span", "", label(hours))),
+  return el("div", "incidents", el("span"), el("div", "axis faint", [24, 18, 12, 6].map((hours) => el("span", "", label(hours))),
     el("span", "", "now")));
 }
 
-function spell(one, night) {
+function described(one, night) {
   const length = duration(endOf(one, night) - Date.parse(one.since));
   const when = one.until ? `from ${time(one.since)} to ${new Date(one.until).toLocaleTimeString()}, ${length}` : `since ${time(one.since)}`;
   return line(el("strong", "", one.state), ` ${when}; failed calls: ${number(one.failed)}. `, el("span", "faint", one.cause));
@@ -49,10 +49,10 @@ function spell(one, night) {
 function incidents(night, hostCount) {
   const byHost = new Map();
   for (const one of night.incidents.toReversed()) byHost.set(one.host, [...(byHost.get(one.host) ?? []), one]);
-  const rows = [...byHost].slice(0, HOSTS_SHOWN).map(([host, spells]) => keyed(host, el("div", "spells",
+  const rows = [...byHost].slice(0, HOSTS_SHOWN).map(([host, ofHost]) => keyed(host, el("div", "incidents",
     el("strong", "", host),
-    line(timeline(spells, night), spells.slice(0, SPELLS_SHOWN).toReversed().map((one) => spell(one, night)),
-      spells.length > SPELLS_SHOWN && note(`and ${number(spells.length - SPELLS_SHOWN)} earlier`)))));
+    line(timeline(ofHost, night), ofHost.slice(0, INCIDENTS_SHOWN).toReversed().map((one) => described(one, night)),
+      ofHost.length > INCIDENTS_SHOWN && note(`and ${number(ofHost.length - INCIDENTS_SHOWN)} earlier`)))));
   const others = byHost.size > HOSTS_SHOWN
     ? note(`${number(byHost.size - HOSTS_SHOWN)} more hosts had trouble. outrigger status --since 24h lists them.`)
     : hostCount > byHost.size && note("No other host was in trouble.");

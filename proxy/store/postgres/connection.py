@@ -27,7 +27,7 @@ _DEFAULTS = {
     "keepalives_interval": "2",
     "tcp_user_timeout": "30000",
 }
-_FOR_GOOD = re.compile(r"authentication failed|no password supplied|pg_hba|does not exist|permission denied")
+_WILL_NOT_PASS = re.compile(r"authentication failed|no password supplied|pg_hba|does not exist|permission denied")
 
 # For each transaction rather than the session, so that a pooler may stand between.
 _SETTINGS = (
@@ -65,7 +65,7 @@ class Connection:
         try:
             self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **_DEFAULTS | given)  # type: ignore[arg-type]
         except psycopg.Error as error:
-            is_final = _FOR_GOOD.search(str(error)) or not isinstance(error, psycopg.OperationalError)
+            is_final = _WILL_NOT_PASS.search(str(error)) or not isinstance(error, psycopg.OperationalError)
             raise (Refused if is_final else StoreError)(described(error)) from None
 
     def begin(self, store: str, *, writes: bool) -> None:
@@ -82,7 +82,7 @@ class Connection:
             self._connection.execute(begin.encode())
 
     def end_silent_holders(self, store: str) -> None:
-        """After a wait for a lock has failed its transaction."""
+        """Ends the sessions of cut-off instances that hold a lock. Call it after a wait for one has timed out."""
         self._connection.execute(f"ROLLBACK; {_END_SILENT_HOLDERS.format(lock=_lock_of(store))}".encode())
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:

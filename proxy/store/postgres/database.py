@@ -11,7 +11,7 @@ import psycopg
 import structlog
 
 from proxy.store import tokens
-from proxy.store.database import Format, Job, JobFailed, Sql, StoreError, Worker
+from proxy.store.database import Format, Sql, StoreError, Work, Worker, WorkFailed
 from proxy.store.liveness import LEASE, Liveness
 from proxy.store.postgres.connection import Connection, described
 from proxy.store.postgres.leases import Leases
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 _LONGEST_WAIT = 4.0  # more than another instance can keep the lock
 _BUSY_WHILE_FAILING = 0.25
-_TOKEN_LEASE = 120.0  # a holder that is merely cut off may have the token's successor
+_TOKEN_LEASE = 120.0  # long, since a holder that is merely cut off may have the next refresh token
 # These hit every store: no connection, a full disk, a shutdown, or a standby in the place of the server.
 OF_THE_SERVER = (StoreError, psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.ReadOnlySqlTransaction)
 
@@ -42,18 +42,18 @@ class PostgresDatabase(Worker):
         self._report = report
         self._connection: Connection | None = None
         self._busy_since: float | None = None
-        self._fails_alone = False
+        self._fails_alone = False  # this store fails, while the server is up
         self.leases = Leases(self._current, locks, _TOKEN_LEASE if form is tokens.FORMAT else LEASE)
 
-    def submit(self, job: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
+    def submit(self, work: Callable[[Sql], Result]) -> asyncio.Future[Result | StoreError]:
         busy_for = 0 if (since := self._busy_since) is None else monotonic() - since
-        if busy_for > _LONGEST_WAIT:  # with jobs that were given up before they began, so that no timer is left
+        if busy_for > _LONGEST_WAIT:  # it hangs on work that has timed out already, so no timer will interrupt it
             self._interrupt()
         if self.failing and busy_for > _BUSY_WHILE_FAILING:
             refused: asyncio.Future[Result | StoreError] = self._loop.create_future()
             refused.set_result(StoreError("the database does not answer"))
             return refused
-        future = super().submit(job)
+        future = super().submit(work)
         timer = self._loop.call_later(_LONGEST_WAIT, self._give_up, future)
         future.add_done_callback(lambda _: timer.cancel())
         return future
@@ -66,12 +66,12 @@ class PostgresDatabase(Worker):
         if (connection := self._connection) is not None:
             connection.interrupt()
 
-    def _run(self, jobs: list[Job], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
+    def _run(self, units: list[Work], *, writes: bool) -> tuple[list[Any] | StoreError, bool]:
         is_committing = False
         self._busy_since = monotonic()
         try:
             connection = self._begun(writes)
-            results = [job(connection) for job in jobs]
+            results = [work(connection) for work in units]
             is_committing = True
             connection.execute("COMMIT")
         except Exception as error:  # whatever it is, the thread must live and the waiting calls go on
@@ -79,7 +79,7 @@ class PostgresDatabase(Worker):
                 with suppress(psycopg.Error):
                     self._connection.end_silent_holders(self._form.name)
             self._drop()
-            kind = StoreError if isinstance(error, OF_THE_SERVER) else JobFailed
+            kind = StoreError if isinstance(error, OF_THE_SERVER) else WorkFailed
             return kind(described(error), in_doubt=is_committing and writes), writes
         finally:
             self._busy_since = None
@@ -115,14 +115,14 @@ class PostgresDatabase(Worker):
         if connection is not None:
             connection.close()
 
-    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, wrote: bool) -> None:
-        if self.failing and isinstance(results, StoreError) and isinstance(results, JobFailed) != self._fails_alone:
-            self._say(results)  # it still fails, but for the other reason
-        super()._finish(futures, results, wrote)
+    def _finish(self, futures: list[asyncio.Future[Any]], results: list[Any] | StoreError, has_written: bool) -> None:
+        if self.failing and isinstance(results, StoreError) and isinstance(results, WorkFailed) != self._fails_alone:
+            self._log_change(results)  # it still fails, but for the other reason
+        super()._finish(futures, results, has_written)
 
-    def _say(self, failure: StoreError | None) -> None:
+    def _log_change(self, failure: StoreError | None) -> None:
         failed_alone = self._fails_alone
-        self._fails_alone = isinstance(failure, JobFailed)
+        self._fails_alone = isinstance(failure, WorkFailed)
         if self._fails_alone:
             advice = f"{self._form.on_failure} Check the database's own log."
             log.error(f"{self._form.name}_error", detail=str(failure), advice=advice)

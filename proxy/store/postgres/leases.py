@@ -54,7 +54,7 @@ class Leases:
                 self._locks.claim(owner)
 
     def allow_for_an_outage(self) -> None:
-        """On a new connection."""
+        """Extends the others' leases. Call it on each new connection, since the server may have been away."""
         if self._latest is not None:
             self._connection().execute(_EXTEND_THE_OTHERS, [self._latest])
 

@@ -21,7 +21,7 @@ from proxy.store.redis.timing import Timing
 from proxy.store.redis.values import Contended, Values
 from proxy.tasks import Tasks
 
-_BEAT = 0.5
+_HEARTBEAT = 0.5
 
 
 class RedisLimiter:
@@ -107,7 +107,7 @@ class RedisLimiter:
             with suppress(Contended):
                 await self._members.renew()
             if self._client.up is False:
-                self._rates.keep_to_share(2 * _BEAT + 4 * self._timing.round_trip)
+                self._rates.keep_to_share(2 * _HEARTBEAT + 4 * self._timing.round_trip)
                 self._refill_due = True
             self._client.mark_up()
             self._leases.renew()
@@ -115,13 +115,13 @@ class RedisLimiter:
 
     async def _keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(_BEAT)
+            await asyncio.sleep(_HEARTBEAT)
             await self._beat()
 
     async def _keep_syncing(self) -> None:
         """Apart from the heartbeat, which a long refill must not hold up."""
         while True:
-            await asyncio.sleep(_BEAT)
+            await asyncio.sleep(_HEARTBEAT)
             everything = self._refill_due
             self._refill_due = False
             with suppress(Down):

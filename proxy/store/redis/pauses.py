@@ -1,7 +1,6 @@
 """Pauses across instances: published for those that listen, and stored for those that join or come back later.
 
-A lift is published as a pause whose end is minus the time of the lift, so a version that knows no lifts takes it for a
-pause that is over.
+A lift, which ends a pause early, is published as a pause whose end is minus the time of the lift.
 """
 
 import asyncio
@@ -208,7 +207,7 @@ def _take(unsent: dict[_Target, _Value]) -> dict[_Target, _Value]:
 
 
 def _trim(unsent: dict[_Target, _Value]) -> None:
-    """Drops the oldest, but one for a whole key only if none is for a single subject."""
+    """Drops the oldest beyond the bound. Those for a whole credential go last."""
     while len(unsent) > MOST_PAUSES:
         narrow = next((target for target in unsent if target[1] is not None), None)
         del unsent[narrow or next(target for target in unsent if target != _EVERY_PAUSE)]

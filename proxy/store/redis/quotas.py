@@ -30,7 +30,7 @@ class RedisQuotas:
         return await self._run("GET", PREFIX + RESET) or b""
 
     async def counts(self, most: float = inf) -> dict[QuotaKey, Spent]:
-        """On Redis's clock."""
+        """With their times on Redis's clock."""
         found: dict[QuotaKey, Spent] = {}
         cursor = b"0"
         while len(found) < most:
@@ -44,7 +44,7 @@ class RedisQuotas:
         return found
 
     async def reset(self, keys: Iterable[QuotaKey]) -> None:
-        """A deleted key would pass for a Redis that has lost its data, and the instances would refill it."""
+        """Stores empty counts. Deleted keys would pass for lost data, and the instances would refill them."""
         for key in keys:
             await self._values.update([RATE + key.shared], partial(_emptied, float(key.period)))
         await self._run("SET", PREFIX + RESET, secrets.token_hex(8), "EX", _RESET_KEPT_FOR)

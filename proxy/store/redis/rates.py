@@ -22,13 +22,13 @@ from proxy.tasks import Tasks
 RATE = "rate:"  # before each key
 _MOST_KEYS = 200  # in one compare-and-set
 _SYNCED_EACH_BEAT = 10
-_NO_LEAD = 0.005  # a trip this short fits in a rate's margin
+_NO_LEAD = 0.005  # a round trip this short fits in a rate's margin
 
 
 class _Request(NamedTuple):
     meters: Meters
     horizon: float
-    least_lead: float
+    least_lead: float  # how far ahead its moment has to be
 
 
 class _Answer(NamedTuple):
@@ -58,8 +58,10 @@ class RedisRates:
         self._shares_until = 0.0
 
     async def reserve(self, meters: Meters, horizon: float) -> Reservation:
-        """A call that leaves long after its moment would crowd the next period. So the moment is chosen a round trip
-        ahead, and if the answer still comes late, twice more: at last so far ahead that no answer takes longer."""
+        """Reserves a moment that lies a round trip ahead, since a call that leaves late would crowd the next period.
+
+        If the answer is late all the same, it tries twice more, the last time further ahead than any answer takes.
+        """
         meters = {RATE + key: meter for key, meter in meters.items()}
         lead = 0.0
         for next_lead in (0.0, TIMEOUT, None):
@@ -83,9 +85,8 @@ class RedisRates:
         """Learns what the others have spent, in case Redis fails, and tells it what it has missed or lost."""
         keys = list(islice(self._known, None if everything else _SYNCED_EACH_BEAT))
         for first in range(0, len(keys), _MOST_KEYS):
-            if meters := {
-                key: self._known[key].meter for key in keys[first : first + _MOST_KEYS] if key in self._known
-            }:
+            some = keys[first : first + _MOST_KEYS]
+            if meters := {key: self._known[key].meter for key in some if key in self._known}:
                 with suppress(Contended):
                     self._commit(await self._values.update(list(meters), partial(self._step, meters, {})))
 
@@ -153,7 +154,7 @@ class RedisRates:
 
 
 def _join(meter: Meter, known: _Known | None, stored: bytes) -> _Known:
-    """What this instance knows also refills a Redis that has restarted."""
+    """Joins this instance's count with the stored one, which also refills a Redis that has restarted empty."""
     if known is not None and known.stored == stored:
         return _Known(meter, known.spent, stored)
     if known is not None and not stored:

@@ -29,7 +29,7 @@ class Timing:
         """Redis read its clock between `sent` and now. The middle of a short trip is the best guess, as in NTP."""
         received = self.local()
         self._recent.append(trip := received - sent)
-        self._shortest *= 1.01  # so that a lasting change is followed
+        self._shortest *= 1.01  # so that it follows a link that has become slower for good
         if trip <= self._shortest or not sent <= redis_time - self._offset <= received:
             self._shortest = trip
             self._offset = redis_time - (sent + received) / 2

@@ -17,7 +17,7 @@ from proxy.store.redis.timing import Timing
 
 
 class Write(NamedTuple):
-    value: bytes  # the stored one leaves the key alone
+    value: bytes  # if it equals the stored one, the key is left alone
     seconds: float  # to keep it
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from itertools import count
 
-from proxy.admin.status import SAMPLE_SECONDS
+from proxy.admin.hosts import SAMPLE_SECONDS
 from proxy.app.proxy import status_of
 
 

@@ -11,7 +11,7 @@ _LINES = 10
 _PERIOD = 60.0
 
 
-class LogQuota:
+class LogLimit:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._until = -inf

@@ -1,6 +1,7 @@
-"""How every process of a state folder learns of a write at once: it changes its host's mark, which a read compares.
+"""How every process of a state folder learns of a write at once.
 
-There is a file of marks for each host name that some process caches. The writes to other hosts pay nothing.
+A host's generation is eight bytes in a file. Each write changes them, and a reply is given without asking only while
+they are what they were before it was fetched. Only cached host names have a file, so other writes pay nothing.
 """
 
 import os
@@ -17,16 +18,16 @@ from proxy.addresses import wider_names
 from proxy.config.rules import Config
 from proxy.pipeline.routing import ResolvedRoute
 
-LOOKED_FOR_EVERY = 0.25  # by each process: the files that others have made
+LOOKED_FOR_EVERY = 0.25  # how often each process looks for the files that others have made
 
 _SIZE = 8
-_IN_A_FILE = 1024  # one name may stand for many hosts and ports
+_IN_A_FILE = 1024  # generations, since a wildcard stands for many hosts and ports
 _ANY_HOST = "*"
 
-Places = tuple[tuple[str, int], ...]  # of a route's marks: each a file's name, and an offset in it
+Places = tuple[tuple[str, int], ...]  # where a route's generations are: each a file's name, and an offset in it
 
 
-class Marks:
+class Generations:
     def __init__(self, folder: Path, on_error: Callable[[str], None]) -> None:
         self._folder = folder
         self._on_error = on_error
@@ -49,7 +50,7 @@ class Marks:
             return False
         self._inodes = found
         self.close()
-        if before is not None:  # its own writes since each was made have gone unmarked
+        if before is not None:  # this process may have written to those hosts before it saw their files
             for name in (name for name, inode in found.items() if before.get(name) != inode):
                 with suppress(OSError):
                     _change_all(self._folder / name)
@@ -67,14 +68,14 @@ class Marks:
         return tuple(sorted(places))
 
     def read(self, places: Places) -> bytes | None:
-        """None if that cannot be told."""
-        mark = b""
+        """None if they cannot be read."""
+        generation = b""
         try:
             for name, offset in places:
-                mark += self._at(name, offset).read(_SIZE)
+                generation += self._at(name, offset).read(_SIZE)
         except OSError:
             return None
-        return mark if places and len(mark) == _SIZE * len(places) else None
+        return generation if places and len(generation) == _SIZE * len(places) else None
 
     def change(self, places: Places) -> None:
         try:
@@ -110,7 +111,7 @@ class Marks:
         return bool(missing)
 
 
-def change_every_mark(folder: Path) -> None:
+def change_every_generation(folder: Path) -> None:
     """As if every host had had a write."""
     for path in folder.glob("*"):
         _change_all(path)
