@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 from multidict import CIMultiDict
-from proxy.config.own_login import OwnLogin
 
 from bench.fuzz.inputs import NOW, parts, reply_of
 from proxy import addresses
@@ -19,6 +18,7 @@ from proxy.config.models import Login
 from proxy.config.secret_files import SecretFiles
 from proxy.config.selectors import Content, Selector, check_xml
 from proxy.config.substitution import substitute, variables_of
+from proxy.pipeline.own_login import OwnLogin
 
 
 class FilesInOneFolder(SecretFiles):

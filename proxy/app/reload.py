@@ -82,7 +82,8 @@ class Reloader:
         try:
             running = {name: getattr(first.server, name) for name in _NEED_A_RESTART}
             config = replace(
-                await asyncio.to_thread(load, first.path, secret_files, **running), inherited=first.inherited
+                await asyncio.to_thread(load, first.path, secret_files, **running),
+                proxy_variables=first.proxy_variables,
             )
             if config.blank and not parts.router.config.blank:
                 raise ConfigError([f"{first.path}:1: the file is empty; to go back to the defaults, write `hosts:`"])

@@ -28,13 +28,13 @@ class Signer:
         self._chain: Holder[sigv4.Keys] = Holder(lambda *_: asyncio.to_thread(sigv4.keys_from_chain))
 
     def drop_placeholders(self, delivery: Delivery) -> None:
-        """The client's own key says nothing of the account."""
+        """Removes the client's own signature, or limits would take its made-up key for the account."""
         if _scope_of(delivery) is not None:
             delivery.edit().remove("Authorization")
             delivery.edit().remove("X-Amz-Security-Token")
 
     async def prepare(self, delivery: Delivery) -> None:
-        """All that may wait or fail comes before the attempt takes its turn."""
+        """Gets the keys and the body's hash. That may wait or fail, so it comes before the attempt takes its turn."""
         if (scope := _scope_of(delivery)) is None:
             return
         settings = _settings_of(delivery)
@@ -51,7 +51,8 @@ class Signer:
     def sign(self, delivery: Delivery) -> None:
         if (scope := _scope_of(delivery)) is None:
             return
-        upstream, body_sha256 = delivery.call.facts.route.upstream, _body_sha256(delivery)
+        upstream = delivery.call.facts.route.upstream
+        body_sha256 = _body_sha256(delivery)
         assert body_sha256 is not None
         keys = self._keys_of(_settings_of(delivery))
         sigv4.sign(delivery.edit(), upstream.path if upstream else "", scope, keys, body_sha256, self._clock.epoch())
@@ -83,7 +84,7 @@ def _settings_of(delivery: Delivery) -> Aws:
 
 
 def _body_sha256(delivery: Delivery) -> str | None:
-    """What the client declares lets a large body flow, and AWS checks it. A lookup inherits its write's header."""
-    if delivery.upload is None:
+    """A hash that the client declares is trusted, so that a large body can stream. AWS checks it anyway."""
+    if delivery.upload is None:  # a lookup, which has no body, still has its write's header
         return EMPTY_SHA256
     return delivery.request.headers.get(CONTENT_SHA256) or delivery.upload.sha256()

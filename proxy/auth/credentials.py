@@ -28,7 +28,7 @@ class Credentials:
         self._secrets.load(config)
 
     def on_request(self, route: ResolvedRoute) -> list[Callable[[Delivery], None]]:
-        """After these, the request's credential is the same for all calls of one account."""
+        """Edits that give all calls of one account the same credential, by which limits and pauses know them."""
         policy = route.policy
         steps: list[Callable[[Delivery], None]] = []
         if has_headers_from_files(policy):

@@ -34,7 +34,7 @@ class FileSecrets:
 
 
 def sends_secrets(policy: Policy) -> bool:
-    """From files or variables."""
+    """Whether it adds any value from a file or a variable to a request."""
     return any(isinstance(value, Substituted) for value in _values_of(policy))
 
 
@@ -43,7 +43,10 @@ def has_headers_from_files(policy: Policy) -> bool:
 
 
 def name_headers_by_path(delivery: Delivery) -> None:
-    """Limits and pauses go by a call's credential, and have to carry on when the file's content changes."""
+    """Puts each secret file's path in its header, until `fill_headers` puts the secret there.
+
+    Limits and pauses go by a call's credential, so they then carry on when the file's content changes.
+    """
     for name, value in _headers_from_files(delivery):
         delivery.edit().set(name, str(by_path(value)))
 

@@ -17,9 +17,10 @@ log = structlog.get_logger()
 
 Value = TypeVar("Value")
 
-_FIRST_REST = 5.0
-_LONGEST_REST = 900.0
-_RESTS_IN_AN_OUTAGE = (1.0, 2.0, 4.0, 8.0)  # it locks no account, and calls fail for as long as a rest outlasts it
+# After a failure, no token is fetched for a while, so that a wrong password does not get the account locked.
+_FIRST_COOLDOWN = 5.0
+_LONGEST_COOLDOWN = 900.0
+_COOLDOWNS_IN_AN_OUTAGE = (1.0, 2.0, 4.0, 8.0)  # short, since an outage locks no account
 _MOST_ENDPOINTS = 256
 
 
@@ -38,21 +39,23 @@ class Holder(Generic[Value]):
         self.token: Value | None = None
         self._fetch = fetch
         self._spawn = spawn
-        self._renew_at = self._expires_at = self._rest_until = 0.0
+        self._renew_at = 0.0
+        self._expires_at = 0.0
+        self._cooldown_ends = 0.0
         self._fetching: asyncio.Task[None] | None = None
         self._failure: Failure | None = None
-        self._setbacks = 0
+        self._refusals = 0  # in a row, of a fetch or of a new token
         self._failures_in_outage = 0
-        self._on_trial = False  # fetched after a 401, and not yet seen to work
-        # The latest token that each endpoint took, or None if it refuses even a new one.
-        self._taken_by: Recent[str, Value | None] = Recent(_MOST_ENDPOINTS)
+        self._is_unproven = False  # fetched after a 401, and not yet seen to work
+        # The latest token that each of the API's endpoints accepted, or None if it refuses even a new one.
+        self._accepted_by: Recent[str, Value | None] = Recent(_MOST_ENDPOINTS)
 
     async def valid_token(self, delivery: Delivery) -> Value:
         """A call waits only if there is none. Raises Failure if none can be had."""
         time = delivery.call.time
         now = time.now()
         has_run_out = self._failure is None and now >= self._expires_at
-        if now >= self._renew_at and (now >= self._rest_until or has_run_out):
+        if now >= self._renew_at and (now >= self._cooldown_ends or has_run_out):
             self._start_fetch(delivery, "expiry" if self.token else "first_use")
         if now >= self._expires_at and self._fetching is not None:
             await _await_fetch(delivery, self._fetching)
@@ -69,25 +72,27 @@ class Holder(Generic[Value]):
         """
         if self.token != used or verdict.transient:
             return
-        endpoint, now = delivery.endpoint(), delivery.call.time.now()
+        endpoint = delivery.endpoint()
+        now = delivery.call.time.now()
         before = delivery.retries.latest if delivery.retries else None
         is_a_resend = before is not None and before[1].unauthorized
-        if verdict.unauthorized and (is_a_resend or self._on_trial):
-            self._taken_by.put(endpoint, None)
-            if now >= self._rest_until:
-                self._rest(now)
+        if verdict.unauthorized and (is_a_resend or self._is_unproven):
+            self._accepted_by.put(endpoint, None)
+            if now >= self._cooldown_ends:
+                self._cool_down(now)
         elif is_a_resend:
-            self._taken_by.put(endpoint, used)
-            self._setbacks = 0
-        elif not verdict.unauthorized and self._taken_by.get(endpoint, used) is not None:
-            self._taken_by.put(endpoint, used)
-        self._on_trial = False
+            self._accepted_by.put(endpoint, used)
+            self._refusals = 0
+        elif not verdict.unauthorized and self._accepted_by.get(endpoint, used) is not None:
+            self._accepted_by.put(endpoint, used)
+        self._is_unproven = False
 
     async def replace(self, delivery: Delivery, refused: Value | None) -> bool:
-        """Returns whether there is a new token."""
-        # Or else a call that no token may make would keep all the others from a new one.
-        has_surely_ended = self._failure is None and self._taken_by.get(delivery.endpoint()) == refused
-        if self.token == refused and (has_surely_ended or delivery.call.time.now() >= self._rest_until):
+        """After a 401. Returns whether there is a new token."""
+        # An endpoint that refuses a token which it had accepted proves that token expired. That overrides a cooldown,
+        # which may be due to another endpoint that refuses every token.
+        has_surely_ended = self._failure is None and self._accepted_by.get(delivery.endpoint()) == refused
+        if self.token == refused and (has_surely_ended or delivery.call.time.now() >= self._cooldown_ends):
             self._start_fetch(delivery, "401")
         if self.token == refused and self._fetching is not None:
             await _await_fetch(delivery, self._fetching)
@@ -95,9 +100,10 @@ class Holder(Generic[Value]):
         return self.token != refused
 
     def try_new_secret(self) -> None:
-        """With the next call. The present token serves meanwhile, so a wrong secret shows before any call fails."""
-        self._renew_at = self._rest_until = 0.0
-        self._setbacks = 0
+        """The next call starts a fetch. The old token serves meanwhile, so a wrong secret shows before a call fails."""
+        self._renew_at = 0.0
+        self._cooldown_ends = 0.0
+        self._refusals = 0
 
     def _start_fetch(self, delivery: Delivery, reason: str) -> None:
         if self._fetching is None:
@@ -113,8 +119,8 @@ class Holder(Generic[Value]):
         now = call.time.now()
         if isinstance(token, Failure):
             self._failure = token
-            rest = self._rest_in_outage if token.transient else self._rest
-            rest(now, token.retry_after or 0)
+            cool_down = self._cool_down_in_outage if token.transient else self._cool_down
+            cool_down(now, token.retry_after or 0)
             log.error("token_failed", host=call.record.host, detail=token.detail, advice=token.message)
             return
         self.token = token.value
@@ -123,24 +129,25 @@ class Holder(Generic[Value]):
         self._renew_at = self._expires_at - min(token.seconds / 5, 300)
         self._failure = None
         self._failures_in_outage = 0
-        self._on_trial = reason == "401"
-        if not self._on_trial:
-            self._setbacks = 0
+        self._is_unproven = reason == "401"
+        if not self._is_unproven:
+            self._refusals = 0
         log.info("token_refreshed", host=call.record.host, reason=reason, correlation_id=call.facts.correlation_id)
 
-    def _rest(self, now: float, at_least: float = 0) -> None:
-        """Keeps off the endpoint for a growing while, so that no account gets locked."""
-        self._rest_until = now + min(max(_FIRST_REST * 2 ** min(self._setbacks, 20), at_least), _LONGEST_REST)
-        self._setbacks += 1
+    def _cool_down(self, now: float, at_least: float = 0) -> None:
+        seconds = _FIRST_COOLDOWN * 2 ** min(self._refusals, 20)
+        self._cooldown_ends = now + min(max(seconds, at_least), _LONGEST_COOLDOWN)
+        self._refusals += 1
 
-    def _rest_in_outage(self, now: float, at_least: float) -> None:
-        seconds = _RESTS_IN_AN_OUTAGE[min(self._failures_in_outage, len(_RESTS_IN_AN_OUTAGE) - 1)]
-        self._rest_until = now + min(max(seconds, at_least), _LONGEST_REST)
+    def _cool_down_in_outage(self, now: float, at_least: float) -> None:
+        seconds = _COOLDOWNS_IN_AN_OUTAGE[min(self._failures_in_outage, len(_COOLDOWNS_IN_AN_OUTAGE) - 1)]
+        self._cooldown_ends = now + min(max(seconds, at_least), _LONGEST_COOLDOWN)
         self._failures_in_outage += 1
 
 
 async def _await_fetch(delivery: Delivery, fetching: asyncio.Task[None]) -> None:
-    total, began = delivery.policy.timeouts.total, delivery.call.time.now()
+    total = delivery.policy.timeouts.total
+    began = delivery.call.time.now()
     try:
         await attend(delivery, asyncio.shield(fetching), lambda: Failure("token_failed", timeout=("total", total)))
     finally:

@@ -44,7 +44,8 @@ class LoginSource(NamedTuple):
 
     def read(self, reply: Reply, epoch: float) -> Answer:
         """A redirect may well bring the token, as after a login form. It is not followed."""
-        settings, status = self.settings, reply.status
+        settings = self.settings
+        status = reply.status
         token = _selected(settings.token, reply)
         if status >= 400 or token is None or not _TOKEN.fullmatch(token):
             detail = f"the login answered {status}" + (f", with no token at {settings.token}" if status < 400 else "")
@@ -56,7 +57,7 @@ class LoginSource(NamedTuple):
 
 
 def base_of(settings: Login, route: ResolvedRoute) -> str:
-    """What comes before a `url` that is only a path. It is the client's path, as in `match`."""
+    """What comes before a `url` that is only a path. Like a client's path, it gets the prefix of `upstream`."""
     upstream = route.policy.upstream
     return route.real_origin + (upstream.path if upstream else "") if settings.url.startswith("/") else ""
 
@@ -88,7 +89,7 @@ def _url_of(written: str, own_values: Values) -> str:
 
 
 def _body_of(settings: Login, values: Values) -> tuple[str | None, bytes]:
-    """With its type, unless `headers` has to name that."""
+    """The Content-Type and the body. The type is None for a `body`, whose type stands in `headers`."""
     if settings.json is not None:
         return "application/json", json.dumps(_filled(settings.json, values)).encode()
     if settings.form is not None:
@@ -97,9 +98,9 @@ def _body_of(settings: Login, values: Values) -> tuple[str | None, bytes]:
     template, values = as_template(settings.body or "", values)
     kind = body_kind(settings.headers)
     is_one_value = template.strip()[1:-1] in values  # such as a file with the whole body
-    return None, fill_body(template, values, kind) if kind and not is_one_value else fill_text(
-        template, values
-    ).encode()
+    if kind is None or is_one_value:
+        return None, fill_text(template, values).encode()
+    return None, fill_body(template, values, kind)
 
 
 def _filled(data: object, values: Values) -> object:

@@ -37,7 +37,8 @@ class OAuth2Source(NamedTuple):
         form |= settings.params
         if self.refresh_token:
             form |= {"grant_type": "refresh_token", "refresh_token": self.refresh_token}
-        client_id, secret = settings.client_id, settings.client_secret
+        client_id = settings.client_id
+        secret = settings.client_secret
         if secret is None or settings.client_auth == "body":
             form |= {"client_id": client_id} | ({} if secret is None else {"client_secret": secret})
         else:  # RFC 6749, section 2.3.1, wants both form-encoded, which many servers do not undo
@@ -49,7 +50,9 @@ class OAuth2Source(NamedTuple):
         answer: dict[str, Any] = {}
         with suppress(ValueError, TypeError):
             answer = dict(orjson.loads(reply.body))
-        token, status, rotated = answer.get("access_token"), reply.status, answer.get("refresh_token")
+        token = answer.get("access_token")
+        status = reply.status
+        rotated = answer.get("refresh_token")
         rotated = rotated if isinstance(rotated, str) and rotated and status < 300 else None
         if status >= 300 or not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
             error = error if _STANDARD_ERROR.fullmatch(error := str(answer.get("error"))) else "no usable token"

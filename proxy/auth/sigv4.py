@@ -78,10 +78,9 @@ def _headers_to_sign(request: Request, scope: SigV4) -> HTTPHeaders:
     headers = HTTPHeaders()
     for name, value in request.fields():
         name = name.lower()
-        if name != "authorization" and (
-            name in (*scope.signed_headers, "host", "content-type") or name.startswith("x-amz-")
-        ):
-            headers[name] = printable(value)  # which adds one
+        is_required = name in ("host", "content-type") or name.startswith("x-amz-")
+        if is_required or (name in scope.signed_headers and name != "authorization"):
+            headers[name] = printable(value)  # in HTTPHeaders, this keeps any earlier value of that name
     return headers
 
 

@@ -40,13 +40,13 @@ class TokenRequest(NamedTuple):
 class Answer(NamedTuple):
     token: Token[str] | Failure
     refresh_token: str | None = None  # a new one, which has to be kept even if the token is of no use
-    in_doubt: bool = False
+    in_doubt: bool = False  # the old refresh token may be used up, with no new one in hand
 
 
 class TokenSource(Protocol):
     @property
     def spends_a_token(self) -> bool:
-        """Whether its request may be good only once."""
+        """Whether its request uses up a refresh token, and so is not safe to repeat."""
 
     def request(self, route: ResolvedRoute, epoch: float) -> TokenRequest: ...
 
@@ -55,20 +55,25 @@ class TokenSource(Protocol):
 
 class TokenEndpoint:
     def __init__(self, connect: Connect, clock: Clock, random: Random) -> None:
-        self._connect, self._clock, self._random = connect, clock, random
+        self._connect = connect
+        self._clock = clock
+        self._random = random
 
     async def ask(self, route: ResolvedRoute, source: TokenSource, *, in_doubt: bool = False) -> Answer:
         """A refresh token that may have been used up is tried once more: a server may take more tries for theft."""
-        retry, attempts = route.policy.retry, 0
+        retry = route.policy.retry
+        attempts = 0
         while True:
             if in_doubt:
                 advice = "If the endpoint refuses it, put a new one in oauth2.refresh_token."
                 detail = "a refresh got no answer, so its token is used once more"
                 log.warning("token_refresh_in_doubt", host=route.destination.name, detail=detail, advice=advice)
-            answer, attempts = await self._once(route, source), attempts + 1
+            answer = await self._once(route, source)
+            attempts += 1
             if not isinstance(failure := answer.token, Failure) or not failure.transient or answer.refresh_token:
                 return answer
-            was_in_doubt, in_doubt = in_doubt, source.spends_a_token and failure.sent
+            was_in_doubt = in_doubt
+            in_doubt = source.spends_a_token and failure.sent
             delay = max(backoff.delay(retry.backoff, attempts - 1, self._random), failure.retry_after or 0)
             is_too_slow = delay > _LONGEST_DELAY or (failure.timeout is not None and not in_doubt)
             if was_in_doubt or attempts >= retry.attempts or is_too_slow:
@@ -76,14 +81,16 @@ class TokenEndpoint:
             await asyncio.sleep(delay)
 
     async def _once(self, route: ResolvedRoute, source: TokenSource) -> Answer:
-        request, sent = source.request(route, self._clock.epoch()), False
+        request = source.request(route, self._clock.epoch())
+        sent = False
         origin, policy = (route.origin, route.policy) if request.is_for_the_api else _way_to(request.url, route)
         via = None if origin.tunnelled else origin.via
         head = _head_of(request, is_absolute=via is not None) + (via.authorization if via else "")
         seconds = min(LONGEST_FETCH, policy.timeouts.connect + policy.timeouts.attempt)
         try:
             async with asyncio.timeout(seconds):
-                connection, sent = await self._connect(origin, policy.timeouts.connect), True
+                connection = await self._connect(origin, policy.timeouts.connect)
+                sent = True
                 reply = await fetch(connection, head, request.body)
             if via and reply.status == 407:
                 sent = False
@@ -105,12 +112,12 @@ class TokenEndpoint:
 
 
 def _way_to(url: Url, route: ResolvedRoute) -> tuple[Origin, Policy]:
-    """By its own host's settings, if the file names that. Else by the API's."""
+    """How to reach a token URL: by the settings of its host if the file names that, and else by the API's."""
     config = route.destination.config
     its_host = config.host(url.host, url.port)
     rule = route.rule if its_host.key is None or its_host is route.destination.host else its_host.rule
     policy = rule.policy
-    if rule is route.rule and url.host != route.origin.host:  # `legacy` weakens one host
+    if rule is route.rule and url.host != route.origin.host:  # `legacy` TLS was allowed for the API alone
         policy = replace(policy, tls=replace(policy.tls, legacy=False))
     return for_credentials(origin_of(url, policy, config.proxy_for(rule, url)), policy), policy
 

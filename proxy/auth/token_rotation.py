@@ -14,8 +14,10 @@ from proxy.store.database import StoreError
 from proxy.store.sealing import Unreadable
 from proxy.store.tokens import Chain, Claim, Moved, TokenStore, chain_name
 
-_POLL, _STORE_AGAIN_IN = 0.05, 1.0
-_LEFT_TO_SHARE = 0.25  # of its life, which is more than is left when a token is renewed
+_POLL = 0.05
+_STORE_AGAIN_IN = 1.0
+# Another process's token is taken only with this share of its life left. With less, it would soon be renewed.
+_LEFT_TO_SHARE = 0.25
 _NO_KEY = (
     "The stored refresh token cannot be decrypted. Restore server.outbox_key or outbox.key in the state folder, "
     "or put a new token in oauth2.refresh_token."
@@ -28,18 +30,22 @@ _MOVED = (
 
 class Rotation:
     def __init__(self, store: TokenStore, endpoint: TokenEndpoint, clock: Clock) -> None:
-        self.store, self._endpoint, self._clock = store, endpoint, clock
+        self.store = store
+        self._endpoint = endpoint
+        self._clock = clock
 
     async def token(self, route: ResolvedRoute, settings: OAuth2, used: str | None) -> Token[str] | Failure:
         """A token other than the `used` one: what another process fetched, or a new one."""
         assert settings.refresh_token is not None
         name = chain_name(settings)
-        scope, deadline = digest(repr((settings.scope, settings.params))), self._clock.now() + 2 * LONGEST_FETCH
+        scope = digest(repr((settings.scope, settings.params)))
+        deadline = self._clock.now() + 2 * LONGEST_FETCH
 
         def shared(chain: Chain) -> Token[str] | None:
-            value, came, seconds = chain.access_tokens.get(scope, (None, 0, 0))
-            left = came + seconds - self._clock.epoch()
-            return Token(value, left) if value and value != used and _LEFT_TO_SHARE < left / seconds <= 1.01 else None
+            value, fetched_at, seconds = chain.access_tokens.get(scope, (None, 0, 0))
+            left = fetched_at + seconds - self._clock.epoch()
+            is_usable = value and value != used and _LEFT_TO_SHARE < left / seconds <= 1.01  # more: a clock is wrong
+            return Token(value, left) if value and is_usable else None
 
         while self._clock.now() < deadline:
             try:
@@ -65,20 +71,25 @@ class Rotation:
     async def _refresh(
         self, route: ResolvedRoute, settings: OAuth2, name: str, scope: str, claim: Claim
     ) -> Token[str] | Failure:
-        began, chain = self._clock.epoch(), claim.chain
+        began = self._clock.epoch()
+        chain = claim.chain
         answer = await self._endpoint.ask(route, OAuth2Source(settings, chain.refresh_token), in_doubt=claim.in_doubt)
-        tokens = {key: one for key, one in chain.access_tokens.items() if one[1] + one[2] > began}
+        tokens = {
+            key: (value, fetched_at, seconds)
+            for key, (value, fetched_at, seconds) in chain.access_tokens.items()
+            if fetched_at + seconds > began
+        }
         if isinstance(answer.token, Token):
             tokens[scope] = answer.token.value, began, answer.token.seconds
         has_news = answer.refresh_token or isinstance(answer.token, Token)
         successor = Chain(answer.refresh_token or chain.refresh_token, tokens, chain.generation + 1)
         await self._keep(name, claim, successor if has_news else None, answer)
         if isinstance(answer.token, Failure) and answer.in_doubt:
-            answer.token.transient = False  # so that it rests longer
+            answer.token.transient = False  # for a longer cooldown, since the refresh token may be used up
         return answer.token
 
     async def _keep(self, name: str, claim: Claim, chain: Chain | None, answer: Answer) -> None:
-        """It does not give up: this process has the only valid token."""
+        """Stores the outcome, and never gives up: this process has the only valid refresh token."""
         assert claim.holder is not None
         while True:
             try:

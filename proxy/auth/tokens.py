@@ -35,13 +35,13 @@ _MOST_HOLDERS = 4096  # under a wildcard, each host that a client names has its 
 
 class Tokens:
     def __init__(self, endpoint: TokenEndpoint, new_rotation: "Callable[[], Rotation]") -> None:
-        self._endpoint, self._new_rotation = endpoint, new_rotation
+        self._endpoint = endpoint
+        self._new_rotation = new_rotation
         self._rotation: Rotation | None = None
         self._refreshes = Tasks()
         self._settings: dict[str, OAuth2 | Login] = {}  # by account, with the newest secrets
-        self._holders: Recent[tuple[str, str], Holder[str]] = Recent(
-            _MOST_HOLDERS
-        )  # by account, and its login's origin
+        # By account, and by the origin at which it logs in.
+        self._holders: Recent[tuple[str, str], Holder[str]] = Recent(_MOST_HOLDERS)
 
     def load(self, config: Config) -> None:
         before = self._settings
@@ -66,7 +66,7 @@ class Tokens:
         return TokenSteps(self._holders.put(key, holder), newest)
 
     async def close(self) -> None:
-        """A refresh that is under way brings the only valid refresh token."""
+        """Waits for any refresh that is under way, since its reply has the only valid refresh token."""
         await self._refreshes.wait(LONGEST_FETCH)
         if self._refreshes:
             advice = "If the database was away, start again on this state folder. Else a new token may be needed."
@@ -99,7 +99,7 @@ class TokenSteps:
         self._cookies = {name for header, text in self._headers() if _is_cookie(header) for name in cookie_names(text)}
 
     def drop_placeholders(self, delivery: Delivery) -> None:
-        """Whatever the client sends in the token's place says nothing of the account."""
+        """Removes what the client sent in the token's place, or limits would take each such value for an account."""
         for name, _ in self._headers():
             if _is_cookie(name):
                 replace_cookies(delivery.edit(), self._cookies)
@@ -107,7 +107,8 @@ class TokenSteps:
                 delivery.edit().remove(name)
 
     async def authorize(self, delivery: Delivery) -> None:
-        token = delivery.token = await self._holder.valid_token(delivery)
+        token = await self._holder.valid_token(delivery)
+        delivery.token = token
         for name, text in self._headers():
             value = fill_header(*as_template(text, {"token": token}))
             if _is_cookie(name):
@@ -116,7 +117,7 @@ class TokenSteps:
                 delivery.edit().set(name, value)
 
     def conceal(self, delivery: Delivery, reply: Reply) -> None:
-        """An API may send the session again, or a successor of it, in the way that its login did."""
+        """Any reply may bring the token again, or a new one, in the cookie or header in which the login's did."""
         if isinstance(settings := self._settings(), Login):
             kind, name = settings.token
             ours = self._cookies | {name} if kind == "cookie" else self._cookies

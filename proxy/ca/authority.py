@@ -34,13 +34,15 @@ def _now() -> dt.datetime:
 
 class Authority:
     def __init__(self, state: Path, own: tuple[Path, Path] | None = None, *, legacy_tls: bool = False) -> None:
-        self._state, self._legacy_tls, self._is_given = state, legacy_tls, own is not None
+        self._state = state
+        self._legacy_tls = legacy_tls
+        self._is_given = own is not None
         self._contexts: Recent[str, tuple[ssl.SSLContext, dt.datetime]] = Recent(_MOST_HOSTS)
         self.public = Public(state / "public")
         try:
             make_state_folder(state)
             self.public.folder.mkdir(exist_ok=True)
-            self._chain, self._key = read_ca(*own) if own else self._own_ca()
+            self._chain, self._key = read_ca(*own) if own else self._generated_ca()
             self.pem = certificates.pem(self._chain[-1])
             self._publish()
         except OSError as error:
@@ -61,7 +63,7 @@ class Authority:
 
     @cached_property
     def crl(self) -> bytes | None:
-        """None for a CA of your own: an empty list in its name would vouch for all else that it has signed."""
+        """An empty revocation list. None under `server.ca`, since that CA may have revoked other certificates."""
         return None if self._is_given else certificates.empty_crl(self._chain[0], self._key)
 
     def issue(self, host: str, crl_at: Address | None = None) -> ssl.SSLContext:
@@ -96,7 +98,7 @@ class Authority:
             with draft_of(self._state, content) as path:
                 context.load_cert_chain(path, password=password)
 
-    def _own_ca(self) -> tuple[list[x509.Certificate], certificates.Key]:
+    def _generated_ca(self) -> tuple[list[x509.Certificate], certificates.Key]:
         path = self._state / "ca.key"
         if not path.exists():
             key = certificates.new_key()
@@ -116,7 +118,7 @@ class Authority:
         for path, content in (
             (self.public.ca, self.pem),
             (self.public.truststore, certificates.java_truststore(roots, TRUSTSTORE_PASSWORD)),
-            (self.public.bundle, bundle),  # last: it vouches for the others
+            (self.public.bundle, bundle),  # last, since the check above takes it as proof of the others
         ):
             publish(path, content)
 

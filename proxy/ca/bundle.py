@@ -80,7 +80,8 @@ def _replace(path: Path, old: bytes, new: bytes) -> Path:
 def _make_like(original: Path, draft: Path) -> None:
     with draft.open("ab") as file:
         os.fsync(file.fileno())
-    theirs, ours = original.stat(), draft.stat()
+    theirs = original.stat()
+    ours = draft.stat()
     if (theirs.st_uid, theirs.st_gid) != (ours.st_uid, ours.st_gid):
         shutil.chown(draft, theirs.st_uid, theirs.st_gid)
     shutil.copystat(original, draft)

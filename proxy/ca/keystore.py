@@ -5,8 +5,10 @@ import io
 import struct
 import warnings
 
-_JKS, _JCEKS = b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce"
-_KEY_ENTRY, _TRUSTED_ENTRY = 1, 2
+_JKS = b"\xfe\xed\xfe\xed"
+_JCEKS = b"\xce\xce\xce\xce"
+_KEY_ENTRY = 1
+_TRUSTED_ENTRY = 2
 
 
 def as_jks(certificates: list[bytes], password: str) -> bytes:
@@ -42,7 +44,8 @@ def _read_jks(stream: io.BytesIO) -> list[bytes]:
             take(number(2))  # its type
         return take(number(4))
 
-    version, trusted = number(4), []
+    version = number(4)
+    trusted = []
     for _ in range(number(4)):
         kind = number(4)
         take(number(2) + 8)  # its alias and date

@@ -65,8 +65,9 @@ class Certificates:
     async def context_for(self, host: str) -> ssl.SSLContext:
         if self._authority is not None and (context := self._authority.cached(host)) is not None:
             return context
-        authority, crl_at = await self.authority(), crl_address(self._server.listen, self.admin)
+        authority = await self.authority()
+        crl_at = crl_address(self._server.listen, self.admin)
         async with self._lock:
-            return authority.cached(host) or authority.remember(
-                host, await asyncio.to_thread(authority.issue, host, crl_at)
-            )
+            if (context := authority.cached(host)) is None:
+                context = authority.remember(host, await asyncio.to_thread(authority.issue, host, crl_at))
+            return context

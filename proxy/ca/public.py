@@ -15,13 +15,15 @@ TRUSTSTORE_PASSWORD = "changeit"  # Java's customary one
 class Public:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.ca, self.bundle, self.truststore = self.files = [
-            folder / name for name in ("ca.pem", "bundle.pem", "truststore.p12")
-        ]
+        self.ca = folder / "ca.pem"
+        self.bundle = folder / "bundle.pem"  # with the system's roots
+        self.truststore = folder / "truststore.p12"  # the same, for Java
+        self.files = [self.ca, self.bundle, self.truststore]
 
 
 @contextmanager
 def draft_of(folder: Path, content: bytes, mode: int = 0o600) -> Iterator[Path]:
+    """A temporary file with this content, to be renamed into place. If it is not, it is deleted."""
     descriptor, name = tempfile.mkstemp(dir=folder, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -63,7 +65,7 @@ def publish(path: Path, content: bytes, mode: int = 0o644) -> None:
 
 
 def publish_by_hash(folder: Path, content: bytes, name: str, mode: int = 0o644) -> Path:
-    """Under the hash of its content, so that programs with different settings can share the folder."""
+    """In a subfolder named by the hash of its content, so that runs with different settings can share `folder`."""
     path = folder / hashlib.sha256(content).hexdigest()[:16] / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

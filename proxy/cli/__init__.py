@@ -20,7 +20,8 @@ def main() -> None:
             if not stream.isatty():
                 cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # the locale may lack a letter
-    parser, words = build_parser(), sys.argv[1:]
+    parser = build_parser()
+    words = sys.argv[1:]
     arguments, rest = parser.parse_known_args(words or ["--help"])
     if rest and getattr(arguments, "action", None):  # argparse ends a list of IDs at the first option
         more = argparse.ArgumentParser(f"outrigger {arguments.command} {arguments.action}")

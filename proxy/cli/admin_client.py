@@ -24,7 +24,8 @@ def status_at(admin: Address, *, hosts: int | None, of_file: Path | None) -> Sta
         with closing(HTTPConnection(*address, timeout=_ANSWERS_WITHIN)) as connection:
             connection.request("GET", "/status.json" if hosts is None else f"/status.json?hosts={hosts}")
             status: Status = json.load(connection.getresponse())
-        file, _ = status["config"]["path"], status["attention"]
+        file = status["config"]["path"]
+        _ = status["attention"]
     except OSError as error:
         raise NoAnswer(f"Nothing answers at {address}: {error.strerror or error}.") from None
     except (HTTPException, ValueError, KeyError, TypeError):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 
 def readable_by_apt(bundle: Path, *, may_copy: bool) -> Path | None:
-    """None leaves apt its own CAs: a bundle that it cannot read would fail its tunnelled calls too.
+    """The bundle, or a copy that lasts as long as this process.
 
-    A copy lasts as long as this process.
+    None if apt can read neither. It should then keep its own CAs, or its tunnelled calls would fail too.
     """
     is_root = sys.platform == "linux" and os.geteuid() == 0
     if not is_root or _is_open_to_all(bundle):

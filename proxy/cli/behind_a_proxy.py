@@ -28,7 +28,8 @@ def client_in(config: Config, name: str | None) -> str | None:
 def own_log(config: Config, path: str | None) -> Iterator[LogWriter]:
     """With no path, only warnings are shown. It needs a running loop."""
     with ExitStack() as stack:
-        descriptor, settings = _STANDARD_ERROR, Log("warning", "console")
+        descriptor = _STANDARD_ERROR
+        settings = Log("warning", "console")
         if path:
             try:
                 descriptor = stack.enter_context(Path(path).open("ab")).fileno()
@@ -43,11 +44,14 @@ def program_environment(config: Config, proxy: Proxy, program: str, client: str 
 
 
 def _logged_in(variables: dict[str, str], proxy: Proxy, client: str | None) -> dict[str, str]:
-    """With a password for this run alone, so that the client's own stays out of the program's environment."""
-    clients, own = proxy.parts.router.config.clients.values(), ip_address(proxy.address.host)
+    """Adds a login to the proxy's URLs, if the file needs one. Its password is for this run alone."""
+    clients = proxy.parts.router.config.clients.values()
+    own = ip_address(proxy.address.host)
     if not clients or (client is None and any(own in network for one in clients for network in one.settings.addresses)):
         return variables
-    name, password, url = client or "exec", secrets.token_hex(16), f"http://{proxy.address}"
+    name = client or "exec"
+    password = secrets.token_hex(16)
+    url = f"http://{proxy.address}"
     proxy.parts.entrance.let_in(name, password)
     return {
         key: f"http://{name}:{password}@{proxy.address}" if value == url else value for key, value in variables.items()

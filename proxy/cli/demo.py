@@ -22,12 +22,13 @@ from proxy.cli.rehearsal_report import print_results
 from proxy.config.load import compile_config
 from proxy.config.rules import Config
 from proxy.demo import api, client, erp, export
+from proxy.demo.server import serving
 from proxy.observe.log import LogWriter
 from proxy.rehearsal.editing import with_lines
+from proxy.rehearsal.observer import Setup
 from proxy.rehearsal.record import Fault
 from proxy.rehearsal.rehearsal import Findings, Rehearsal
 from proxy.rehearsal.runs import Program, Runner
-from proxy.rehearsal.stage import Conditions
 from proxy.rehearsal.suggestions import suggestions_for
 
 _CALLS = 200
@@ -39,20 +40,20 @@ _LONGEST_RUN = 60.0
 def main(arguments: Namespace) -> int:
     try:
         with tempfile.TemporaryDirectory() as state:
-            loop.run(_tell(partial(compile_config, listen=ANY_PORT, admin=ANY_PORT, state_dir=Path(state))))
+            loop.run(_show(partial(compile_config, listen=ANY_PORT, admin=ANY_PORT, state_dir=Path(state))))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     print("\nNow with your own program: outrigger rehearse --test-host YOUR.TEST.SERVER -- YOUR COMMAND")
     return 0
 
 
-async def _tell(config_of: Callable[[bytes], Config]) -> None:
+async def _show(config_of: Callable[[bytes], Config]) -> None:
     with own_log(config_of(b""), os.devnull) as writer:
-        await _tell_of_a_flaky_api(config_of(b""), writer)
-        await _tell_of_an_export(config_of, writer)
+        await _show_a_flaky_api(config_of(b""), writer)
+        await _show_an_export(config_of, writer)
 
 
-async def _tell_of_a_flaky_api(config: Config, writer: LogWriter) -> None:
+async def _show_a_flaky_api(config: Config, writer: LogWriter) -> None:
     console = Console(highlight=False)
     console.print(
         f"A client with no retries makes {_CALLS} calls from {client.THREADS} threads:\nreads, and orders with an "
@@ -72,8 +73,8 @@ async def _tell_of_a_flaky_api(config: Config, writer: LogWriter) -> None:
     console.print(table)
 
 
-async def _tell_of_an_export(config_of: Callable[[bytes], Config], writer: LogWriter) -> None:
-    async with erp.serving(ANY_PORT) as address:
+async def _show_an_export(config_of: Callable[[bytes], Config], writer: LogWriter) -> None:
+    async with serving(erp.take_order, ANY_PORT) as address:
         command = [sys.executable, "-I", export.__file__, f"http://{address}/orders"]
         print(f"\nAn export sends {export.ORDERS} orders to a local ERP, and tries again what fails. Its rehearsal:\n")
         print_results(findings := await _rehearse(config_of(b""), command, writer))
@@ -88,19 +89,21 @@ async def _rehearse(config: Config, command: list[str], writer: LogWriter) -> Fi
         return own | {"http_proxy": f"http://{proxy.address}"}
 
     program = Program(command, before=None, timeout=_LONGEST_RUN, drain=_LONGEST_RUN, environment=environment)
-    conditions = Conditions(test_hosts=[(ANY_PORT.host, None)], patience=_LONGEST_RUN, outage=0)
+    setup = Setup(test_hosts=[(ANY_PORT.host, None)], patience=_LONGEST_RUN, outage=0)
     task = asyncio.current_task()
     assert task is not None
-    runner = Runner(config, program, conditions, writer, on_stop=task.cancel)
+    runner = Runner(config, program, setup, writer, on_stop=task.cancel)
     rehearsal = Rehearsal(runner, _FAULTS, exemptions=[], say=lambda _: None)
     await rehearsal.go()
     return rehearsal.findings
 
 
 async def _flaky_api(proxy: Proxy | None, advance: Callable[[], None]) -> dict[str, str]:
-    server, clock = api.FlakyApi(), asyncio.get_running_loop().time
-    async with server.serving(ANY_PORT) as address:
-        began, via = clock(), proxy.address if proxy else None
+    server = api.FlakyApi()
+    clock = asyncio.get_running_loop().time
+    async with serving(server.handle, ANY_PORT) as address:
+        began = clock()
+        via = proxy.address if proxy else None
         succeeded = await asyncio.to_thread(client.make_calls, address, via, _CALLS, advance)
         seconds = clock() - began
     return {

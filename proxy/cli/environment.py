@@ -16,7 +16,8 @@ from proxy.cli.java_options import JavaOptions
 from proxy.config.rules import Config
 from proxy.failure import StartError
 
-# Each variable, and those that its client falls back on, whose CAs would be lost by setting it.
+# Each variable that names a bundle, with those that its client reads if it is unset. Setting it hides their CAs, so
+# those are added to its bundle.
 _BUNDLES = {
     "SSL_CERT_FILE": (),  # OpenSSL, Go
     "REQUESTS_CA_BUNDLE": ("CURL_CA_BUNDLE",),
@@ -44,7 +45,8 @@ def proxy_environment(
     java = JavaOptions(given, program)
     java.use_proxy(address)
     try:
-        public, folder = open_authority(config.server).public, config.server.state_folder / "environment"
+        public = open_authority(config.server).public
+        folder = config.server.state_folder / "environment"
         added |= _bundles(public, folder, given)
         added |= _php(added["CURL_CA_BUNDLE"], folder, given) | _wget(public, folder, given)
         added |= _python(folder, given) | _node(folder, given)
@@ -73,7 +75,7 @@ def _joined(ours: Path, theirs: str | None, folder: Path) -> str:
 
 
 def _content(path: str | None) -> bytes:
-    with suppress(OSError, RuntimeError):  # the latter: a user without a home
+    with suppress(OSError, RuntimeError):  # `expanduser` raises RuntimeError for a user without a home
         return Path(path).expanduser().read_bytes() if path else b""
     return b""
 
@@ -115,12 +117,10 @@ def _python(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _node(folder: Path, given: Mapping[str, str]) -> dict[str, str]:
-    startup = publish_by_hash(
-        folder, files("proxy.cli").joinpath("node_startup.cjs").read_bytes(), "outrigger.cjs"
-    ).as_posix()
-    # Node before 12 knows no quotes here.
-    option = "--require " + (
-        '"' + re.sub(r'["\\]', r"\\\g<0>", startup) + '"' if re.search('[ "]', startup) else startup
-    )
+    script = files("proxy.cli").joinpath("node_startup.cjs").read_bytes()
+    startup = publish_by_hash(folder, script, "outrigger.cjs").as_posix()
+    if re.search('[ "]', startup):  # only then, since Node before 12 knows no quotes here
+        startup = '"' + re.sub(r'["\\]', r"\\\g<0>", startup) + '"'
+    option = f"--require {startup}"
     own = given.get("NODE_OPTIONS", "")
     return {"NODE_OPTIONS": own if option in own else f"{option} {own}".strip()}

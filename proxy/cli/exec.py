@@ -38,9 +38,12 @@ class _Options(NamedTuple):
 
 def main(arguments: Namespace) -> int:
     program = program_of(arguments, "exec")
-    timeout, drain = seconds_of("--timeout", arguments.timeout or 0) or inf, seconds_of("--drain", arguments.drain)
+    timeout = seconds_of("--timeout", arguments.timeout or 0) or inf
+    drain = seconds_of("--drain", arguments.drain)
     config = chained(load(arguments.config, listen=ANY_PORT, admin=ANY_PORT), os.environ)
-    options = _Options(program, client_in(config, arguments.client), timeout, drain, arguments.check)
+    options = _Options(
+        program, client_in(config, arguments.client), timeout=timeout, drain=drain, check=arguments.check
+    )
 
     async def run() -> tuple[int, list[str]]:
         with own_log(config, arguments.log) as writer:
@@ -55,9 +58,11 @@ def main(arguments: Namespace) -> int:
 async def _run(config: Config, options: _Options, writer: LogWriter) -> tuple[int, list[str]]:
     """Returns the exit status and the summary."""
     async with Proxy(config, writer, log_follows_file=False) as proxy:
-        own = proxy.parts.writes.under_way.own_run = OwnRun()
+        own = OwnRun()
+        proxy.parts.writes.under_way.own_run = own
         environment = await asyncio.to_thread(program_environment, config, proxy, options.program[0], options.client)
-        stopped, watcher = asyncio.Event(), Watcher([proxy.address, proxy.admin_address, *proxy.reverse_addresses])
+        stopped = asyncio.Event()
+        watcher = Watcher([proxy.address, proxy.admin_address, *proxy.reverse_addresses])
         watching = asyncio.create_task(watcher.watch())
         status = await run_program(options.program, environment, options.timeout, stopped.set)
         watching.cancel()
@@ -79,7 +84,7 @@ def _what_became_of(own: OwnRun, config: Config) -> tuple[list[bool], dict[str, 
             with opened(config.server, SYSTEM_CLOCK.epoch()) as journal:
                 found = [entries(journal, "id = ?", entry_id) for entry_id in own.unfinished]
                 counts = outcomes.of_entries(journal.connection, own.referenced, own.duplicates, most=0).counts
-            # One that the journal could not take counts too.
+            # A write with no entry, which the journal failed to store, counts as open too.
             return [any(one.job for one in row) for row in found if not any(one.closed_at for one in row)], counts
     except StartError as error:
         print(f"outrigger: {error}", file=sys.stderr)

@@ -15,7 +15,7 @@ from multidict import CIMultiDict
 from proxy import addresses
 from proxy.cli.saved_reply import read_file, read_reply, tried
 from proxy.cli.table import print_table
-from proxy.cli.verdict import LABELS, Verdict
+from proxy.cli.verdict import LABELS, CallInWords
 from proxy.config.checks import may_be_secret
 from proxy.config.document import Place, Table
 from proxy.config.load import load
@@ -41,7 +41,8 @@ _WIDTH = 110
 
 
 def main(arguments: Namespace) -> int:
-    config, method = load(arguments.config), arguments.method.upper()
+    config = load(arguments.config)
+    method = arguments.method.upper()
     try:
         url = addresses.url(arguments.url if "://" in arguments.url else f"https://{arguments.url}")
     except ValueError as error:
@@ -84,13 +85,15 @@ def main(arguments: Namespace) -> int:
 def _explain(
     config: Config, method: str, url: addresses.Url, headers: CIMultiDict[str], body: bytes, reply: Reply | None
 ) -> dict[str, Any]:
-    host, path = config.host(url.host, url.port), url.path.partition("?")[0] or "/"
+    host = config.host(url.host, url.port)
+    path = url.path.partition("?")[0] or "/"
     found = select(host, url._replace(path=""), method, path, Content(url.path, headers, body))
     rule = found.merged()
     policy = rule.policy
     request = _request(method, url, headers)
-    judged = Verdict(policy, request, body)
-    idempotency, words = judged.call, judged.in_words()
+    judged = CallInWords(policy, request, body)
+    idempotency = judged.idempotency
+    words = judged.in_words()
     settings = [
         setting for setting in _settings(policy, rule.source) if not setting[0].startswith(("rate_limit.", "replies"))
     ]
@@ -109,7 +112,8 @@ def _explain(
     way = "intercepted, so the policy applies" if url.scheme == "https" else "plain HTTP, so the policy applies"
     verdict = _whether_retried(policy, method, repeatable=idempotency.repeatable, is_a_fetch=is_git_fetch(request))
     if denied:
-        way, verdict = "refused: the host is not named, and `server.unlisted` is `deny`", "no"
+        way = "refused: the host is not named, and `server.unlisted` is `deny`"
+        verdict = "no"
         words = dict.fromkeys(words, "The call is refused, and never sent.")
     elif tunnelled:
         way = "tunnelled (CONNECT), so NO policy applies; name the host under `hosts` to intercept it"
@@ -117,7 +121,8 @@ def _explain(
         words = dict.fromkeys(words, "As with no proxy, since the call is only tunnelled.")
     elif policy.aws is not None and (scope := sigv4_of(request)) is not None:
         if refusal := why_not_signed(scope, policy.aws):
-            way, verdict = "refused: `aws` does not sign it", "no"
+            way = "refused: `aws` does not sign it"
+            verdict = "no"
             words = dict.fromkeys(words, f"The call is refused, and never sent. {refusal}")
         else:
             way += f"; each attempt is signed anew, for {scope.service} in {scope.region}"
@@ -183,7 +188,8 @@ def _retries_are_off(policy: Policy) -> bool:
 
 
 def _whether_retried(policy: Policy, method: str, *, repeatable: bool, is_a_fetch: bool) -> str:
-    retry, header = policy.retry, policy.idempotency.header
+    retry = policy.retry
+    header = policy.idempotency.header
     if _retries_are_off(policy):
         return "no: retries are off"
     if repeatable:
@@ -201,7 +207,8 @@ def _whether_retried(policy: Policy, method: str, *, repeatable: bool, is_a_fetc
 
 def _settings(model: Any, source: Table | None, prefix: str = "") -> Iterator[Setting]:
     for field in fields(model):
-        name, value = prefix + field.name, getattr(model, field.name)
+        name = prefix + field.name
+        value = getattr(model, field.name)
         written = source.get(field.name) if source is not None else None
         line = source.places[field.name] if source is not None and field.name in source else None
         if is_dataclass(value):

@@ -43,7 +43,7 @@ def _ipv4(network: IPv4Network) -> list[str]:
 
 
 def _ipv6(network: IPv6Network) -> list[str]:
-    """Only where no address of the network can leave out a zero of the prefix."""
+    """Nothing if the prefix has zeros that an address may leave out, since Java compares the text."""
     digits = -(-network.prefixlen // 4)
     starts = [f"{int(part.network_address):032x}"[:digits] for part in network.subnets(new_prefix=digits * 4)]
     patterns = []

@@ -12,17 +12,19 @@ from proxy.ca.bundle import certificates_in
 from proxy.ca.keystore import as_jks, trusted_in
 from proxy.ca.public import TRUSTSTORE_PASSWORD, Public, publish_by_hash
 from proxy.cli.java_exceptions import non_proxy_hosts
-from proxy.config.inherited import no_proxy_entries
+from proxy.config.proxy_variables import no_proxy_entries
 
 _LONGEST = 1023  # bytes; Java 8 ignores the whole of a longer JAVA_TOOL_OPTIONS
 _OPTION = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
-_EXCEPTIONS, _STORE = "http.nonProxyHosts", "javax.net.ssl.trustStore"
+_EXCEPTIONS = "http.nonProxyHosts"
+_STORE = "javax.net.ssl.trustStore"
 
 
 class JavaOptions:
     def __init__(self, given: Mapping[str, str], program: str | None) -> None:
-        self._given, self._homes = given, _java_homes(given, program)
+        self._given = given
+        self._homes = _java_homes(given, program)
         self._options: list[str] = _OPTION.findall(given.get("JAVA_TOOL_OPTIONS", ""))
         self._java_is_likely = bool(self._homes or self._options)
 
@@ -36,7 +38,8 @@ class JavaOptions:
         if (kind := self._get(f"{_STORE}Type") or "JKS").upper() not in ("JKS", "PKCS12"):
             self._warn(f"Java keeps its own trust store, of type {kind}; import `outrigger ca` into it")
             return
-        own, password = self._get(_STORE), self._get(f"{_STORE}Password") or TRUSTSTORE_PASSWORD
+        own = self._get(_STORE)
+        password = self._get(f"{_STORE}Password") or TRUSTSTORE_PASSWORD
         trusted = certificates_in((public.ca if own else public.bundle).read_bytes())
         for store in [Path(own)] if own else filter(None, map(_default_store, self._homes)):
             try:
@@ -57,8 +60,10 @@ class JavaOptions:
         return added | {"JAVA_TOOL_OPTIONS": " ".join(self._options)}
 
     def _exempt(self, patterns: list[str]) -> dict[str, str]:
+        """Sets as many as fit in JAVA_TOOL_OPTIONS. Returns a variable for the rest."""
         self._set(_EXCEPTIONS, "")
-        room, whole = _LONGEST - self._size(), "|".join(patterns)
+        room = _LONGEST - self._size()
+        whole = "|".join(patterns)
         if len(encoded := os.fsencode(whole)) <= room or room < 0:
             self._set(_EXCEPTIONS, whole)
             return {}
@@ -92,7 +97,7 @@ def _value(option: str, name: str) -> str | None:
 
 
 def _java_homes(given: Mapping[str, str], program: str | None) -> list[Path]:
-    """The program's own if it is Java itself. A script may start either of the others."""
+    """The Javas that may run: the program if it is one, and else those on PATH and in JAVA_HOME or JRE_HOME."""
     is_java = program is not None and Path(program).stem.lower() in ("java", "javaw")
     launcher = shutil.which(program if program and is_java else "java", path=given.get("PATH"))
     homes = [Path(launcher).resolve().parent.parent] if launcher else []

@@ -18,19 +18,7 @@ from proxy.writes.journal.access import damaged_files, opened, place_of
 from proxy.writes.states import Event
 
 _COLUMNS = ("id", "state", "time", "method", "host", "path", "status", "reference", "correlation_id", "idempotency_key")
-_STORY_COLUMNS = (
-    "id",
-    "state",
-    "time",
-    "saved_at",
-    "duplicates",
-    "method",
-    "host",
-    "path",
-    "status",
-    "reference",
-    "note",
-)
+_SHOW_COLUMNS = ("id", "state", "time", "saved_at", "duplicates", "method", "host", "path", "status", "reference")
 _EVENTS = {"saved": Event.CONFIRM, "not_saved": Event.DENY, None: Event.CLOSE}
 _FOR_WRITES = "Check each open one with the API, then close it: outrigger journal resolve ID --saved (or --not-saved)"
 _FOR_JOBS = "Close a job that the API has in the same way. For any other, `outrigger outbox` says what to do."
@@ -76,7 +64,7 @@ def _show(server: Server, arguments: Namespace) -> int:
     if arguments.json:
         _print_json(found)
     elif found:
-        _print_entries(found, _STORY_COLUMNS)
+        _print_entries(found, (*_SHOW_COLUMNS, "note"))
     else:
         print(plain(f"No entry in {place_of(server)} has the reference, ID or correlation ID {arguments.ids[0]}."))
     return 0
@@ -93,7 +81,8 @@ def _list(server: Server, arguments: Namespace) -> int:
         _print_json(found)
         return int(arguments.check and bool(still_open))
     if found:
-        has_jobs, has_notes = any(entry.job for entry in found), any(entry.note or entry.held for entry in found)
+        has_jobs = any(entry.job for entry in found)
+        has_notes = any(entry.note or entry.held for entry in found)
         _print_entries(found, (*_COLUMNS, *["job"] * has_jobs, *["note"] * (arguments.all or has_notes)))
         print()
     advice = [_FOR_WRITES, *[_FOR_JOBS] * any(entry.job for entry in still_open)]

@@ -73,7 +73,7 @@ def _say_what_is_left(server: Server, file: Path | None) -> int:
 
 
 def _point_out_the_folder(server: Server) -> bool:
-    """Returns whether it holds jobs beside those in the database."""
+    """Says so if the file names a database, and jobs are still in the state folder. Returns whether any are."""
     try:
         files = files_with_jobs(server)
     except StartError as error:  # the database's jobs are still worth listing
@@ -141,11 +141,10 @@ def _show(server: Server, arguments: Namespace) -> int:
         if sealed_request:
             kept = unpack_request(keys.open(sealed_request, request_name(job.id, 0)))
             body = Capture(kept.body)
-            shown["request"] = request = masked_request(
-                kept.request, shown_destination(kept.url), body, job.correlation_id, frozenset()
-            )
+            request = masked_request(kept.request, shown_destination(kept.url), body, job.correlation_id, frozenset())
             if kept.size is not None and kept.size > body.size:  # only its first part was read
                 request |= {"body": None, "body_bytes": kept.size, "body_sha256": kept.sha256}
+            shown["request"] = request
         if sealed_reply:
             reply = unpack_reply(keys.open(sealed_reply, f"{job.id} reply"))
             shown["reply"] = masked_reply(reply, Capture(bytes(reply.body)), job.correlation_id)
@@ -191,7 +190,7 @@ def _drain(server: Server, arguments: Namespace) -> int:
     from proxy.cli.draining import drain
 
     seconds = seconds_of("--timeout", arguments.timeout) if arguments.timeout else inf
-    awaits_carry_over = False  # which the proxy's start does
+    awaits_carry_over = False  # jobs are in the folder, which a starting proxy moves to the database
     with suppress(StartError):
         awaits_carry_over = path_of(arguments.config) in files_with_jobs(server)
     if awaits_carry_over or _counts(server):

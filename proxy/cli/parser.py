@@ -9,6 +9,12 @@ FAULTS = ("reply_lost", "call_lost", "slow", "error_after_save", "throttled", "o
 _CONFIG_HELP = "the YAML file (default: $OUTRIGGER_CONFIG, or none)"
 
 
+def _add_program(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--client", metavar="NAME", help="which of the file's `clients` the program is")
+    command.add_argument("--log", metavar="FILE", help="append the proxy's JSON log to this file")
+    command.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+
+
 def build_parser() -> argparse.ArgumentParser:
     examples = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
@@ -17,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
         formatter_class=examples,
     )
     parser.add_argument("--version", action="version", version=f"outrigger {__version__}")
+    # -c may stand before the command or after it. With one `dest`, the command's default would replace the first.
     parser.add_argument("-c", "--config", dest="before", action="append", default=[], metavar="FILE", help=_CONFIG_HELP)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     first_examples = []
@@ -50,9 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="exit with 1 if the program succeeds, and leaves a write open or undelivered",
     )
-    execute.add_argument("--client", metavar="NAME", help="which of the file's `clients` the program is")
-    execute.add_argument("--log", metavar="FILE", help="append the proxy's JSON log to this file")
-    execute.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+    _add_program(execute)
 
     rehearse = command(
         "rehearse",
@@ -77,10 +82,8 @@ def build_parser() -> argparse.ArgumentParser:
         ("--drain", "10min", "go on delivering jobs after each run"),
     ):
         rehearse.add_argument(option, metavar="DURATION", default=default, help=f"{text} (default: {default})")
-    rehearse.add_argument("--client", metavar="NAME", help="which of the file's `clients` the program is")
-    rehearse.add_argument("--log", metavar="FILE", help="append the proxy's JSON log to this file")
     rehearse.add_argument("--json", action="store_true", help="print JSON")
-    rehearse.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+    _add_program(rehearse)
 
     env = command("env", "print the proxy and CA settings for a shell", "-c outrigger.yaml")
     env.add_argument("--shell", choices=["sh", "fish", "powershell"], default="sh")

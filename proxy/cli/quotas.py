@@ -77,10 +77,12 @@ async def _in_redis(url: str, to_reset: Choice | None) -> Counts:
     from proxy.store.redis.timing import Timing
     from proxy.store.redis.values import Contended, Values
 
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))  # warnings are a proxy's
+    structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR)
+    )  # its warnings are for a proxy's log
     timing = Timing(SYSTEM_CLOCK)
     client = RedisClient(url, timing, Tasks())
-    client.up = True  # there is no heartbeat to find out
+    client.up = True  # in a proxy, a heartbeat sets this
     quotas = RedisQuotas(client, Values(client, timing))
     try:
         counts = {key: spent for key, spent in (await quotas.counts()).items() if to_reset is None or to_reset(key)}
@@ -116,7 +118,7 @@ def _of_host(config: Config, given: str) -> Choice:
 
 
 def _limits_of(host: Host) -> list[tuple[RateLimit, str, str]]:
-    """Each with the key and the name of its route, which are empty for the host's own."""
+    """Each limit, with the key and the name of its route. Those are empty for the host's own limit."""
     of_routes = [(rule.route_limit, rule.route_key, rule.route) for rule in host.route_rules if rule.route_limit]
     return [(host.rule.host_limit, "", ""), *of_routes]
 

@@ -24,10 +24,10 @@ from proxy.failure import StartError
 from proxy.observe.console import plain
 from proxy.rehearsal.editing import on_their_own, with_lines
 from proxy.rehearsal.endpoints import Exemption
+from proxy.rehearsal.observer import Setup
 from proxy.rehearsal.record import Fault
 from proxy.rehearsal.rehearsal import Findings, Rehearsal
 from proxy.rehearsal.runs import Program, Runner
-from proxy.rehearsal.stage import Conditions
 from proxy.rehearsal.suggestions import suggestions_for
 
 _INTERRUPTED = 130
@@ -39,7 +39,7 @@ _WARNING = (
 
 def main(arguments: Namespace) -> int:
     command = program_of(arguments, "rehearse --test-host erp.test")
-    conditions = Conditions(
+    setup = Setup(
         test_hosts=_test_hosts(arguments.test_host),
         patience=seconds_of("--patience", arguments.patience),
         outage=seconds_of("--outage", arguments.outage),
@@ -58,7 +58,7 @@ def main(arguments: Namespace) -> int:
     target = arguments.suggest and _unused(Path(arguments.suggest))
     _say(_WARNING)
     faults = [Fault(name) for name in arguments.fault] or list(Fault)
-    findings, is_whole = loop.run(_rehearse(config, program, conditions, faults, exemptions, arguments.log))
+    findings, is_whole = loop.run(_rehearse(config, program, setup, faults, exemptions, arguments.log))
     for exemption in exemptions:
         if findings.clean.tries and not any(map(exemption.covers, findings.clean.endpoints)):
             _say(f"--repeats {exemption.text!r} names no endpoint that took a write")
@@ -76,19 +76,19 @@ def main(arguments: Namespace) -> int:
 async def _rehearse(
     config: Config,
     program: Program,
-    conditions: Conditions,
+    setup: Setup,
     faults: list[Fault],
     exemptions: list[Exemption],
     log: str | None,
 ) -> tuple[Findings, bool]:
-    """With whether it came to its end."""
+    """Returns the findings, and whether it ran to its end."""
 
     def interrupt() -> None:
         if not going.cancelling():
             going.cancel()
 
     with own_log(config, log or os.devnull) as writer, suppress(asyncio.CancelledError):
-        rehearsal = Rehearsal(Runner(config, program, conditions, writer, interrupt), faults, exemptions, _say)
+        rehearsal = Rehearsal(Runner(config, program, setup, writer, interrupt), faults, exemptions, _say)
         going = asyncio.create_task(rehearsal.go())
         await going
     return rehearsal.findings, not going.cancelled()

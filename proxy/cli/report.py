@@ -67,7 +67,8 @@ def main(arguments: Namespace) -> int:
     if not arguments.logs and sys.stdin.isatty():
         raise StartError("name a log, as in: outrigger report outrigger.log")
     config = load(arguments.config)
-    tally, console = Tally(), Console(stderr=True)
+    tally = Tally()
+    console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         for name in arguments.logs or ["-"]:
             _read(name, tally, progress)
@@ -145,7 +146,8 @@ def _read(name: str, tally: Tally, progress: Progress) -> None:
 def _client_rows(name: str, host: HostTally) -> Iterator[tuple[object, ...]]:
     whole = sum(one.attempts for one in host.clients.values()) or 1
     for client, one in sorted(host.clients.items(), key=lambda item: -item[1].attempts):
-        share, held = f"{one.attempts / whole:.0%}", spoken(one.held_ms) if one.held_ms >= 1 else None
+        share = f"{one.attempts / whole:.0%}"
+        held = spoken(one.held_ms) if one.held_ms >= 1 else None
         yield name, client, one.calls, one.attempts, share, one.busiest_minute, held, one.turned_away
 
 

@@ -44,9 +44,10 @@ def main(arguments: Namespace) -> int:
 
 
 async def _serve(config: Config, grace: float | None, report_ready: Callable[[], None] | None) -> None:
-    """With a `grace`, it replaces the proxy that runs."""
+    """With a `grace`, it replaces the proxy that runs, which gets that long to finish its calls."""
     with closing(LogWriter(sys.stdout.fileno(), config.server.log)) as writer:
-        proxy, stop = Proxy(config, writer), asyncio.Event()
+        proxy = Proxy(config, writer)
+        stop = asyncio.Event()
         loop.on_signal("SIGTERM", stop.set)
         loop.on_signal("SIGINT", lambda: proxy.hurry() if stop.is_set() else stop.set())
         loop.on_signal("SIGHUP", proxy.hang_up)
@@ -70,5 +71,5 @@ async def _serve(config: Config, grace: float | None, report_ready: Callable[[],
                     if report_ready is not None:
                         report_ready()
                     await stop.wait()
-                    if not succession.is_replaced:  # the service goes on
+                    if not succession.is_replaced:  # or else the service goes on, in the new process
                         notify("STOPPING=1")

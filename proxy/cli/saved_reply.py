@@ -45,7 +45,8 @@ def tried(reply: Reply, policy: Policy, call: Idempotency) -> tuple[ReplyRule | 
     verdict = judge(reply, policy.retry, call, time.time, rule, content)
     rule = rule or first_match(BUILT_IN, reply.status, content)
     attempts = policy.retry.throttled_attempts if verdict.is_free else policy.retry.attempts
-    actual, wait = policy.cost and policy.cost.actual, verdict.hints.delay
+    actual = policy.cost and policy.cost.actual
+    wait = verdict.hints.delay
     return rule, {
         "status": reply.status,
         "means": "throttled" if verdict.throttled else rule and rule.means,

@@ -10,7 +10,8 @@ from proxy.observe.snapshots import curl_command, saved_snapshots
 
 
 def main(arguments: Namespace) -> int:
-    state, wanted = load_server(arguments.config).state_folder, arguments.correlation_id
+    state = load_server(arguments.config).state_folder
+    wanted = arguments.correlation_id
     if wanted is None and arguments.json:
         print(json.dumps(list(saved_snapshots(state)), indent=2))
         return 0

@@ -16,7 +16,9 @@ from proxy.config.values import duration
 from proxy.failure import StartError
 from proxy.observe.console import plain
 
-_HOSTS_SHOWN, _LISTED, _FAILURES_SHOWN = 50, 20, 10
+_HOSTS_SHOWN = 50
+_LISTED = 20
+_FAILURES_SHOWN = 10
 
 
 def main(arguments: Namespace) -> int:
@@ -59,7 +61,8 @@ def _address(arguments: Namespace) -> Address:
 
 
 def _ask(arguments: Namespace) -> Status:
-    hosts, file = None if arguments.json else _HOSTS_SHOWN, None if arguments.admin else arguments.config
+    hosts = None if arguments.json else _HOSTS_SHOWN
+    file = None if arguments.admin else arguments.config
     return status_at(_address(arguments), hosts=hosts, of_file=file)
 
 
@@ -132,7 +135,8 @@ def _print_hosts(status: Status) -> None:
 
 
 def _host_row(host: Status) -> tuple[object, ...]:
-    recent, since = host["last_minute"], _time(host["since"])
+    recent = host["last_minute"]
+    since = _time(host["since"])
     return host["host"], host["state"], since, recent["calls"], recent["failed"], host["queued"], host["cause"]
 
 
@@ -165,8 +169,10 @@ def _notes(status: Status) -> Iterator[str]:
 
 
 def _print_writes(status: Status) -> None:
-    journal, outbox = status["journal"], status["outbox"] or {"hosts": [], "jobs": []}
-    entries, total = journal["entries"][:_LISTED], sum(journal["counts"].values())
+    journal = status["journal"]
+    outbox = status["outbox"] or {"hosts": [], "jobs": []}
+    entries = journal["entries"][:_LISTED]
+    total = sum(journal["counts"].values())
     _print_list(f"Open writes ({len(entries)} of {total})", entries)
     _print_list("Writes that still wait for their reply", journal["under_way"])
     for host in outbox["hosts"]:

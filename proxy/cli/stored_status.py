@@ -26,9 +26,11 @@ _LISTED = 20
 def stored_status(file: Path | None, why: str | None) -> Status:
     """`why` says that no proxy answers. If it is given, that is the first thing that needs attention."""
     server = load_server(file)
-    state, commands = server.state_folder.absolute(), Commands.under(file, server)
+    state = server.state_folder.absolute()
+    commands = Commands.under(file, server)
     entries: list[Entry] = []
-    outbox = failure = None
+    outbox = None
+    failure = None
     try:
         if server.database or (state / "journal.db").exists():
             with opened(server, SYSTEM_CLOCK.epoch()) as journal:

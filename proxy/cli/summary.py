@@ -7,7 +7,7 @@ from proxy.app.bypass import Bypass
 from proxy.app.proxy import Proxy
 from proxy.cli.draining import jobs_left
 from proxy.cli.options import with_file
-from proxy.config.inherited import covers
+from proxy.config.proxy_variables import covers
 from proxy.observe.console import plain
 
 _SHOWN = 5
@@ -19,7 +19,8 @@ def summary(proxy: Proxy, bypasses: list[Bypass], outcomes: dict[str, int] | Non
     totals: Counter[str] = Counter()
     for host in status["hosts"]:
         totals.update({name: host[name] for name in ("calls", "failed", "retries", "throttled", "rejected_ca")})
-    waited, rejected = sum(series.wait_sum for series in proxy.parts.metrics.series.values()), totals["rejected_ca"]
+    waited = sum(series.wait_sum for series in proxy.parts.metrics.series.values())
+    rejected = totals["rejected_ca"]
     calls = totals["calls"] + rejected - proxy.parts.recorder.own_calls
     failed = totals["failed"] + rejected - proxy.parts.recorder.own_failed
     lines = [
@@ -56,7 +57,8 @@ def summary(proxy: Proxy, bypasses: list[Bypass], outcomes: dict[str, int] | Non
 
 
 def _on_hosts_that_were_missed(proxy: Proxy, bypasses: list[Bypass]) -> list[str]:
-    config, by_host = proxy.parts.router.config, proxy.parts.metrics.by_host()
+    config = proxy.parts.router.config
+    by_host = proxy.parts.metrics.by_host()
     called = {label for label, routes in by_host.items() if any(s.requests or s.errors or s.tunnels for s in routes)}
     lines = [
         f"{plain(one.program)} called {one.authority} directly: it ignores the proxy, or NO_PROXY exempts it; "
@@ -66,7 +68,7 @@ def _on_hosts_that_were_missed(proxy: Proxy, bypasses: list[Bypass]) -> list[str
     seen = called | {one.host for one in bypasses}
     if never := [host.key for host in config.hosts.values() if host.key and host.key not in seen]:
         lines.append(f"listed, and never called through the proxy: {', '.join(never)}")
-    exceptions = config.inherited.exceptions
+    exceptions = config.proxy_variables.exceptions
     if exempt := [key for key in never if any(covers(entry, key) for entry in exceptions)]:
         lines.append(f"NO_PROXY lets the program go around the proxy for: {', '.join(exempt)}")
     elif not (called or bypasses):

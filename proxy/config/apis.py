@@ -49,7 +49,9 @@ def name_for(host: str) -> str | None:
 @cache
 def profile(name: str) -> Profile:
     faults: list[Fault] = []
-    document, check, routes = read_document(text_of(name).encode(), faults, name), Validator(FOLDER, faults), []
+    document = read_document(text_of(name).encode(), faults, name)
+    check = Validator(FOLDER, faults)
+    routes = []
     own_keys = key_names(RouteMatch)
     for table in document["policy"].get("routes", ()):
         if head := check.build(RouteMatch, table.only(*own_keys)):
@@ -58,14 +60,20 @@ def profile(name: str) -> Profile:
     assert not faults, faults
     own = document["policy"].without("routes")
     rules = [rule for table in (own, *(route.settings for _, route in routes)) for rule in table.get("replies", ())]
-    pauses_host = any(rule.get("scope") == "host" for rule in rules)
-    is_signed = "signed" in document
-    page_size = int(document["per_page"]) if "per_page" in document else None
-    return Profile(name, document["title"], document["hosts"], own, Routes(routes), pauses_host, is_signed, page_size)
+    return Profile(
+        name=name,
+        title=document["title"],
+        hosts=document["hosts"],
+        settings=own,
+        routes=Routes(routes),
+        pauses_host=any(rule.get("scope") == "host" for rule in rules),
+        is_signed="signed" in document,
+        page_size=int(document["per_page"]) if "per_page" in document else None,
+    )
 
 
 @cache
 def _by_host() -> dict[str, str]:
-    """From the head of each file alone, which is a small part of it."""
+    """Each host's profile. Only the lines above `policy:` are parsed, since parsing all would slow the start."""
     heads = {name: read_document(text_of(name).partition("\npolicy:")[0].encode(), []) for name in names()}
     return {host: name for name, head in heads.items() for host in head["hosts"]}

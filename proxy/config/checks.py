@@ -1,4 +1,4 @@
-"""Faults that lie between settings, each of which is valid alone."""
+"""Faults in a combination of settings, each of which is valid alone."""
 
 import re
 import ssl
@@ -14,7 +14,7 @@ from proxy.config.substitution import Substituted, by_path, is_from_a_file
 from proxy.config.templates import PLACEHOLDER, body_kind
 from proxy.message import CREDENTIAL_NAME
 
-Setting = tuple[str | int, ...]
+Setting = tuple[str | int, ...]  # its path in a policy, such as ("replies", 0, "means")
 
 
 def faults_between(config: Config) -> Iterator[Fault]:
@@ -58,6 +58,7 @@ def without_credentials(policy: Policy) -> Policy:
 
 
 def _of_one_api(policy: Policy) -> Iterator[Setting]:
+    """The settings that cannot be right for every host."""
     if policy.upstream:
         yield ("upstream",)
     if policy.idempotency.generate:
@@ -73,12 +74,12 @@ def _of_one_api(policy: Policy) -> Iterator[Setting]:
 
 
 def _settings_without_reference(host: Host) -> Iterator[Fault]:
-    """A host's `lookup` or `once` serves those of its routes that have a reference."""
+    """`lookup` and `once` need a `reference`. For a host's, it is enough that one of its routes has one."""
     for rule in host.rules:
-        heirs = host.rules if rule is host.rule else (rule,)
+        inheriting = host.rules if rule is host.rule else (rule,)
         for name in ("lookup", "once"):
             is_set_here = getattr(rule.policy, name) and name in rule.layers[-1]
-            if is_set_here and not any(one.policy.reference for one in heirs):
+            if is_set_here and not any(one.policy.reference for one in inheriting):
                 yield Fault(place_of(rule.source, (name,)), "needs a `reference` beside it, such as {json: order_no}")
 
 
@@ -102,8 +103,8 @@ def _lookup_faults(lookup: Lookup) -> Iterator[tuple[str, str]]:
         if key != "body" and (unknown or re.search("[{}]", PLACEHOLDER.sub("", text))):
             yield key, "takes no other placeholder than {reference} and the names under `values`"
     if unused := [name for name in lookup.values if not any(f"{{{name}}}" in text for text in texts.values())]:
-        strange = sorted(set(PLACEHOLDER.findall(texts["body"])) - {"reference", *lookup.values})
-        hint = f"; is {{{strange[0]}}} meant for it?" if strange else ""
+        undefined = sorted(set(PLACEHOLDER.findall(texts["body"])) - {"reference", *lookup.values})
+        hint = f"; is {{{undefined[0]}}} meant for it?" if undefined else ""
         yield "values", f"{{{unused[0]}}} stands nowhere in `url`, `body` or `headers`{hint}"
     if "reference" in lookup.values:
         yield "values", "{reference} is the write's own; choose another name"
@@ -157,7 +158,9 @@ def _follow_faults(follow: Follow) -> Iterator[tuple[str, str]]:
 
 
 def _policy_faults(policy: Policy, checked: set[Tls]) -> Iterator[tuple[Setting, str]]:
-    limit, key_header = policy.rate_limit, policy.idempotency.header
+    """`checked` has the TLS settings whose files were loaded already, which is slow."""
+    limit = policy.rate_limit
+    key_header = policy.idempotency.header
     if limit.burst and not limit.rate:
         yield ("rate_limit", "burst"), "needs a `rate` beside it"
     if limit.repeats_a_period:
@@ -232,6 +235,7 @@ def _tls_faults(tls: Tls) -> Iterator[tuple[Setting, str]]:
 
 
 def _open_credentials(config: Config) -> Iterator[Fault]:
+    """Whoever can reach the proxy could use the credentials that it adds."""
     if config.server.listen.is_loopback and all(entry.listen.is_loopback for entry in config.server.reverse):
         return
     for rule in config.rules():

@@ -10,14 +10,14 @@ from proxy.config.models import Client, RateLimit
 from proxy.config.validation import Validator
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")  # it stands in a URL, a label and a log
-CLIENT = "client="  # in a limit's key, where a route would stand
+CLIENT = "client="  # marks a client's limit in the key of a stored count, where a route's has the route
 _LIMIT_KEYS = ("rate", "burst", "concurrency")
 
 HostKey = tuple[str, int | None]
 
 
 class ClientLimit(NamedTuple):
-    """One client's, at one host."""
+    """The limit of one client at one host."""
 
     client: str
     host: str  # with its port, if the limit names one
@@ -42,7 +42,7 @@ class NamedClient:
         return hosts is None or any((name, port) in hosts or (name, None) in hosts for name in wider_names(host))
 
     def limit_at(self, host: str, port: int) -> ClientLimit | None:
-        """The most specific one. As under `hosts`, a wildcard counts each real host apart."""
+        """The most specific limit. As under `hosts`, a wildcard counts each real host apart."""
         for name in wider_names(host):
             for its_port in (port, None):
                 if (limit := self.limits.get((name, its_port))) is not None:
@@ -51,7 +51,8 @@ class NamedClient:
 
 
 def clients_of(written: Table, check: Validator) -> dict[str, NamedClient]:
-    clients, owners = {}, dict[object, str]()
+    clients = {}
+    owners = dict[object, str]()
     for name, value in written.items():
         place = written.places[name]
         if not _NAME.fullmatch(name):

@@ -17,7 +17,7 @@ from proxy.config.validation import Validator, key_names, unknown_key
 _SECTIONS = ["server", "defaults", "hosts", "clients"]
 _ROUTE_KEYS = tuple(key_names(RouteMatch))
 _POLICY_KEYS = tuple(key_names(Policy))
-# These may name a host too, such as a service in a compose file.
+# Under `hosts`, a setting's name is taken for a slip of indentation, except these: a compose service may have them.
 _ALSO_HOST_NAMES = ("upstream", "api", "cost", "replies", "reference", "once", "lookup", "outbox")
 
 
@@ -47,11 +47,11 @@ class Compiler:
         unlisted = Host(None, None, self._rule(source, (source,)))
         named = self._hosts(hosts, source)
         return Config(
-            replace(written, **server_overrides),
-            written,
-            unlisted,
-            named,
-            path,
+            server=replace(written, **server_overrides),
+            written_server=written,
+            unlisted=unlisted,
+            hosts=named,
+            path=path,
             blank=not document,
             clients=clients_of(clients, self._check),
         )
@@ -77,7 +77,8 @@ class Compiler:
             table = self._check.table(value, place)
             own = table.without("routes")
             rule = self._rule(inherit(defaults, own), (defaults, own), ("routes",))
-            hosts[key], lines[key] = Host(join_authority(*key), key[1], rule, self._routes(table, rule)), place.line
+            hosts[key] = Host(join_authority(*key), key[1], rule, self._routes(table, rule))
+            lines[key] = place.line
         return hosts
 
     def _routes(self, host: Table, outer: Rule) -> tuple[Rule, ...]:
@@ -125,7 +126,7 @@ def linked(config: Config, patterns: dict[Rule, Pattern], limits: dict[str, Rate
         upstreams_by_name.setdefault(one.policy.rate_limit.name, set()).add(str(one.policy.upstream or ""))
 
     def counted_at(owner: Rule) -> str:
-        """A named limit counts for the real API as long as any of its hosts goes there."""
+        """The `upstream` that its limit is counted for, or "" for the real API, which wins among a name's hosts."""
         name = owner.policy.rate_limit.name
         return min(upstreams_by_name[name]) if name else str(owner.policy.upstream or "")
 
@@ -142,9 +143,11 @@ def linked(config: Config, patterns: dict[Rule, Pattern], limits: dict[str, Rate
     def host(old: Host) -> Host:
         pauses = any(reply.scope == "host" for one in old.rules for reply in one.policy.replies)
         routes = [(patterns[route], rule(route, old.rule, pauses)) for route in old.route_rules]
-        own, found = rule(old.rule, old.rule, pauses), tuple(route for _, route in routes)
+        own = rule(old.rule, old.rule, pauses)
+        found = tuple(route for _, route in routes)
         reads = any(one.reads_body for one in (own, *found))
         reads |= any(condition.selector.needs_body for pattern, _ in routes for condition in pattern.when)
-        return Host(old.key, old.port, own, found, Routes(routes) if routes else None, reads)
+        tree = Routes(routes) if routes else None
+        return Host(old.key, old.port, rule=own, route_rules=found, routes=tree, reads_bodies=reads)
 
     return replace(config, unlisted=host(config.unlisted), hosts={key: host(old) for key, old in config.hosts.items()})

@@ -23,7 +23,8 @@ class Glob(NamedTuple):
         if len(self.pieces) == 1:
             return text == self.pieces[0]
         first, *middle, last = self.pieces
-        at, end = len(first), len(text) - len(last)
+        at = len(first)
+        end = len(text) - len(last)
         if at > end or not (text.startswith(first) and text.endswith(last)):
             return False
         for piece in middle:
@@ -90,7 +91,7 @@ def body_last(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
 
 
 def key_of(conditions: tuple[Condition, ...]) -> str:
-    """Stored quotas are named by this, so its form is part of that format."""
+    """The conditions as text, in the keys of stored quotas. A change to its form would lose their counts."""
     if not all(one.selector.kind == "header" and len(one.one_of) == 1 and not one.none_of for one in conditions):
         return "".join(map(str, conditions))
     headers = {one.selector.argument: str(one.one_of[0]) for one in conditions}

@@ -21,7 +21,7 @@ MAX_DEPTH = 20
 MAX_VALUES = 500_000  # with aliases expanded
 
 COMMA = "within { }, a comma ends a value; if this value holds one, put it in quotes"
-AFTER_COMMA = ",…"  # stands for a key that may be the rest of a secret
+AFTER_COMMA = ",…"  # shown in place of a key that may be the rest of a secret, as `b` is in {password: a,b: c}
 
 _BARE = re.compile(r"true|True|TRUE|false|False|FALSE|0|-?[1-9][0-9]{0,30}")
 
@@ -37,7 +37,7 @@ class Place(NamedTuple):
 
 
 def _name_in(key: str) -> str:
-    """A mistyped pair can put a secret in a key, after a space, an equals sign or a colon that is not a host's."""
+    """What a message may show of a key. A mistyped pair, such as `password=x` or `password:x`, is read as one key."""
     name = key.partition(":")[0]
     is_setting = "." not in name and CREDENTIAL_NAME.search(name)
     return re.split(r"[\s=]|:(?![0-9/:])", name if is_setting else key)[0]
@@ -49,13 +49,16 @@ class Fault(NamedTuple):
 
 
 class Table(dict[str, Any]):
+    """A YAML mapping, with the place of each key. `turned_off` says that it stands for `false`; see `inherit.py`."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
         self.places: dict[str, Place] = {}
         self.turned_off = False
 
     def put(self, key: str, value: object, place: Place) -> None:
-        self[key], self.places[key] = value, place
+        self[key] = value
+        self.places[key] = place
 
     def without(self, *keys: str) -> "Table":
         table = Table(self.place)
@@ -73,6 +76,8 @@ class Bare(str):
 
 
 class Items(list[Any]):
+    """A YAML list, with the place of each item."""
+
     def __init__(self) -> None:
         self.places: dict[int, Place] = {}
         self.turned_off = False
@@ -96,11 +101,13 @@ class _Unreadable(Exception):
 
 def place_of(table: Table, path: tuple[str | int, ...]) -> Place:
     """Where the setting at this path stands, or else the nearest block around it."""
-    place, value = table.place, table
+    place = table.place
+    value = table
     for step in path:
         if step not in getattr(value, "places", ()):
             break
-        place, value = value.places[step], value[step]  # type: ignore[index]
+        place = value.places[step]  # type: ignore[index]
+        value = value[step]  # type: ignore[index]
     return place
 
 
@@ -126,7 +133,7 @@ def read_document(data: bytes, faults: list[Fault], profile: str = "", files: Se
 
 
 def variables_in(data: bytes) -> list[str]:
-    """What a valid file reads from the environment of a Windows process."""
+    """The variables that a valid file needs, for a Windows service to keep. There `~` is read from USERPROFILE."""
     texts = [token.value for token in yaml.scan(data, LOADER) if isinstance(token, yaml.ScalarToken)]
     names = {name for text in texts for name in variables_of(text)}
     return sorted(names | {"USERPROFILE" for text in texts if text.startswith(("~/", "~\\"))})
@@ -141,7 +148,8 @@ class _Reader:
 
     def __init__(self, data: bytes, faults: list[Fault], files: SecretFiles) -> None:
         self._events: Iterator[Any] = yaml.parse(data, LOADER)
-        self._data, self._faults = data, faults
+        self._data = data
+        self._faults = faults
         self._files = files
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
@@ -203,7 +211,8 @@ class _Reader:
         return _is_plain(value) and not value.value and self._colons.isdisjoint(between)
 
     def _table(self, place: Place, depth: int, *, flow: bool) -> Table:
-        table, merged = Table(place), []
+        table = Table(place)
+        merged = []
         unquoted: _Unquoted | None = None
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             line = event.start_mark.line + 1
@@ -215,6 +224,7 @@ class _Reader:
             here = place.at(line, key)
             after = next(self._events)
             is_mistyped_pair = _name_in(key) != key and "://" not in key
+            # In {a: x, y}, YAML reads `y` as a key with no value, while its writer meant the value "x, y".
             if unquoted and (unquoted.secret or not is_mistyped_pair) and self._has_no_colon(event, after):
                 self._faults.append(Fault(unquoted.place, COMMA))
                 unquoted = unquoted._replace(end=event.end_mark.index)

@@ -8,7 +8,8 @@ _COUNT = r"[1-9][0-9]{0,3}"
 _DURATION = r"[1-9][0-9]{0,3}(?:\.[0-9])? ?(?:ms|s|m|min|h|d)?"
 _STATUS = r"[45][0-9]{2}"
 
-# Which key of a block a bare value was meant for. No pattern is wide enough to repeat a secret.
+# Which key of a block a bare value was meant for, as in `timeouts: 30s`. The message repeats the value, so no pattern
+# may be wide enough to match a secret.
 _MEANT = {
     "timeouts": {"total": _DURATION},
     "retry": {"statuses": rf"{_STATUS}|\[{_STATUS}(?:, {_STATUS})*\]", "attempts": _COUNT},
@@ -74,7 +75,7 @@ EXAMPLES = {
 
 
 def line_for(setting: str, given: object, keys: int = 1) -> str | None:
-    """A line of the last `keys` keys of the setting's path, with the given value where its meaning is plain."""
+    """Such as `retry: {attempts: 3}`. It starts `keys` keys from the end of `setting`, and has `given` if it fits."""
     if (value := _value_for(setting, given)) is None:
         return None
     outer, *inner = setting.split(".")[-keys:]

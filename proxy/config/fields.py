@@ -36,6 +36,8 @@ def _type_of(read: Callable[[Any], object], json_schema: Callable[[], dict[str, 
 
 
 def _read_by(read: Callable[[Any], object], *json_types: str) -> GetPydanticSchema:
+    """The type of a setting that is one value. `json_types` are what an editor should allow beside a string."""
+
     def scalar(value: object) -> object:
         if value is None or isinstance(value, dict | list):
             raise ValueError("needs one value")
@@ -45,6 +47,7 @@ def _read_by(read: Callable[[Any], object], *json_types: str) -> GetPydanticSche
 
 
 def _keeping_its_origin(read: Callable[[Any], str]) -> Callable[[Any], str]:
+    """The result still knows which variable or file it came from, so that it can be masked and rotated."""
     return lambda value: Substituted.of(read(value), value.pieces) if isinstance(value, Substituted) else read(value)
 
 
@@ -117,7 +120,7 @@ def _database_url(value: str) -> str:
 
 
 def _receiver(value: str) -> str:
-    """Its message must not show the URL, which is a secret."""
+    """A URL of `server.notify`. No message may show it, since it holds a secret."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://[^\x00-\x1f\x7f]*", url := str(value).strip()):
         raise ValueError("write a URL, such as https://chat.example.com/hooks/… or mailto://…")
     if re.search(r"[\s,;][A-Za-z][A-Za-z0-9+.-]*://", url):
@@ -282,7 +285,7 @@ def _json_object(value: object) -> object:
 
 
 def _key_text(value: object, info: ValidationInfo) -> str:
-    """It is read now, so that a file which is later half written cannot replace it."""
+    """The PEM text of a key, given as that or as a path. It is read once, since the file may later be half written."""
     if not isinstance(value, str):
         raise ValueError("write the path of a file")
     if "-----BEGIN " not in value:

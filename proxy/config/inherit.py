@@ -33,6 +33,7 @@ BLOCKS: dict[str, dict[str, object] | None] = {
     "api_version": None,
     "snapshots": None,
 }
+# The key that a bare value sets, as in `rate_limit: 10/s`.
 _SHORT_FOR = {"rate_limit": "rate", "cost": "estimate", "cache": "fresh"}
 
 
@@ -66,6 +67,7 @@ def _replies(outer: Items | None, value: object, place: Place) -> Items:
 
 
 def _still_in_force(outer: Table, inner: Table, block: str) -> Table:
+    """A copy of the outer block, less what the inner one cancels. One that is turned on again starts from defaults."""
     if outer.turned_off:
         return outer.without(*BLOCKS[block] or ())
     if block.startswith("headers."):

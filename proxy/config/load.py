@@ -13,7 +13,7 @@ from proxy.config.document import MAX_BYTES, Fault, Place, Table, read_document
 from proxy.config.models import Server
 from proxy.config.rules import Config
 from proxy.config.secret_files import SecretFile, SecretFiles, file_version
-from proxy.config.substitution import OF_THE_SURROUNDINGS
+from proxy.config.substitution import MISSING_VALUE_FAULTS
 from proxy.config.validation import Validator, key_names
 from proxy.config.values import is_off
 from proxy.failure import StartError
@@ -37,14 +37,14 @@ def load(path: Path | None, earlier: dict[Path, SecretFile] | None = None, **ser
 
 
 def server_setting(path: Path | None, name: str) -> Server:
-    """Only this setting is set, and only if it can be read. The rest of the file may be broken."""
+    """The defaults, with this one setting from the file if it can be read. The rest of the file may be broken."""
     return (path and _setting_alone(name, *_parsed(_read(path), _files_beside(path)))) or Server()
 
 
 def load_server(path: Path | None) -> Server:
-    """For commands that need only `state_dir` and `database`, which are all that is set. The rest may be broken.
+    """The defaults, with `state_dir` and `database` from a file whose other settings may be broken.
 
-    Either setting in doubt is an error: the command would open the wrong store, and report that nothing is open.
+    A doubt about either is an error: the command would open the wrong store, and report that nothing is open.
     """
     if path is None:
         return Server()
@@ -81,7 +81,9 @@ def _database(path: Path, data: bytes, document: Table, faults: list[Fault]) -> 
 
 
 def _state_dir(path: Path, data: bytes, document: Table, faults: list[Fault]) -> Server:
-    server, lines = _state_dir_alone(document, faults, path), salvage.content_lines(data)
+    """A broken file gets the default folder only if none of its lines was meant to name another."""
+    server = _state_dir_alone(document, faults, path)
+    lines = salvage.content_lines(data)
     if faults and not document:
         for excerpt in salvage.server_excerpts(lines):
             server = server or _state_dir_alone(*_parsed(excerpt, _files_beside(path)), path)
@@ -90,7 +92,7 @@ def _state_dir(path: Path, data: bytes, document: Table, faults: list[Fault]) ->
     faults = faults.copy()
     Compiler(Validator(path.absolute().parent, faults)).config(document, path, {})  # which adds the other faults
     # An operator's shell may lack the variables with the hosts' secrets, or the right to read their files.
-    unset = {fault.place for fault in faults if fault.message.startswith(OF_THE_SURROUNDINGS)}
+    unset = {fault.place for fault in faults if fault.message.startswith(MISSING_VALUE_FAULTS)}
     broken = any(fault.place not in unset for fault in faults)
     if server is None or (broken and salvage.state_dir_lines(lines)):
         raise ConfigError([*_described(faults, path), f"{path}: cannot tell `server.state_dir`; mend the file"])
@@ -135,11 +137,12 @@ def compile_config(
 
 
 def _described(faults: list[Fault], path: Path | None) -> list[str]:
-    # An inherited fault is met once for each heir, and an unset variable leaves a bad value: the first counts.
+    # One line for each place. A fault comes again for each route that inherits the setting, and an unset variable
+    # causes a second one, about the empty value. So of the later ones, only what is missing is added.
     first: dict[Place, list[str]] = {}
     for place, message in faults:
         messages = first.setdefault(place, [message])
-        if message not in messages and message.startswith(("needs `", *OF_THE_SURROUNDINGS)):
+        if message not in messages and message.startswith(("needs `", *MISSING_VALUE_FAULTS)):
             messages.append(message)
     lines = [
         f"{path or 'configuration'}:{place.line}: {place.key + ': ' if place.key else ''}{'; '.join(messages)}"

@@ -27,7 +27,7 @@ class Settings:
 
 
 class _Default(float):
-    """A time that the file has not set."""
+    """A default value. Its type tells it from the same number written in the file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,11 +113,11 @@ class ReplyRule(Settings):
 
     @property
     def resends_any(self) -> bool:
-        """Beside `settled`, `not_processed` says that the write was refused for good."""
+        """Whether even a write may be sent again. With `settled`, `not_processed` means refused for good."""
         return self.means == "spent" or (bool(self.not_processed) and self.means != "settled")
 
     def doubting(self) -> "ReplyRule":
-        """The rule without its promise that any call may be sent again."""
+        """The same rule, but for its claim that the API did nothing. So it lets no write be sent again."""
         if not self.resends_any:
             return self
         return replace(self, not_processed=False, means="final" if self.means == "spent" else self.means)

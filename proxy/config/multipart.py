@@ -16,7 +16,7 @@ class Part(NamedTuple):
     name: str
     value: str | None  # a file's name, or else a field's text. None if that is too long to name anything.
     sha256: bytes  # of its headers and its content
-    is_a_file: bool  # or a text that is as long as one
+    is_a_file: bool  # also true for a text that is too long for `value`
 
 
 def is_multipart(headers: Headers) -> bool:
@@ -54,7 +54,7 @@ class Form:
 
     @property
     def parts(self) -> list[Part]:
-        """None of them count until the form has ended."""
+        """Empty until the form has ended."""
         return self._parts if self._has_ended and not self.is_broken else []
 
     def feed(self, data: Data) -> None:
@@ -66,7 +66,10 @@ class Form:
 
     def _begin_part(self) -> None:
         self._hash = sha256()
-        self._header = self._value = self._disposition = self._start = b""
+        self._header = b""
+        self._value = b""
+        self._disposition = b""
+        self._start = b""
 
     def _add_to_header(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
@@ -81,7 +84,8 @@ class Form:
         if name == b"content-disposition":
             self._disposition = self._value
         self._hash.update(b"%s: %s\r\n" % (name, self._value))
-        self._header = self._value = b""
+        self._header = b""
+        self._value = b""
 
     def _add_content(self, data: bytes, start: int, end: int) -> None:
         self._hash.update(data[start:end])

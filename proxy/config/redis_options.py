@@ -39,7 +39,8 @@ def _is_usable(url: str, *, with_files: bool) -> bool:
 
     try:
         pool = ConnectionPool.from_url(url)
-        connection, options = pool.make_connection(), pool.connection_kwargs  # type: ignore[no-untyped-call]
+        connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        options = pool.connection_kwargs
         codecs.lookup_error(options.get("encoding_errors", "strict"))
         if with_files and url.startswith("rediss:"):
             connection.ssl_context.get()

@@ -34,10 +34,10 @@ class Pattern:
         self.when = (*(Condition(Selector("query", name), (Glob.of(value or "*"),)) for name, value in query), *when)
 
     def covers(self, other: "Pattern") -> bool:
-        """For a pattern whose path this one matches, if that is read as text."""
-        has_room = other.segments[-1] != "**" or self.segments[-1] == "**"
+        """Whether this matches every call that `other` does. The caller has compared their literal segments."""
+        is_as_deep = other.segments[-1] != "**" or self.segments[-1] == "**"
         is_as_wide = self.method in (None, other.method) and set(self.when) <= set(other.when)
-        return has_room and is_as_wide and all(glob.matches(other.segments[n]) for n, glob in self.partial)
+        return is_as_deep and is_as_wide and all(glob.matches(other.segments[n]) for n, glob in self.partial)
 
 
 class _Route(NamedTuple):
@@ -60,11 +60,11 @@ class _Shared(NamedTuple):
 
     selector: Selector
     method: str | None
-    when: tuple[Condition, ...]  # on the head, so that no call waits for a body where its head rules them all out
+    when: tuple[Condition, ...]  # those on the head: if one fails, the call need not wait for its body
 
 
 class _Switch:
-    """Routes of one path that differ in what one selector finds, as a SOAP service's do. It is read once for all."""
+    """Routes of one path that differ in one selector's value, as SOAP actions do. An index finds them by that value."""
 
     def __init__(self, shared: _Shared, cases: list[tuple[Condition, _Route]]) -> None:
         first = cases[0][1]
@@ -81,15 +81,17 @@ class _Switch:
         return [self._routes[order] for order in {order for value in values for order in self._index.matching(value)}]
 
 
-_Candidate = tuple[int, _Route | _Switch]  # after its order, by which a heap sorts
+_Candidate = tuple[int, _Route | _Switch]  # its place in the file comes first, for the heap to sort by
 
 
 @dataclass(slots=True)
 class _Node:
+    """One segment in the tree of paths."""
+
     literal: dict[str, "_Node"] = field(default_factory=dict)
     star: "_Node | None" = None
-    ending: list[_Candidate] = field(default_factory=list)
-    open_ended: list[_Candidate] = field(default_factory=list)
+    ending: list[_Candidate] = field(default_factory=list)  # the routes whose path ends here
+    open_ended: list[_Candidate] = field(default_factory=list)  # those whose path goes on with `**`
 
 
 class Routes(Generic[Found]):
@@ -164,7 +166,7 @@ class Routes(Generic[Found]):
 
 
 def _with_switches(routes: list[_Route]) -> list[_Route | _Switch]:
-    """A route joins the switch of the condition that it shares with the fewest others."""
+    """Groups the routes of one path. Each is indexed by its rarest condition, which rules out the most others."""
     uses = Counter(condition for route in routes for condition in route.when)
     found: list[_Route | _Switch] = []
     switches: dict[_Shared, list[tuple[Condition, _Route]]] = {}

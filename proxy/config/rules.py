@@ -8,8 +8,8 @@ from pathlib import Path
 from proxy.addresses import Url, wider_names
 from proxy.config.clients import NamedClient
 from proxy.config.document import Table
-from proxy.config.inherited import Inherited
 from proxy.config.models import Policy, RateLimit, Server
+from proxy.config.proxy_variables import ProxyVariables
 from proxy.config.routes import Routes
 from proxy.config.secret_files import SecretFile
 from proxy.config.selectors import Selector
@@ -18,7 +18,7 @@ from proxy.message import printable
 
 
 def scope_of(path: Path | None, server: Server) -> str:
-    """What a file's jobs belong to."""
+    """The owner of the jobs that this file accepts: its path, or the database that several instances share."""
     return "the database" if server.database else path_of(path)
 
 
@@ -32,12 +32,12 @@ class Rule:
     """All that holds for the calls of one route, or for those of a host that match no route."""
 
     policy: Policy
-    source: Table = field(repr=False)  # the settings as written, with their lines
+    source: Table = field(repr=False)  # the settings as written and inherited, with their lines
     host_limit: RateLimit
     route: str = ""  # its label, which several routes may share
     route_key: str = ""  # what it matches, which names its limit, its pauses and its breaker
     route_method: str | None = None  # if its `match` names one
-    route_conditions: str = ""  # all that tells it from another route for the same method and path
+    route_conditions: str = ""  # its `when` and query, as text
     route_limit: RateLimit | None = None  # counts on top of the host's
     own_breaker: bool = False
     # The `upstream` that each of the two limits is counted for, so that a rehearsal spends nothing of the real API's.
@@ -61,7 +61,8 @@ class Rule:
     @property
     def reads_body(self) -> bool:
         """Whether its limits or its cost depend on the request's body."""
-        limits, cost = filter(None, (self.host_limit, self.route_limit, self.api_limit)), self.policy.cost
+        limits = filter(None, (self.host_limit, self.route_limit, self.api_limit))
+        cost = self.policy.cost
         asked = [*(selector for limit in limits for selector in limit.per), cost and cost.estimate]
         return any(isinstance(one, Selector) and one.needs_body for one in asked)
 
@@ -85,7 +86,7 @@ class Host:
 
     @property
     def keeps_records(self) -> bool:
-        """Whether the journal may hold a write that a later one to this host changes."""
+        """Whether the journal may have an entry for this host that a later write overtakes."""
         policies = (rule.policy for rule in self.rules)
         return any(one.reference or one.outbox or one.follow or one.idempotency.dedupe for one in policies)
 
@@ -106,11 +107,11 @@ class Config:
     blank: bool = True  # the file holds no setting
     clients: dict[str, NamedClient] = field(default_factory=dict)
     secret_files: dict[Path, SecretFile] = field(default_factory=dict)
-    inherited: Inherited = Inherited()  # noqa: RUF009 (a tuple)
+    proxy_variables: ProxyVariables = ProxyVariables()  # noqa: RUF009 (a tuple)
 
     def proxy_for(self, rule: Rule, url: Url) -> Url | None:
         """The proxy on the way to where a call really goes. What the file says comes first, `false` included."""
-        return rule.policy.upstream_proxy if "upstream_proxy" in rule.source else self.inherited.for_url(url)
+        return rule.policy.upstream_proxy if "upstream_proxy" in rule.source else self.proxy_variables.for_url(url)
 
     def host(self, name: str, port: int) -> Host:
         """The most specific host: the longer name first, and then the one with a port."""

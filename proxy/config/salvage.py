@@ -1,17 +1,17 @@
 """Finds where the stores are in a file that is not valid YAML, by cutting out the lines that can be read alone."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from itertools import takewhile
+
+from proxy.config.secret_files import encoding_of
 
 _SERVER = re.compile(r"""["']?server["']?\s*:""")
 _STATE_DIR = re.compile(r"(?:^|[\s{,\"'])state.?dir", re.I)
 
 
 def content_lines(data: bytes) -> list[str]:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    lines = re.split(r"\r\n?|\n", data.decode(encoding, "replace"))
+    lines = re.split(r"\r\n?|\n", data.decode(encoding_of(data), "replace"))
     return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
 
 
@@ -26,7 +26,8 @@ def names_a_database(data: bytes) -> bool:
 
 def server_excerpts(lines: list[str]) -> Iterator[bytes]:
     """The `server` section, and then its `state_dir` alone. There is none where the file could mean two things."""
-    heads, settings = [n for n, line in enumerate(lines) if _SERVER.match(line)], state_dir_lines(lines)
+    heads = [n for n, line in enumerate(lines) if _SERVER.match(line)]
+    settings = state_dir_lines(lines)
     if len(heads) > 1 or len(settings) > 1 or any("\ufffd" in lines[n] for n in settings):
         return
     section = _block(lines, heads[0]) if heads else []

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 LARGEST = 1 << 20
-WRITTEN_WITHIN = 5.0
+WRITTEN_WITHIN = 5.0  # seconds for which a changed file may still be in the middle of being written
 CUT_SHORT = "has lost its final line break, so it may be half written"
 
 
@@ -33,7 +33,7 @@ class SecretFile:
 
     @property
     def has_stray_characters(self) -> bool:
-        """Such as the space that cmd's `echo` adds. A password may have one, so it is not removed."""
+        """Such as the space that cmd's `echo` adds. They are only warned of, since a password may really have one."""
         lines = self.value.strip().splitlines()
         return len(lines) == 1 and (lines[0] != self.value or not self.value.isprintable())
 
@@ -55,7 +55,8 @@ class SecretFiles:
         """Raises Unusable if the file has no value, and had none before."""
         self.named.add(path)
         if path not in self.found:
-            version, earlier = file_version(path), self._earlier.get(path)
+            version = file_version(path)
+            earlier = self._earlier.get(path)
             try:
                 self.found[path] = _read(path, version, earlier)
             except Unusable as error:
@@ -65,8 +66,12 @@ class SecretFiles:
         return self.found[path].value
 
 
-def read_text(path: Path) -> str:
+def encoding_of(data: bytes) -> str:
     """Notepad puts a byte order mark first, and Windows PowerShell writes UTF-16."""
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def read_text(path: Path) -> str:
     try:
         if path.exists() and not path.is_file():  # reading a pipe would wait for ever
             raise Unusable("is not a regular file")
@@ -77,7 +82,7 @@ def read_text(path: Path) -> str:
     if len(data) > LARGEST:
         raise Unusable("is larger than 1 MiB")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         raise Unusable("is not text in UTF-8") from None
     if "\0" in text:
@@ -94,7 +99,7 @@ def _read(path: Path, version: object, earlier: SecretFile | None) -> SecretFile
     except OSError as error:
         raise Unusable(f"cannot be read ({error.strerror})") from None
     has_line_break = text.endswith("\n")
-    # Nothing else tells half a password from a whole one. It is only a guess, so it holds for a short while.
+    # A final line break that has gone is the only sign of a half-written file. That is a guess, so it holds briefly.
     is_being_rewritten = (
         earlier and earlier.inode == facts.st_ino and abs(time.time() - facts.st_mtime) < WRITTEN_WITHIN
     )

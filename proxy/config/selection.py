@@ -31,30 +31,31 @@ class Selection(NamedTuple):
         if profile is None:
             return rule
         defaults, *inner = rule.layers
-        known = reduce(inherit, [profile.settings, *([route.settings] if route else [])], Table(defaults.place))
-        if "generate" in (keys := known.get("idempotency", {})) and "header" not in keys:
+        of_profile = reduce(inherit, [profile.settings, *([route.settings] if route else [])], Table(defaults.place))
+        if "generate" in (keys := of_profile.get("idempotency", {})) and "header" not in keys:
             keys.put("header", Idempotency().header, keys.places["generate"])
-        if inner and "dedupe" in keys:  # a poll or a login, which only the file's own route can guard
+        if inner and "dedupe" in keys:  # the profile exempts a poll or a login from the host's `dedupe`
             inner[0] = _without_dedupe(inner[0])
-        layers = [layer.only(*MERGED) for layer in (defaults, _not_turned_off(known, defaults), *inner)]
+        layers = [layer.only(*MERGED) for layer in (defaults, _not_turned_off(of_profile, defaults), *inner)]
         source = reduce(inherit, layers)
         for block in MERGED:
             if getattr(rule.source.get(block), "turned_off", False):
                 source = inherit(source, _turning_off(block, rule.source))
         built = _built(source)
         keys = built.idempotency
-        if keys.header != _built(known.only("idempotency")).idempotency.header:  # the API is not known to honour that
+        # A profile's `generate` is for its own header. The API is not known to honour another that the file names.
+        if keys.header != _built(of_profile.only("idempotency")).idempotency.header:
             keys = replace(keys, generate=keys.generate and rule.policy.idempotency.generate)
-        retry, replies = _no_bolder(built, rule)
+        retry, replies = _within_the_files_retries(built, rule)
         for key in rule.source.without(*MERGED):
             source.put(key, rule.source[key], rule.source.places[key])
-        if "timeouts" in known:
-            source.put("timeouts", _timeouts(rule, known["timeouts"]), known.places["timeouts"])
+        if "timeouts" in of_profile:
+            source.put("timeouts", _timeouts(rule, of_profile["timeouts"]), of_profile.places["timeouts"])
         timeouts = _built(source.only("timeouts")).timeouts
         policy = replace(
             rule.policy, retry=retry, idempotency=keys, replies=replies, cost=built.cost, timeouts=timeouts
         )
-        limit = known.only("rate_limit") if rule.host_limit.adaptive and policy.rate_limit.adaptive else None
+        limit = of_profile.only("rate_limit") if rule.host_limit.adaptive and policy.rate_limit.adaptive else None
         return replace(
             rule,
             policy=policy,
@@ -97,9 +98,9 @@ def api_of(policy: Policy, url: Url) -> tuple[str | None, str]:
     return apis.name_for(upstream.host), upstream.path
 
 
-def _not_turned_off(known: Table, defaults: Table) -> Table:
-    """`defaults` lie beneath a profile, but what they turn off stays off."""
-    kept = known.without(*(key for key in known if key in defaults and key != "retry" and _is_off(defaults[key])))
+def _not_turned_off(of_profile: Table, defaults: Table) -> Table:
+    """The profile's settings, less those that `defaults` turns off, which it would otherwise override."""
+    kept = of_profile.without(*(key for key in defaults if key != "retry" and _is_off(defaults[key])))
     for key, block in kept.items():
         if isinstance(block, Table) and isinstance(defaults.get(key), Table):
             kept[key] = _not_turned_off(block, defaults[key])
@@ -122,9 +123,10 @@ def _without_dedupe(host: Table) -> Table:
     return kept
 
 
-def _no_bolder(merged: Policy, rule: Rule) -> tuple[Retry, tuple[ReplyRule, ...]]:
-    """Without the methods that the file took away, and with `not_processed` off if the file turned that off."""
-    own, replies = rule.policy.retry, merged.replies
+def _within_the_files_retries(merged: Policy, rule: Rule) -> tuple[Retry, tuple[ReplyRule, ...]]:
+    """A profile resends nothing that the file forbids, by taking a method away or turning `not_processed` off."""
+    own = rule.policy.retry
+    replies = merged.replies
     methods = merged.retry.methods - (Retry().methods - own.methods) if own.methods else own.methods
     if "not_processed" in rule.source.get("retry", ()) and not own.not_processed:
         replies = tuple(one if one in rule.policy.replies else one.doubting() for one in replies)

@@ -83,14 +83,16 @@ class Content:
         """`form` is the body, if that is multipart and has been read already."""
         self._form = form
         self.is_undecided = False  # a selector asked for a body that was not given, or cannot be unpacked
-        self.assumes = False  # that every condition on the body holds
-        self._target, self._headers, self._body = target, headers, body
+        self.assumes = False  # if set, each condition on the body holds, to find the routes that a body might match
+        self._target = target
+        self._headers = headers
+        self._body = body
         self._plain: bytes | bytearray | None = None
         self._document: object = _UNPARSED
 
     @classmethod
     def of_any_size(cls, headers: Headers, body: bytes | bytearray | None) -> "Content":
-        """For a reply whose size its reader has bounded. One that is packed keeps the usual bound."""
+        """Without the limit of LARGEST_BODY, for a caller that has its own. A compressed body keeps that limit."""
         content = cls("", headers, body)
         content._plain = None if "Content-Encoding" in headers else body
         return content
@@ -127,9 +129,13 @@ class Content:
             self.is_undecided = True
             return b""
         if self._plain is None:
-            body, self._body, self.is_undecided = self._body, None, True  # as it stays if unpacking fails
+            body = self._body
+            # If unpacking raises, the body counts as not given, and is not tried again.
+            self._body = None
+            self.is_undecided = True
             self._plain = _decoded(body, self._headers)
-            self._body, self.is_undecided = body, False
+            self._body = body
+            self.is_undecided = False
         return self._plain
 
     def _in_body(self, kind: str, argument: str) -> list[_Value]:
@@ -143,7 +149,7 @@ class Content:
         return _in_form(argument, text) if kind == "form" else [_Value(text)]
 
     def form(self) -> Form:
-        """Of a multipart body. Raises as `plain_body` does."""
+        """The parts of a multipart body. Raises as `plain_body` does."""
         if self._form is None:
             body = self.plain_body()
             self._form = Form(self._headers)
@@ -159,7 +165,7 @@ class Content:
             try:
                 self._document = orjson.loads(plain)
             except orjson.JSONDecodeError:
-                self._document = None  # as it stays if this fails too
+                self._document = None  # so that it is not parsed again if the next line raises
                 self._document = _exactly(plain)
         if self._document is None or (found := search(self._document)) is None:
             return []
@@ -167,7 +173,7 @@ class Content:
 
 
 def json_found(expression: str, body: bytes | bytearray) -> object:
-    """With each number as it was written."""
+    """What a JMESPath expression finds, with each number as it was written."""
     return _compiled(expression)(_exactly(body))
 
 
@@ -297,7 +303,7 @@ def _compiled(expression: str) -> Callable[[Any], Any]:
 
 
 def _exactly(body: bytes | bytearray) -> object:
-    """Old programs send Latin-1, which must not hide an order's number."""
+    """Parses JSON without rounding numbers. It takes bad bytes too, since old programs send Latin-1."""
     text = body.decode(json.detect_encoding(body), "surrogateescape")
     return json.loads(text, parse_float=_ExactFloat, parse_constant=_refuse)
 
@@ -317,7 +323,7 @@ def _flattened(found: object) -> Iterator[_Value]:
 
 
 def _charset_of(headers: Headers, xml: bytes | bytearray) -> str | None:
-    """By its label, unless the document names its own."""
+    """That of the Content-Type, unless the document names its own."""
     found = re.search(r'charset="?([\w-]+)', headers.get("Content-Type", ""), re.I)
     return found[1] if found and xml[:1] == b"<" and b"encoding" not in xml[:60] else None
 
@@ -326,7 +332,9 @@ def _in_xml(path: list[str], body: bytes | bytearray, charset: str | None = None
     """The first element whose own name and nearest ancestors are the path."""
     around: list[str] = []
     pieces: list[str] = []
-    depth, inside, has_children = 0, False, False  # of the element that was found
+    depth = 0  # of the element, once it is found
+    inside = False
+    has_children = False
 
     def start(name: str, _: object) -> None:
         nonlocal depth, inside, has_children
@@ -335,7 +343,8 @@ def _in_xml(path: list[str], body: bytes | bytearray, charset: str | None = None
             raise ValueError
         has_children |= inside
         if not depth and around[-len(path) :] == path:
-            depth, inside = len(around), True
+            depth = len(around)
+            inside = True
 
     def end(_: str) -> None:
         nonlocal inside
@@ -347,7 +356,9 @@ def _in_xml(path: list[str], body: bytes | bytearray, charset: str | None = None
             pieces.append(piece)
 
     parser = expat.ParserCreate(charset)
-    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, text
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = text
     parser.StartDoctypeDeclHandler = _refuse  # only a doctype can declare entities
     parser.Parse(body, True)
     return [_Value("".join(pieces).strip(), not has_children)] if depth else []

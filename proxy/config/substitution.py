@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from proxy.config.secret_files import SecretFiles, Unusable
 
-# With these begin the faults that come from the surroundings, and not from the file's text.
-OF_THE_SURROUNDINGS = ("the variable", "the secret file")
+# How the message of a fault begins if a variable or a secret file is to blame, and not the file's own text.
+MISSING_VALUE_FAULTS = ("the variable", "the secret file")
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(
@@ -46,7 +46,10 @@ def is_from_a_file(value: object) -> bool:
 
 
 def by_path(value: object) -> object:
-    """Settings as plain data, with each secret file's path for its content. That stays the same when a key rotates."""
+    """Settings as plain data, with each secret file's path in place of its content.
+
+    The result identifies an account, since it stays the same when a key is rotated.
+    """
     if isinstance(value, Substituted) and is_from_a_file(value):
         return "".join(f"${{file:{piece.file}}}" if piece.file else piece.text for piece in value.pieces)
     if is_dataclass(value):
@@ -57,7 +60,8 @@ def by_path(value: object) -> object:
 
 
 def substitute(written: str, files: SecretFiles, complain: Callable[[str], None]) -> str:
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     for found in _REFERENCE.finditer(written):
         pieces += [Piece(written[done : found.start()], is_written=True), _piece_for(found, files, complain)]
         done = found.end()
@@ -83,7 +87,8 @@ def _piece_for(found: re.Match[str], files: SecretFiles, complain: Callable[[str
         except Unusable as error:
             complain(f"the secret file {path} {error}")
             return Piece("", is_written=False)
-    name, fallback = found["name"], found["fallback"]
+    name = found["name"]
+    fallback = found["fallback"]
     value = os.environ.get(name or "")
     if fallback is not None:
         return Piece(value or fallback, is_written=False)

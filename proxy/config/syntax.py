@@ -41,7 +41,8 @@ def _open_quote(error: yaml.MarkedYAMLError, data: bytes, lines: list[bytes]) ->
     with suppress(yaml.YAMLError):
         for token in yaml.scan(data, LOADER):
             assert token.start_mark and token.end_mark
-            first, last = token.start_mark.line, token.end_mark.line
+            first = token.start_mark.line
+            last = token.end_mark.line
             if getattr(token, "style", None) in ("'", '"') and first < last and last in marks:
                 return first + 1, last + 1
     if len(marks) == 2 and marks[0] < len(lines):

@@ -26,7 +26,10 @@ def body_kind(headers: Mapping[str, str]) -> str | None:
 
 
 def as_template(text: str, values: Values) -> tuple[str, Values]:
-    """What came from a variable or a secret file becomes a value too, so that it is escaped and not searched."""
+    """A template and its values, in which what a variable or a secret file gave is one more placeholder.
+
+    So a password is escaped like any value, and braces in it are not taken for placeholders.
+    """
     if not isinstance(text, Substituted):
         return text, values
     pieces = {f"_piece-{number}": piece for number, piece in enumerate(text.pieces)}

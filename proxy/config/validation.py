@@ -47,8 +47,9 @@ def unknown_key(key: str, known: list[str], given: object = None, within: str = 
     """`within` is the path of the block that holds the key, with a final dot."""
     homes = [("`server`", Server), ("`defaults`, a host or a route", Policy), ("a route", RouteMatch)]
     homes += [(f"`{field.name}`", model) for field in fields(Policy) if (model := block_model(field.type))]
+    in_a_client_or_rule = "addresses" in known or within.startswith("replies")  # there a known key is rather a slip
     for home, model in homes:
-        if key in key_names(model) and "addresses" not in known and not within.startswith("replies"):
+        if key in key_names(model) and not in_a_client_or_rule:
             line = line_for(f"{home.strip('`')}.{key}", given, keys=2) if not within else None
             return f"unknown key here; it belongs under {home}" + (f", as in {line}" if line else "")
     word = key.lower().replace("-", "_").replace("retries", "retry")  # or it would suggest `replies`
@@ -94,7 +95,8 @@ class Validator:
 
 def _message(error: ErrorDetails, model: Any, siblings: tuple[str, ...]) -> str:
     *blocks, key = error["loc"]
-    path, given = [step for step in error["loc"] if isinstance(step, str)], error["input"]
+    path = [step for step in error["loc"] if isinstance(step, str)]
+    given = error["input"]
     if error["type"] == "unexpected_keyword_argument":
         for block in blocks:
             if isinstance(block, str):

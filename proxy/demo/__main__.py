@@ -11,18 +11,20 @@ from proxy.app import loop
 from proxy.ca.authority import Authority
 from proxy.ca.public import publish
 from proxy.demo.api import FlakyApi
+from proxy.demo.server import serving
 
 
 async def serve(arguments: argparse.Namespace) -> None:
-    api, stop = FlakyApi(), asyncio.Event()
+    api = FlakyApi()
+    stop = asyncio.Event()
     for name in ("SIGTERM", "SIGINT"):
         loop.on_signal(name, stop.set)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         authority = Authority(folder)
         publish(arguments.ca_file, authority.pem)
-        await stack.enter_async_context(api.serving(arguments.https, authority.issue(arguments.name)))
-        await stack.enter_async_context(api.serving(arguments.http))
+        await stack.enter_async_context(serving(api.handle, arguments.https, authority.issue(arguments.name)))
+        await stack.enter_async_context(serving(api.handle, arguments.http))
         await stop.wait()
 
 

@@ -1,16 +1,11 @@
 """An API that throttles and fails, as real ones do."""
 
 import asyncio
-import ssl
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from random import Random
 
 from aiohttp import web
-
-from proxy.addresses import Address
 
 LIMIT = 30
 FAILS_ONE_IN = 8
@@ -18,30 +13,24 @@ FAILS_ONE_IN = 8
 
 class FlakyApi:
     def __init__(self) -> None:
-        self.throttled = self.faults = 0
+        self.throttled = 0
+        self.faults = 0
         self._orders: Counter[bytes] = Counter()
         self._keys: set[str] = set()
-        self._window = self._used = 0
+        self._window = 0
+        self._used = 0
         self._random = Random(1)
 
     @property
     def duplicates(self) -> int:
         return self._orders.total() - len(self._orders)
 
-    @asynccontextmanager
-    async def serving(self, address: Address, tls: ssl.SSLContext | None = None) -> AsyncIterator[Address]:
-        runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=1)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, *address, ssl_context=tls).start()
-            yield Address(*runner.addresses[0][:2])
-        finally:
-            await runner.cleanup()
-
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
-        body, now = await request.read(), time.time()
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        body = await request.read()
+        now = time.time()
         if int(now) != self._window:
-            self._window, self._used = int(now), 0
+            self._window = int(now)
+            self._used = 0
         self._used += 1
         headers = {"X-RateLimit-Remaining": str(max(LIMIT - self._used, 0)), "X-RateLimit-Reset": str(self._window + 1)}
         if self._used > LIMIT:

@@ -59,7 +59,8 @@ def _without_secrets(text: str) -> str:
 def _fields_of_body(login: Login) -> Iterator[_Field]:
     yield from ((Selector("form", name), _without_secrets(text)) for name, text in (login.form or {}).items())
     yield from _json_fields(login.json or {})
-    body, kind = _without_secrets(login.body or ""), body_kind(login.headers)
+    body = _without_secrets(login.body or "")
+    kind = body_kind(login.headers)
     if kind == "form":
         yield from _pairs("form", body)
     elif kind == "xml":

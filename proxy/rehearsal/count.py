@@ -1,4 +1,4 @@
-"""The judge: what the API accepted in a run, against the run with no fault."""
+"""The judge: what the API accepted in a run, against the "clean" run, which has no fault."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -16,6 +16,10 @@ class Count(NamedTuple):
     stopped: int = 0
     lost: int = 0
 
+    @property
+    def missing(self) -> int:
+        return self.listed + self.stopped + self.lost
+
 
 def total(counts: Iterable[Count]) -> Count:
     return Count(*map(sum, zip(*counts, strict=True)))
@@ -30,17 +34,18 @@ class Comparison:
         self._run = run
         self._clean_tries = clean.tries_at(endpoint)
         self._tries = run.tries_at(endpoint)
-        self.steady = _steady_fields(self._clean_tries, self._tries)
+        self.stable = _stable_fields(self._clean_tries, self._tries)
         self._clean_saves = self._saves(clean)
         self._contents = Counter(map(self.content_of, self._clean_saves))
         self.tells_writes_apart = len(self._contents) == len(self._clean_saves)
 
     def content_of(self, write: Try) -> Hashable:
         """What is the same whenever the program does this piece of work."""
-        return tuple(write.fields.get(field) for field in self.steady)
+        return tuple(write.fields.get(field) for field in self.stable)
 
     def count(self) -> Count:
-        clean, saves = self._clean_saves, self._saves(self._run)
+        clean = self._clean_saves
+        saves = self._saves(self._run)
         if (by_items := _count_by_items(clean, saves)) is not None:
             twice, missing = by_items
         else:
@@ -53,7 +58,7 @@ class Comparison:
 
     def may_be_other_work(self) -> bool:
         """Whether the two runs differ in a way that neither resends nor a failure of the program explain."""
-        if self._refusals(self._run) > self._refusals(self._clean) and any(self.count()[1:]):
+        if self._refusals(self._run) > self._refusals(self._clean) and self.count().missing:
             return True  # as when the test server still has the last run's orders
         if self.tells_writes_apart:
             more = len(set(map(self.content_of, self._tries))) - len(set(map(self.content_of, self._clean_tries)))
@@ -83,43 +88,47 @@ class Comparison:
         every = (*clean, *saves)
         incidental = {field for one in every for field in one.fields if field.kind == "header"}
         incidental.update(field for one in every for field in one.clock_readings)
-        marks: list[Callable[[Try], Hashable]] = [lambda one: (one.likeness(without=incidental), self.content_of(one))]
+        keys: list[Callable[[Try], Hashable]] = [lambda one: (one.likeness(without=incidental), self.content_of(one))]
         if self.tells_writes_apart:
-            marks.append(self.content_of)
-        found = [_surplus(clean, saves, mark) for mark in marks]
+            keys.append(self.content_of)
+        found = [_surplus(clean, saves, key) for key in keys]
         references = [(one.path, one.reference) for one in saves if one.reference]
         if len({(one.path, one.reference) for one in clean if one.reference}) == len(clean):
             found.append(len(references) - len(set(references)))
         return max(len(saves) - len(clean), *found)
 
     def _listed_and_unsaved(self, saves: list[Try]) -> int:
-        """The entry of a write that was saved after all does not stand for one that was lost."""
+        """The writes that the journal lists, less those that were saved after all, which must not excuse a loss."""
         listed = [one for one in self._run.listed if one.endpoint == self._endpoint]
-        mark = self.content_of if self.tells_writes_apart else lambda one: one.reference or one
-        return len(set(map(mark, listed)) - set(map(mark, saves)))
+        key = self.content_of if self.tells_writes_apart else lambda one: one.reference or one
+        return len(set(map(key, listed)) - set(map(key, saves)))
 
     def _refusals(self, run: Run) -> int:
         return sum(not one.is_accepted for one in run.arrivals_at(self._endpoint))
 
 
-def _steady_fields(clean: list[Try], tries: list[Try]) -> list[Field]:
-    """Those that have no value in this run which the clean one lacks, and so are no timestamps, nonces or new IDs."""
+def _stable_fields(clean: list[Try], tries: list[Try]) -> list[Field]:
+    """The fields whose values all occur in the clean run too. That leaves out timestamps, nonces and new IDs."""
     known = {pair for one in clean for pair in one.fields.items()}
     changing = {field for one in tries for field, values in one.fields.items() if (field, values) not in known}
     changing.update(field for one in (*clean, *tries) for field in one.clock_readings)
     return sorted({field for field, _ in known} - changing)
 
 
-def _surplus(clean: list[Try], saves: list[Try], mark: Callable[[Try], Hashable]) -> int:
-    """The further saves of each write. One with a new ID is due once, if the clean run had no two alike."""
-    before, now = Counter(map(mark, clean)), Counter(map(mark, saves))
+def _surplus(clean: list[Try], saves: list[Try], key: Callable[[Try], Hashable]) -> int:
+    """How many saves repeat a `key`. If the clean run repeats keys too, only the repeats beyond its own count."""
+    before = Counter(map(key, clean))
+    now = Counter(map(key, saves))
     if len(before) == len(clean):
         return len(saves) - len(now)
     return sum(count for value, count in (now - before).items() if value in before)
 
 
 def _count_by_items(clean: list[Try], saves: list[Try]) -> tuple[int, int] | None:
-    """If the same items came in other batches: the writes that repeat an item, and those of which one is missing."""
+    """For a program that sent the same items in other batches than in the clean run, and else None.
+
+    Returns how many batches repeat an item, and how many of the clean run's have an item that was not saved.
+    """
     counts = []
     for field in clean[0].fields if clean else ():
         before, now = ([one.fields.get(field, ()) for one in writes] for writes in (clean, saves))

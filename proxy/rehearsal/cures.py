@@ -50,7 +50,7 @@ def caveats_of(findings: Findings) -> Iterator[str]:
 
 
 def is_a_refused_rerun(result: Result) -> bool:
-    """It saves nothing twice, so the count alone would call it well."""
+    """The program failed on the 409s of `once`. Nothing is saved twice then, so the count does not show it."""
     is_a_rerun_under_once = result.fault is Fault.RERUN and result.is_judged
     return is_a_rerun_under_once and result.run.exit != 0
 
@@ -130,7 +130,7 @@ def _for_losses(endpoint: Endpoint, results: list[Result], findings: Findings) -
 
 
 def _replies_by_key(run: Run, endpoint: Endpoint) -> list[list[frozenset[str]]]:
-    """Of the keys under which the API accepted more than one write."""
+    """The replies to each idempotency key under which the API accepted more than one write."""
     replies: dict[str, list[frozenset[str]]] = {}
     for arrival in run.arrivals_at(endpoint):
         if arrival.is_accepted and arrival.idempotency_key:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -66,7 +67,8 @@ def _dumped(yaml: YAML, document: CommentedMap) -> str:
 
 def _without_separating_tabs(text: str) -> str:
     """YAML allows a tab after a colon or a value, and ruamel.yaml does not. Those in values and comments stay."""
-    pieces, end = [], 0
+    pieces = []
+    end = 0
     for token in scan(text, LOADER):
         assert token.start_mark and token.end_mark
         gap, mark, comment = text[end : token.start_mark.index].partition("#")
@@ -77,7 +79,8 @@ def _without_separating_tabs(text: str) -> str:
 
 def _around_the_document(text: str) -> tuple[str, str, str]:
     """What stands up to `---`, the document, and what stands from `...` on. ruamel.yaml keeps only the second."""
-    start, end = 0, len(text)
+    start = 0
+    end = len(text)
     for token in scan(text, LOADER):
         assert token.start_mark and token.end_mark
         if isinstance(token, DocumentStartToken) and not start:
@@ -91,11 +94,8 @@ def _around_the_document(text: str) -> tuple[str, str, str]:
 
 
 def on_their_own(hosts: list[HostLines]) -> str:
-    """To be shown: a file that has nothing else."""
-    alone = [
-        HostLines(one.name, one.is_new, one.lines, [route._replace(matched=None) for route in one.routes])
-        for one in hosts
-    ]
+    """The suggested lines as a file that has nothing else, for printing."""
+    alone = [replace(one, routes=[route._replace(matched=None) for route in one.routes]) for one in hosts]
     return with_lines(b"", alone)
 
 
@@ -123,7 +123,7 @@ def _in_their_places(routes: list[RouteLines]) -> Iterator[RouteLines]:
             yield route
             continue
         yield route._replace(matched=route.matched + sum(place <= route.matched for place in put_before))
-        if not route.is_that_its_own:
+        if not route.has_its_own_route:
             put_before.append(route.matched)
 
 
@@ -139,8 +139,9 @@ def _with_variables(text: str) -> str:
 
 
 def _add_route(routes: CommentedSeq, suggested: RouteLines) -> None:
-    endpoint, place = suggested.endpoint, suggested.matched
-    if place is not None and suggested.is_that_its_own:
+    endpoint = suggested.endpoint
+    place = suggested.matched
+    if place is not None and suggested.has_its_own_route:
         with _above_what_follows(routes, place):
             routes[place] = _unshared(routes[place])
             for line in suggested.lines:

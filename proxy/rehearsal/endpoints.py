@@ -78,9 +78,10 @@ def endpoint_of(delivery: Delivery) -> Endpoint:
 
 
 def is_a_write(delivery: Delivery) -> bool:
-    """Not by `retry.methods` of a whole host, since that is a mistake which a rehearsal has to show."""
+    """A POST is a read if its route calls it repeatable. A whole host that does so is a mistake, to be shown."""
     facts = delivery.call.facts
-    method, route = facts.request.method, facts.route
+    method = facts.request.method
+    route = facts.route
     if "lookup" in (delivery.call.record.log_fields or ()):
         return False
     if method in _SAFE_METHODS:

@@ -25,7 +25,7 @@ _PLAIN_NAME = re.compile("[A-Za-z_-]{1,30}")
 _LIKE_AN_ID = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w./#-]+")  # digits alone may be an amount or a telephone number
 
 
-class Name(NamedTuple):
+class ProposedReference(NamedTuple):
     field: Field
     selector: Selector
     writes: int  # among which it was unique
@@ -48,7 +48,7 @@ class Naming:
             for field in first.fields.keys() | again.fields.keys()
             if first.fields.get(field) != again.fields.get(field)
         }
-        if self.resends:  # a resend within the same second has the same reading
+        if self.resends:  # a timestamp changes too, though a resend within the same second does not show that
             readings = {field for one in self._writes for field in one.clock_readings} - self._kept_readings()
             if self._differ_without(self._changing | readings):
                 self._changing |= readings
@@ -59,17 +59,17 @@ class Naming:
         last_word = re.split("[/#: ]", str(self._endpoint).rstrip("/"))[-1]
         return _LOGIN.search(last_word) is not None and self.name() is None
 
-    def name(self) -> Name | None:
+    def name(self) -> ProposedReference | None:
         ranked = [(rank, field) for field in self._unique if self._may_name(field) and (rank := self._rank(field))]
         if not ranked:
             return None
-        _, field = max(ranked, key=lambda pair: (self._is_steady(pair[1]), pair[0], -len(pair[1].steps)))
-        return Name(field, self._writes[0].selectors[field], len(self._writes), self._is_steady(field))
+        _, field = max(ranked, key=lambda pair: (self._is_stable(pair[1]), pair[0], -len(pair[1].steps)))
+        return ProposedReference(field, self._writes[0].selectors[field], len(self._writes), self._is_stable(field))
 
     def names_to_ignore(self) -> list[str]:
-        """`ignore` goes by name, at any depth. So a name that a field which stays has too is left out."""
+        """`idempotency.ignore` matches a name at any depth, so the names of constant fields are left out."""
         staying = {field.name for one in self._writes for field in one.fields.keys() - self._changing}
-        names = {field.name for field in self._changing if self._is_no_data(field)} - staying - {""}
+        names = {field.name for field in self._changing if self._is_safe_to_ignore(field)} - staying - {""}
         key_header = (self._writes[0].rule.policy.idempotency.header or "").lower()
         return sorted(
             name for name in names if name.isprintable() and (name == key_header or not _SAYS_WHO_CALLS.search(name))
@@ -86,12 +86,12 @@ class Naming:
         )
 
     def _differ_without(self, fields: set[Field]) -> bool:
-        """One that the API refused may have been sent again, as after a new login."""
+        """Whether the saved writes all differ in some other field. Refused ones may repeat, as after a new login."""
         saved = {one.write for one in self._clean.arrivals_at(self._endpoint) if one.is_accepted}
         return len({one.likeness(without=fields) for one in saved}) == len(saved)
 
-    def _is_no_data(self, field: Field) -> bool:
-        """Unlike a map's keys, or a text that calls itself a form, a name is in each write or marks a resend."""
+    def _is_safe_to_ignore(self, field: Field) -> bool:
+        """True for a field that is in every write, or only in resends. Any other may be data, as a map's key is."""
         has_it = [any(other.name == field.name for other in one.fields) for one in self._writes]
         if not any(has_it):
             return _PLAIN_NAME.fullmatch(field.name) is not None
@@ -99,7 +99,7 @@ class Naming:
         return all(has_it) and is_in_each_resend
 
     def _kept_readings(self) -> set[Field]:
-        """Those that a resend over a second later still has: they say when the order was made."""
+        """The timestamps that a resend over a second later still has. They date the order, and not the try."""
         later = [(first, again) for first, again in self.resends if again.at > first.at + 1]
         return {one for first, again in later for one in first.fields if first.fields[one] == again.fields.get(one)}
 
@@ -122,13 +122,13 @@ class Naming:
         return [(first, again) for again in resends]
 
     def _is_unique(self, field: Field) -> bool:
-        """Within its path, as a reference is."""
+        """Among the writes to one path, as a reference has to be."""
         if any(field not in one.selectors or field in one.clock_readings for one in self._writes):
             return False
         return len({(one.path, one.fields[field]) for one in self._writes}) == len(self._writes)
 
-    def _is_steady(self, field: Field) -> bool:
-        return all(field in comparison.steady for _, comparison in self._comparisons)
+    def _is_stable(self, field: Field) -> bool:
+        return all(field in comparison.stable for _, comparison in self._comparisons)
 
     def _may_name(self, field: Field) -> bool:
         """A reference is shown unmasked, so it must be no secret. One that changes with each run may be a nonce."""
@@ -136,10 +136,13 @@ class Naming:
             return False
         if _SAYS_WHO_CALLS.search(field.name) or re.search("passw|sign", field.name, re.I):
             return False
-        return (self._is_steady(field) or bool(self.resends)) and not self._points_elsewhere(field)
+        return (self._is_stable(field) or bool(self.resends)) and not self._is_a_foreign_key(field)
 
-    def _points_elsewhere(self, field: Field) -> bool:
-        """As a line's order number does, which is unique only while each order has one line."""
+    def _is_a_foreign_key(self, field: Field) -> bool:
+        """Whether each value came up at another endpoint first.
+
+        An order line's order number is such a field. It is unique only while each order has one line.
+        """
         known: set[str] = set()
         wanted = {one: one.fields[field][0] for one in self._writes}
         for arrival in self._clean.arrivals:

@@ -20,7 +20,8 @@ _MOST_CANDIDATES = 100  # for a reference; in XML each costs a pass over the bod
 
 def try_of(delivery: Delivery, epoch: float) -> Try:
     facts = delivery.call.facts
-    request, policy = facts.request, facts.route.policy
+    request = facts.request
+    policy = facts.route.policy
     form = fields.form_of(request.headers, delivery.upload)
     content = delivery.content(request) if form is None else Content(request.target, request.headers, form=form)
     found = fields.of_request(request, content, policy.idempotency.header)
@@ -65,7 +66,7 @@ class Sending:
 
 
 def _is_accepted(reply: Reply, content: Content, policy: Policy, expects_data: bool) -> bool:
-    """A form's handler often redirects after saving. A 409 saves nothing anew, even if a rule calls it settled."""
+    """A 302 or 303 counts, as a form's handler redirects after saving. A 409 does not, even if `settled`."""
     if reply.status >= 400 or reply.status in (301, 307, 308):
         return False
     if (rule := first_match(policy.replies, reply.status, content)) is not None:

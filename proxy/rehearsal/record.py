@@ -67,16 +67,16 @@ class Run:
     tries: list[Try] = field(default_factory=list)
     arrivals: list[Arrival] = field(default_factory=list)
     listed: list[Try] = field(default_factory=list)  # those that the journal shows to a person
-    struck: Try | None = None
+    struck: Try | None = None  # the write that met the fault
     gave_up_after: float | None = None  # seconds, if the program hung up on a slow reply
-    hosts: dict[str, Host] = field(default_factory=dict)  # that it called, for reads too
+    hosts: dict[str, Host] = field(default_factory=dict)  # all that the program called, for reads too
     tunnelled: set[str] = field(default_factory=set)  # those that get no policy outside a rehearsal
-    taken_for_reads: set[Endpoint] = field(default_factory=set)  # by a route of the file
+    taken_for_reads: set[Endpoint] = field(default_factory=set)  # POSTs that a route of the file calls repeatable
     exit: int = 0
     has_timed_out: bool = False
     output: str = ""  # its last lines
     rejected_ca: bool = False
-    opaque_tunnels: int = 0
+    opaque_tunnels: int = 0  # connections that carried no HTTP/1
 
     @property
     def endpoints(self) -> list[Endpoint]:

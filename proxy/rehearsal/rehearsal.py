@@ -117,7 +117,8 @@ class Rehearsal:
         if self._is_work_the_same:
             return
         self._say("Running it with no fault again, to see that it does the same work each time")
-        clean, again = self.findings.clean, await self._run()
+        clean = self.findings.clean
+        again = await self._run()
         for endpoint in self.findings.endpoints:
             if _accepted(clean, endpoint) != _accepted(again, endpoint):
                 raise StartError(_OTHER_WORK.format(how=_difference(clean, again, endpoint)))
@@ -195,6 +196,7 @@ def _accepted(run: Run, endpoint: Endpoint) -> int:
 
 
 def _difference(clean: Run, run: Run, endpoint: Endpoint) -> str:
-    first, later = _accepted(clean, endpoint), _accepted(run, endpoint)
+    first = _accepted(clean, endpoint)
+    later = _accepted(run, endpoint)
     failure = f", and the program exited with {run.exit}" if run.exit else ""
     return f"{endpoint} accepted {first} writes in the first run and {later} in a later one{failure}"

@@ -20,8 +20,8 @@ from proxy.config.rules import Config, Host
 from proxy.failure import StartError
 from proxy.observe.console import plain
 from proxy.observe.log import LogWriter
+from proxy.rehearsal.observer import RunObserver, Setup
 from proxy.rehearsal.record import Run, Strike
-from proxy.rehearsal.stage import Conditions, Stage
 from proxy.writes.entry import Entry
 from proxy.writes.journal.access import opened
 from proxy.writes.journal.commands import all_entries
@@ -43,42 +43,42 @@ class Program(NamedTuple):
 
 class Runner:
     def __init__(
-        self, file: Config, program: Program, conditions: Conditions, writer: LogWriter, on_stop: Callable[[], object]
+        self, file: Config, program: Program, setup: Setup, writer: LogWriter, on_stop: Callable[[], object]
     ) -> None:
         """`on_stop` is called for a signal that arrives while the program runs."""
         self._file = file
         self._intercepting = _intercepting(file)
         self._program = program
-        self._conditions = conditions
+        self._setup = setup
         self._writer = writer
         self._on_stop = on_stop
         self._certificates = Certificates(file.server)  # the real CA, which the program may have been told to trust
 
     async def run(self, strike: Strike | None = None, *, times: int = 1) -> Run:
-        stray: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        other_host: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
-        def on_stray(host: str) -> None:
-            if not stray.done():
-                stray.set_result(host)
+        def on_other_host(host: str) -> None:
+            if not other_host.done():
+                other_host.set_result(host)
 
-        stage = Stage(self._file, self._conditions, strike, on_stray)
+        observer = RunObserver(self._file, self._setup, strike, on_other_host)
         await self._reset()
         with tempfile.TemporaryDirectory(prefix="outrigger-rehearsal-") as folder:
             server = replace(self._file.server, state_dir=Path(folder), **_TURNED_OFF)
             for _ in range(times):
-                playing = asyncio.create_task(self._play(stage, server))
-                stray.add_done_callback(playing.cancel)
+                running = asyncio.create_task(self._run_behind_a_proxy(observer, server))
+                other_host.add_done_callback(running.cancel)
                 try:
-                    await playing
+                    await running
                 except asyncio.CancelledError:
-                    if not stray.done():
+                    if not other_host.done():
                         raise
-                if stray.done():
-                    raise StartError(_no_test_host(stray.result()))
+                if other_host.done():
+                    raise StartError(_no_test_host(other_host.result()))
             for entry in _shown_to_a_person(server):
-                if write := stage.try_with(entry.correlation_id, entry.method, entry.path, entry.body_sha256):
-                    stage.run.listed.append(write)
-        return stage.run
+                if write := observer.try_with(entry.correlation_id, entry.method, entry.path, entry.body_sha256):
+                    observer.run.listed.append(write)
+        return observer.run
 
     async def _reset(self) -> None:
         if self._program.before is None:
@@ -88,9 +88,9 @@ class Runner:
         if status:
             raise StartError(f"--before exits with {status}, so there is no verdict.{output}")
 
-    async def _play(self, stage: Stage, server: Server) -> None:
-        run = stage.run
-        world = World(certificates=self._certificates, store_of_tokens=self._file, observer=stage)
+    async def _run_behind_a_proxy(self, observer: RunObserver, server: Server) -> None:
+        run = observer.run
+        world = World(certificates=self._certificates, store_of_tokens=self._file, observer=observer)
         # With no path, an edit of the file during the rehearsal is not loaded.
         config = replace(self._intercepting, server=server, path=None)
         async with Proxy(config, self._writer, log_follows_file=False, world=world) as proxy:

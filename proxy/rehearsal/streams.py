@@ -14,58 +14,58 @@ from proxy.upstream.pool import Pinned
 from proxy.upstream.stream import Stream, Upstreams
 
 _NEVER_ARRIVE = (Fault.CALL_LOST, Fault.THROTTLED)
-_LOOK_EVERY = 0.02  # at whether a slow reply is due
+_POLL = 0.02  # seconds between checks of whether a slow reply is due
 _RETRY_AFTER = "2"
 
 
-class Script(Protocol):
+class Plan(Protocol):
     """What happens to one request."""
 
     fault: Fault | None
 
     def is_reply_due(self) -> bool:
-        """For `slow`."""
+        """Whether `slow` has held the reply long enough."""
 
     def arrived(self, reply: Reply | None) -> None:
-        """Once, if the API got the request, with the start of its reply."""
+        """Called once if the API got the request, with the start of its reply if there was one."""
 
 
-class Director(Protocol):
+class Planner(Protocol):
     @property
     def is_down(self) -> bool: ...
 
-    def script_for(self, request: Request) -> Script | None:
+    def plan_for(self, request: Request) -> Plan | None:
         """None for a read."""
 
 
 class RehearsedUpstreams:
-    def __init__(self, real: Upstreams, director: Director) -> None:
+    def __init__(self, real: Upstreams, planner: Planner) -> None:
         self._real = real
-        self._director = director
+        self._planner = planner
 
     def reuse(self, origin: Origin, pinned: Pinned | None, used_since: float, is_for_a_write: bool) -> Stream | None:
-        stream = None if self._director.is_down else self._real.reuse(origin, pinned, used_since, is_for_a_write)
-        return stream and RehearsedStream(stream, self._director)
+        stream = None if self._planner.is_down else self._real.reuse(origin, pinned, used_since, is_for_a_write)
+        return stream and RehearsedStream(stream, self._planner)
 
     async def open(self, origin: Origin, pinned: Pinned | None, timeout: float) -> Stream:
-        if self._director.is_down:
+        if self._planner.is_down:
             raise Failure("connect_failed", detail="a rehearsed outage", transient=True)
-        return RehearsedStream(await self._real.open(origin, pinned, timeout), self._director)
+        return RehearsedStream(await self._real.open(origin, pinned, timeout), self._planner)
 
 
 class RehearsedStream:
-    def __init__(self, real: Stream, director: Director) -> None:
+    def __init__(self, real: Stream, planner: Planner) -> None:
         self.may_be_stale = real.may_be_stale
         self._real = real
-        self._director = director
-        self._script: Script | None = None
+        self._planner = planner
+        self._plan: Plan | None = None
         self._fault: Fault | None = None
         self._wake: Callable[[], None] = lambda: None
         self._timer: asyncio.TimerHandle | None = None
-        self._has_all = False  # of the request
-        self._is_invited = True  # to send its body
-        self._reply: Reply | None = None  # the API's
-        self._body = bytearray()  # the start of that reply's
+        self._has_whole_request = False
+        self._awaits_continue = False
+        self._reply: Reply | None = None  # the API's true one
+        self._body = bytearray()  # the start of its body
 
     @property
     def can_send(self) -> bool:
@@ -83,17 +83,17 @@ class RehearsedStream:
         return self._real.is_usable()
 
     def send_head(self, request: Request, target: str, fields: str, data: Data, trailers: str | None) -> None:
-        self._script = self._director.script_for(request)
-        self._fault = self._script.fault if self._script else None
-        self._has_all = trailers is not None
+        self._plan = self._planner.plan_for(request)
+        self._fault = self._plan.fault if self._plan else None
+        self._has_whole_request = trailers is not None
         if self._fault in _NEVER_ARRIVE:
-            self._script = None
-            self._is_invited = "Expect" not in request.headers
+            self._plan = None
+            self._awaits_continue = "Expect" in request.headers
         else:
             self._real.send_head(request, target, fields, data, trailers)
 
     def send_body(self, data: Data, trailers: str | None) -> None:
-        self._has_all = trailers is not None
+        self._has_whole_request = trailers is not None
         if self._fault not in _NEVER_ARRIVE:
             self._real.send_body(data, trailers)
 
@@ -111,7 +111,7 @@ class RehearsedStream:
 
     def read(self, reply: Reply) -> Data:
         data = self._real.read(reply)
-        if self._script is not None and len(self._body) < LARGEST_BODY:
+        if self._plan is not None and len(self._body) < LARGEST_BODY:
             self._body += data
         return data
 
@@ -137,10 +137,10 @@ class RehearsedStream:
 
     def _answer_unsent(self) -> Reply | None:
         self.may_be_stale = False
-        if not (self._has_all or self._is_invited):
-            self._is_invited = True
+        if self._awaits_continue and not self._has_whole_request:
+            self._awaits_continue = False
             return Reply.made(100, "text/plain", b"")
-        if not self._has_all:
+        if not self._has_whole_request:
             return None
         if self._fault is Fault.CALL_LOST:
             raise _broken()
@@ -150,7 +150,7 @@ class RehearsedStream:
 
     def _answer_after_saving(self, reply: Reply) -> Reply | None:
         """The true reply is read first, since its body may say that nothing was saved."""
-        assert self._script is not None
+        assert self._plan is not None
         while not (reply.whole or reply.is_event_stream or len(reply.body) >= LARGEST_BODY):
             if not (data := self.read(reply)) and not reply.whole:
                 return None
@@ -159,23 +159,24 @@ class RehearsedStream:
             raise _broken()
         if self._fault is Fault.ERROR_AFTER_SAVE:
             return Reply.made(500, "text/plain", b"Internal server error\n")
-        if self._script.is_reply_due():
+        if self._plan.is_reply_due():
             return reply
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(_LOOK_EVERY, lambda: self._wake())
+        self._timer = asyncio.get_running_loop().call_later(_POLL, lambda: self._wake())
         return None
 
     def _end(self) -> None:
-        script, self._script = self._script, None
+        plan = self._plan
+        self._plan = None
         if self._timer is not None:
             self._timer.cancel()
-        if script is not None and self._reply is not None:
+        if plan is not None and self._reply is not None:
             heard = self._reply.copy()
             heard.body = self._body
-            script.arrived(heard)
-        elif script is not None:
-            script.arrived(None)
+            plan.arrived(heard)
+        elif plan is not None:
+            plan.arrived(None)
 
 
 def _broken() -> Failure:

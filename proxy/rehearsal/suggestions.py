@@ -7,7 +7,7 @@ from proxy.config.models import Policy
 from proxy.config.rules import Host, Rule
 from proxy.config.values import format_duration
 from proxy.rehearsal.endpoints import Endpoint
-from proxy.rehearsal.naming import Name, Naming
+from proxy.rehearsal.naming import Naming, ProposedReference
 from proxy.rehearsal.record import Fault
 from proxy.rehearsal.rehearsal import Findings
 
@@ -26,7 +26,7 @@ class RouteLines(NamedTuple):
     lines: list[Line]
     writes: int
     matched: int | None  # the place of the route that its writes match today
-    is_that_its_own: bool  # or else it needs a route before that one
+    has_its_own_route: bool  # that route is for this endpoint alone; if not, a new one goes before it
 
 
 @dataclass(slots=True)
@@ -61,10 +61,12 @@ def lines_for(endpoint: Endpoint, findings: Findings) -> list[Line]:
     resent: list[Fault] = [fault for fault in twice if fault is not Fault.RERUN]
     lost = list(dict.fromkeys(fault for fault, count in counts if count.lost))
     writes = findings.clean.tries_at(endpoint)
-    rule, naming = writes[0].rule, naming_of(endpoint, findings)
+    rule = writes[0].rule
+    naming = naming_of(endpoint, findings)
     if not (twice or lost) or naming.is_a_login or writes[0].has_repeatable_method:
         return []
-    policy, lines = rule.policy, []
+    policy = rule.policy
+    lines = []
     name = None if policy.reference else naming.name()
     if naming.has_writes_alike():  # whatever stopped a resend would stop the next write too
         return []
@@ -96,7 +98,8 @@ def _without_once(policy: Policy, resent: list[Fault]) -> list[Line]:
     if not policy.idempotency.dedupe:
         confirm = "Confirm: may the same write be refused for this long, while the first is in doubt?"
         lines.append(Line(("idempotency", "dedupe"), _DEDUPE, f"{_harm(resent, [])}. {confirm}"))
-    # `dedupe` lets the resend after a 500 through. This rule would hide the file's own, and a lookup would act on it.
+    # `dedupe` lets the resend after a 500 through, unless a rule calls that `unknown`. Such a rule is not suggested
+    # where it would hide the file's own rules, or let a lookup resend the write.
     if Fault.ERROR_AFTER_SAVE in resent and not (policy.replies or policy.lookup):
         comment = f"{_harm([Fault.ERROR_AFTER_SAVE], [])}. Confirm: can this API save a write and still answer 500?"
         lines.append(Line(("replies",), [{"status": 500, "means": "unknown"}], comment))
@@ -108,7 +111,7 @@ def _harm(twice: list[Fault], lost: list[Fault]) -> str:
     return "; ".join(f"{harm} after {', '.join(faults)}" for harm, faults in harms.items() if faults)
 
 
-def _evidence(name: Name, naming: Naming) -> str:
+def _evidence(name: ProposedReference, naming: Naming) -> str:
     among = f"unique among {name.writes} writes, which may be chance" if name.writes > 1 else "seen in one write only"
     resent = ", and the same in each resend" if naming.resends else ""
     runs = "" if name.is_the_same_in_each_run else "; it is new in each run, so it cannot stop a rerun"
@@ -126,7 +129,8 @@ def _timeout(name: str, host: Host, findings: Findings) -> list[Line]:
 
 def _placed(endpoint: Endpoint, lines: list[Line], findings: Findings) -> RouteLines:
     writes = findings.clean.tries_at(endpoint)
-    host, rule = writes[0].host, writes[0].rule
+    host = writes[0].host
+    rule = writes[0].rule
     matched = next((n for n, one in enumerate(host.route_rules) if one.layers is rule.layers), None)
     is_shared = any(one.endpoint != endpoint and one.rule.layers is rule.layers for one in findings.clean.tries)
     is_its_own = matched is not None and not is_shared and _is_as_narrow(rule, endpoint)

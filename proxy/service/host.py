@@ -1,6 +1,7 @@
 """The service's process, as Windows' service manager sees it."""
 
-import threading  # noqa: F401 (it takes the thread that first imports it for the main one, which misleads asyncio)
+# `threading` takes whichever thread first imports it for the main one, so that has to happen here.
+import threading  # noqa: F401
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -27,7 +28,8 @@ class _Host:
     """pywin32 makes one in a thread of its own, and reports the service as stopped when `SvcRun` ends."""
 
     def __init__(self, service: Service, _arguments: list[str]) -> None:
-        self._service, self._checkpoints = service, count(1)
+        self._service = service
+        self._checkpoints = count(1)
         self._controls: dict[int, Callable[[], object]] = {}
         self._handle = servicemanager.RegisterServiceCtrlHandler(service.name, self._control)
 

@@ -61,7 +61,7 @@ def _installed(name: str, file: Path | None) -> Service | None:
 
 
 def _check_readable(service: Service, config: Config) -> None:
-    """Windows would say only that the service did not respond, as with a Python in the user's own folder."""
+    """If its account cannot read Python or the files, Windows would say only that the service did not respond."""
     own_ca = (config.server.ca.cert, config.server.ca.key) if config.server.ca else ()
     programs = Path(sys.base_prefix), Path(sys.prefix), Path(__file__).parents[2]
     lines = [

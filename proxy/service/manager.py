@@ -66,7 +66,8 @@ def create(service: Service) -> None:
 
 def update(service: Service) -> None:
     """Its account, and how it starts, stay as an administrator may have set them."""
-    same, command = win32service.SERVICE_NO_CHANGE, subprocess.list2cmdline(service.command)
+    same = win32service.SERVICE_NO_CHANGE
+    command = subprocess.list2cmdline(service.command)
     with _opened(service.name) as handle:
         win32service.ChangeServiceConfig(handle, same, same, same, command, None, False, None, None, None, None)
 

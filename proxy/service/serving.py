@@ -26,13 +26,17 @@ _CLOSE_SECONDS = 10  # after the drain
 
 
 def serve(service: Service, running: Running, stopping: Callable[[float], None]) -> None:
-    """`running` is given what stands for SIGTERM and SIGHUP, to call from any thread. `stopping` is told how long."""
+    """Once it serves, `running` gets two functions for any thread to call, which do what SIGTERM and SIGHUP do.
+
+    When it begins to stop, `stopping` gets the seconds that this may take.
+    """
     with closing(LogFile(service.log)) as file:
         loop.run(_serve(service, file, running, stopping))
 
 
 async def _serve(service: Service, file: LogFile, running: Running, stopping: Callable[[float], None]) -> None:
-    stop, soon = asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
+    stop = asyncio.Event()
+    soon = asyncio.get_running_loop().call_soon_threadsafe
     with closing(LogWriter(file, Log())) as writer, _failure_logged():
         config = _config_of(service)
         writer.configure(config.server.log)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from proxy.addresses import url
-from proxy.config.inherited import inherited_from
+from proxy.config.proxy_variables import read_proxy_variables
 from tests.support.peers import answer, sleep
 from tests.support.programs import HOST, OUTRIGGER, Outrigger, Squid, environment, wait_for
 
@@ -94,9 +94,9 @@ def test_proxy_that_cannot_be_chained_to_is_not_gone_around(execute):
     ],
 )
 def test_no_proxy(no_proxy, exempt, other):
-    inherited = inherited_from({"HTTP_PROXY": "corporate.test:8080", "no_proxy": no_proxy})
-    assert (inherited.for_url(url(exempt)), inherited.for_url(url(other)).port) == (None, 8080)
-    assert inherited_from({"HTTP_PROXY": "corporate.test", "NO_PROXY": "*"}).for_url(url(other)) is None
+    variables = read_proxy_variables({"HTTP_PROXY": "corporate.test:8080", "no_proxy": no_proxy})
+    assert (variables.for_url(url(exempt)), variables.for_url(url(other)).port) == (None, 8080)
+    assert read_proxy_variables({"HTTP_PROXY": "corporate.test", "NO_PROXY": "*"}).for_url(url(other)) is None
 
 
 def test_summary_names_who_called_a_host_directly_and_the_hosts_that_were_never_called(execute, api):

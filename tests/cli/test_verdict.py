@@ -5,7 +5,7 @@ import json
 import pytest
 from multidict import CIMultiDict
 
-from proxy.cli.verdict import Verdict
+from proxy.cli.verdict import CallInWords
 from proxy.message import Request
 from tests.support.programs import Outrigger
 from tests.support.simulation.peers import RESET
@@ -38,7 +38,7 @@ def said(method, headers, settings):
     request = Request()
     request.method, request.target, request.headers = method, "/", CIMultiDict(headers)
     request.block = "".join(f"\r\n{name}: {value}" for name, value in headers.items())
-    return Verdict(policy_of(**settings), request, BODY).in_words()
+    return CallInWords(policy_of(**settings), request, BODY).in_words()
 
 
 @CALLS

@@ -29,24 +29,22 @@ from proxy.upstream.stream import Upstreams
 _BODY_FOLLOWS_WITHIN = 1.0
 
 
-class Conditions(NamedTuple):
+class Setup(NamedTuple):
     test_hosts: Collection[tuple[str, int | None]]
-    patience: float
+    patience: float  # the longest that `slow` holds a reply
     outage: float
 
 
-class Stage(Observer):
-    def __init__(
-        self, file: Config, conditions: Conditions, strike: Strike | None, on_stray: Callable[[str], None]
-    ) -> None:
-        """`on_stray` gets the host of a call that was stopped, since it is no test host."""
+class RunObserver(Observer):
+    def __init__(self, file: Config, setup: Setup, strike: Strike | None, on_other_host: Callable[[str], None]) -> None:
+        """`on_other_host` gets the host of a call that was stopped, since it is no test host."""
         self.run = Run()
-        self.patience = conditions.patience
+        self.patience = setup.patience
         self._file = file
-        self._conditions = conditions
+        self._setup = setup
         self._strike = strike
         self._is_an_outage = strike is not None and strike.fault is Fault.OUTAGE
-        self._on_stray = on_stray
+        self._on_other_host = on_other_host
         self._tries: dict[str, list[Try]] = {}  # by correlation ID
         self._waiting: dict[Delivery, Call] = {}  # the writes that a client has not had an outcome for
         self._admitted: dict[Request, Delivery] = {}
@@ -70,16 +68,19 @@ class Stage(Observer):
     def around_connect(self, connect: Connect) -> Connect:
         return partial(self._connect_to_a_test_host, connect)
 
-    def script_for(self, request: Request) -> "_Script | None":
+    def plan_for(self, request: Request) -> "_Plan | None":
         if (delivery := self._admitted.pop(request, None)) is None:
             return None
         endpoint = endpoint_of(delivery)
         self._sent[endpoint] += 1
         fault = None if self._is_an_outage else self._fault_at(delivery, endpoint, self._sent[endpoint])
-        return _Script(self, delivery, fault)
+        return _Plan(self, delivery, fault)
 
     def try_with(self, correlation_id: str, method: str, path: str, sha256: str | None) -> Try | None:
-        """The latest that fits best, since a program may give all its calls one correlation ID."""
+        """The client's write behind an attempt or an entry: the latest that fits best.
+
+        The correlation ID is not enough, since a program may give all its calls the same one.
+        """
 
         def fit(one: Try) -> tuple[bool, bool, bool]:
             is_its_path = path in (one.path, mask.path(one.path))  # the journal's is masked
@@ -87,7 +88,7 @@ class Stage(Observer):
 
         return max(reversed(self._tries.get(correlation_id, [])), key=fit, default=None)
 
-    def try_behind(self, delivery: Delivery) -> Try | None:
+    def try_for(self, delivery: Delivery) -> Try | None:
         facts = delivery.call.facts
         return self.try_with(facts.correlation_id, facts.request.method, facts.path, body_sha256(delivery))
 
@@ -124,41 +125,41 @@ class Stage(Observer):
         endpoint = endpoint_of(delivery)
         self._admissions[endpoint] += 1
         if self._is_an_outage and self._fault_at(delivery, endpoint, self._admissions[endpoint]):
-            self._down_until = SYSTEM_CLOCK.now() + self._conditions.outage
+            self._down_until = SYSTEM_CLOCK.now() + self._setup.outage
 
     def _fault_at(self, delivery: Delivery, endpoint: Endpoint, number: int) -> Fault | None:
         strike = self._strike
         if strike is None or (endpoint, number) != (strike.endpoint, strike.number):
             return None
-        self.run.struck = self.try_behind(delivery)
+        self.run.struck = self.try_for(delivery)
         return strike.fault
 
     async def _connect_to_a_test_host(self, connect: Connect, origin: Origin, timeout: float) -> Connection:
         host = (origin.address or origin.host).removesuffix(".")
         keys = [(name, port) for name in wider_names(host) for port in (origin.port, None)]
-        if not any(key in self._conditions.test_hosts for key in keys):
-            self._on_stray(join_authority(host, origin.port))
+        if not any(key in self._setup.test_hosts for key in keys):
+            self._on_other_host(join_authority(host, origin.port))
             raise Failure("forbidden", "This is a rehearsal, and --test-host does not name this host.")
         return await connect(origin, timeout)
 
 
-class _Script:
-    def __init__(self, stage: Stage, delivery: Delivery, fault: Fault | None) -> None:
+class _Plan:
+    def __init__(self, observer: RunObserver, delivery: Delivery, fault: Fault | None) -> None:
         self.fault = fault
-        self._stage = stage
+        self._observer = observer
         self._delivery = delivery
         self._sending = Sending(delivery)
         self._began = SYSTEM_CLOCK.now()
 
     def is_reply_due(self) -> bool:
-        if (call := self._stage.client_of(self._delivery)) is None:  # it has become a job
+        if (call := self._observer.client_of(self._delivery)) is None:  # it has become a job
             return True
         if call.link.ended and not call.time.closed_at_once:
-            self._stage.run.gave_up_after = call.link.ended_at - call.time.heard_at
+            self._observer.run.gave_up_after = call.link.ended_at - call.time.heard_at
             return True
-        return call.link.lost or SYSTEM_CLOCK.now() >= self._began + self._stage.patience
+        return call.link.lost or SYSTEM_CLOCK.now() >= self._began + self._observer.patience
 
     def arrived(self, reply: Reply | None) -> None:
-        write = self._stage.try_behind(self._delivery)
+        write = self._observer.try_for(self._delivery)
         if write is not None:
-            self._stage.run.arrivals.append(self._sending.arrival(write, reply))
+            self._observer.run.arrivals.append(self._sending.arrival(write, reply))

@@ -1,4 +1,4 @@
-"""The proxy that the environment names, which a program under `exec` would have used."""
+"""`http_proxy`, `https_proxy` and `no_proxy`: the proxy that a program would have used without `exec`."""
 
 import re
 from collections.abc import Mapping
@@ -10,16 +10,16 @@ from proxy.addresses import Url, as_ip, proxy_url, split_authority, url
 from proxy.failure import StartError
 
 
-class Inherited(NamedTuple):
+class ProxyVariables(NamedTuple):
     proxies: Mapping[str, Url] = {}  # by the scheme of the call
-    exceptions: tuple[str, ...] = ()
+    exceptions: tuple[str, ...] = ()  # the entries of `no_proxy`
 
     def for_url(self, url: Url) -> Url | None:
         proxy = self.proxies.get(url.scheme)
         return None if proxy is None or any(_exempts(entry, url) for entry in self.exceptions) else proxy
 
 
-def inherited_from(environment: Mapping[str, str]) -> Inherited:
+def read_proxy_variables(environment: Mapping[str, str]) -> ProxyVariables:
     proxies: dict[str, Url] = {}
     for scheme in ("http", "https"):
         name, value = _first_set(environment, f"{scheme}_proxy", "all_proxy")
@@ -29,7 +29,7 @@ def inherited_from(environment: Mapping[str, str]) -> Inherited:
             why = "SOCKS is not supported, so name an HTTP proxy" if value.lower().startswith("socks") else error
             cure = "Or set `upstream_proxy` under `defaults`: to another proxy, or to false for none"
             raise StartError(f"cannot chain to the proxy in ${name}: {why}. {cure}") from None
-    return Inherited(proxies, no_proxy_entries(environment))
+    return ProxyVariables(proxies, no_proxy_entries(environment))
 
 
 def no_proxy_entries(environment: Mapping[str, str]) -> tuple[str, ...]:
