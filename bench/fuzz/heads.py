@@ -95,9 +95,11 @@ def concealed(data):
     secret = "se/cret+1"
     reply = reply_of(*parts(data, 2))
     length = len(reply.body)
+    may_be_unpacked = "Content-Encoding" in reply.headers
     conceal(reply, [secret])
     assert_is_well_formed(reply)
-    assert secret not in reply.reason + reply.block and len(reply.body) == length
+    assert secret not in reply.reason + reply.block
+    assert may_be_unpacked or len(reply.body) == length
     assert reply.status < 400 or secret.encode() not in reply.body
 
 

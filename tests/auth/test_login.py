@@ -154,7 +154,7 @@ def with_password(file, password):
 
 
 @on_stage()
-async def test_new_password_is_tried_at_once_and_a_reload_without_one_ends_no_rest(stage, tmp_path):
+async def test_new_password_is_tried_at_once_and_a_reload_without_one_ends_no_cooldown(stage, tmp_path):
     serve(stage, login=lambda request: request.body != b"password=right" and 401)
     statuses = []
     for password in ("wrong", "wrong", "right"):
@@ -363,7 +363,7 @@ async def test_calls_go_through_soon_after_a_long_outage_of_the_login(stage, out
 
 
 @on_stage(login=LOGIN, retry=False)
-async def test_outage_does_not_lengthen_the_rest_after_a_refusal(stage):
+async def test_outage_does_not_lengthen_the_cooldown_after_a_refusal(stage):
     serve(stage, login=lambda _: [*[503] * 8, 500, None][len(logins(stage)) - 1])
     for _ in range(9):
         await stage.get()
@@ -384,7 +384,7 @@ async def test_call_that_no_session_may_make_does_not_keep_the_others_from_a_new
 
 
 @on_stage(login=LOGIN)
-async def test_url_that_is_both_served_and_refused_cuts_no_rest_short(stage):
+async def test_url_that_is_both_served_and_refused_cuts_no_cooldown_short(stage):
     serve(stage, lambda request: 200 if request.body == b"ping" else 401)
     while stage.now() < 4:
         for body in (b"order", b"ping"):

@@ -12,22 +12,6 @@ import pytest
 from proxy import __version__
 from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
 
-COMMANDS = [
-    "run",
-    "exec",
-    "env",
-    "ca",
-    "check",
-    "schema",
-    "apis",
-    "explain",
-    "journal",
-    "outbox",
-    "snapshots",
-    "report",
-    "demo",
-]
-
 
 def is_gone(pid):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -35,7 +19,8 @@ def is_gone(pid):
 
 def test_help_has_an_example_for_each_command_and_imports_no_server():
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "proxy", "--help"], capture_output=True, text=True)
-    assert all(f"  outrigger {name}" in done.stdout for name in COMMANDS)
+    listed = re.findall(r"^    (\w+)", done.stdout, re.M)
+    assert "rehearse" in listed and listed == re.findall(r"^  outrigger (\w+)", done.stdout, re.M)
     assert not re.search("aiohttp|pydantic|asyncio|rich", done.stderr) and __version__ in outrigger("--version").stdout
 
 

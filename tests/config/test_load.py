@@ -161,7 +161,7 @@ def test_block_that_was_off_comes_back_with_its_defaults():
     assert host.route_rules[0].policy.retry.throttled_attempts == 10
 
 
-def test_limit_takes_its_numbers_from_its_namesake():
+def test_limit_takes_its_numbers_from_another_of_its_name():
     config = compiled("hosts: {a.test: {rate_limit: {name: x, rate: 2/s}}, b.test: {rate_limit: {name: x}}}")
     assert config.host("b.test", 80).rule.host_limit.rate == (Rate(2, 1),)
 

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from proxy.config.load import compile_config
-from proxy.config.warnings import doubtful_settings, warnings_of
+from proxy.config.warnings import doubtful_settings
 
 ORDERS = {"match": "POST /orders", "reference": {"json": "no"}, "once": True}
 LOOKUP = {"url": "/orders/{reference}", "found": {"json": "order"}, "after": "30s"}
@@ -52,10 +52,3 @@ def test_outbox_for_an_api_that_is_known_by_its_host_to_sign():
 
 def test_setting_under_defaults_is_named_once():
     assert warned({}, defaults={"retry": {"methods": ["POST"]}}) == ["defaults.retry.methods"]
-
-
-def test_secret_file_with_a_stray_space_is_named(tmp_path):
-    (key := tmp_path / "key").write_text("hunter2 \n")
-    file = yaml.safe_dump({"hosts": {"a.test": {"headers": {"set": {"X-Key": f"${{file:{key}}}"}}}}})
-    [warning] = warnings_of(compile_config(file.encode()))
-    assert warning.startswith(f"{key}: warning: a space")

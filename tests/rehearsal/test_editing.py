@@ -141,7 +141,7 @@ def test_block_with_an_anchor_or_a_merge_keeps_its_comments(start):
 def test_two_routes_before_one_wider_route_keep_their_own_references():
     def route(name):
         lines = [Line(("reference",), {"json": name}, "why")]
-        return RouteLines(Endpoint("erp.test", "POST", f"/{name}"), lines, 5, matched=0, is_that_its_own=False)
+        return RouteLines(Endpoint("erp.test", "POST", f"/{name}"), lines, 5, matched=0, has_its_own_route=False)
 
     file = b"hosts: {erp.test: {routes: [{match: /**, priority: low}]}}"
     text = with_lines(file, [HostLines("erp.test", False, [], [route("orders"), route("bills")])])

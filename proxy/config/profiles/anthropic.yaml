@@ -27,7 +27,8 @@ policy:
     - match: POST /v1/messages
       replies:
         - {status: 529, when: {json: error.type, is: overloaded_error}, means: temporary, not_processed: true}
-      # Long enough to sit out a limit for each minute. The SDK waits ten. Source: anthropic-sdk-python, _constants.py
+      # Long enough to sit out a per-minute limit, and far within the SDK's timeout of ten minutes.
+      # Source: anthropic-sdk-python, _constants.py
       timeouts: {write_wait: 90s}
       # A stream has usage in `message_start`, and then in `message_delta`, whose figures replace those. Reads of the
       # prompt cache are left out, as the API's own limits leave them out. Source: anthropic-sdk-python 2.25.0,

@@ -27,7 +27,8 @@ policy:
       <<: &generation
         cost: &usage
           actual: {json: usage.total_tokens || response.usage.total_tokens}
-        # Long enough to sit out a limit for each minute. The SDK waits ten. Source: openai-python, _constants.py
+        # Long enough to sit out a per-minute limit, and far within the SDK's timeout of ten minutes.
+        # Source: openai-python, _constants.py
         timeouts: {write_wait: 90s}
     # A stream has no usage unless it asks. On a route of its own it is judged by its size, and not by what other calls
     # cost. Source: openai-python, types/chat/chat_completion_stream_options_param.py
