@@ -1,7 +1,8 @@
 # yaml-language-server: $schema=outrigger.schema.json
-# The limits depend on the account and the model, and are read from the anthropic-ratelimit-* headers. The profile reads
-# each message's usage, so a budget needs no `cost`.
+# A batch on a budget. The API's own limits are read from its headers, and each reply's tokens are counted.
 hosts:
   api.anthropic.com:
-    rate_limit: 50000000 tokens/month          # a budget of your own
-    timeouts: {wait: 2min, write_wait: 2min}   # limits are by the minute; lower these if the client waits less
+    rate_limit:
+      rate: 20000000 tokens/month             # your budget, for any 31 days
+      concurrency: 8                          # the calls under way can overshoot it
+    timeouts: {wait: 2min, write_wait: 2min}  # time to sit out the API's limits for each minute

@@ -1,11 +1,9 @@
 # yaml-language-server: $schema=outrigger.schema.json
-# The limits depend on the account and the model, and are read from the x-ratelimit-* headers. The profile reads
-# each reply's usage, so a budget needs no `cost`. A chat stream has usage only if it sets stream_options.include_usage.
+# A batch on a budget. The API's own limits are read from its headers, and each reply's tokens are counted.
+# A chat stream reports its tokens only with stream_options.include_usage; otherwise the proxy guesses.
 hosts:
   api.openai.com:
-    rate_limit: 50000000 tokens/month          # a budget of your own
-    timeouts: {wait: 2min, write_wait: 2min}   # limits are by the minute; lower these if the client waits less
-    retry: {not_processed: [429]}              # a call that is refused generates nothing
-    routes:
-      - match: POST /v1/embeddings             # changes nothing, though a repeat may be billed again
-        retry: {methods: [POST]}
+    rate_limit:
+      rate: 20000000 tokens/month             # your budget, for any 31 days
+      concurrency: 8                          # the calls under way can overshoot it
+    timeouts: {wait: 2min, write_wait: 2min}  # time to sit out the API's limits for each minute

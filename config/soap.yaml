@@ -1,14 +1,15 @@
 # yaml-language-server: $schema=outrigger.schema.json
-# A SOAP 1.1 service, where everything is a POST to one path. A fault comes with status 500, and is not retried.
+# Every SOAP call is a POST, so the routes say which operations only read, and which must not be saved twice.
+# SOAP 1.2 puts the action in another header: write `when: {Content-Type: "*CreateOrder*"}` there.
 hosts:
   erp.example.com:
-    rate_limit: {concurrency: 4}
+    api: soap
+    timeouts: {total: 25s}                               # for a program that gives up after 30 s
     routes:
-      - match: POST /Service.asmx
-        name: reads
-        when: {SOAPAction: "*/Get*"}       # SOAP 1.2 has the action in Content-Type: {Content-Type: '*action="*/Get*'}
+      - match: POST /soap
+        when: {SOAPAction: ["*GetStock", "*GetOrder"]}   # only operations that change nothing
         retry: {methods: [POST]}
-      - match: POST /Service.asmx
-        name: saves
-        when: {SOAPAction: "*/Save*"}      # only these, since a login or a poll is meant to be repeated
-        idempotency: {dedupe: 10m}         # for the user who presses Save again
+      - match: POST /soap
+        when: {SOAPAction: "*CreateOrder"}
+        reference: {xml: OrderNo}
+        once: true
