@@ -58,7 +58,7 @@ spec:
             matchLabels: {app: outrigger}
       containers:
         - name: outrigger
-          image: outrigger:0.2.0
+          image: outrigger:0.3.0
           args: [run]
           env:
             - {name: OUTRIGGER_CONFIG, value: /etc/outrigger/outrigger.yaml}

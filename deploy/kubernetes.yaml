@@ -36,7 +36,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: outrigger-ca # the proxy makes its CA only once the file names a host, and the program needs it now
-          image: outrigger:0.2.0
+          image: outrigger:0.3.0
           args: [ca]
           env:
             - {name: OUTRIGGER_CONFIG, value: /etc/outrigger/outrigger.yaml}
@@ -53,7 +53,7 @@ spec:
             - {name: state, mountPath: /state}
             - {name: ca, mountPath: /state/public}
         - name: outrigger
-          image: outrigger:0.2.0
+          image: outrigger:0.3.0
           restartPolicy: Always
           args: [run]
           env:
