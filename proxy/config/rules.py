@@ -85,6 +85,14 @@ class Host:
         return any(rule.policy.outbox for rule in self.rules)
 
     @property
+    def has_once(self) -> bool:
+        return any(rule.policy.once for rule in self.rules)
+
+    @property
+    def has_references(self) -> bool:
+        return any(rule.policy.reference for rule in self.rules)
+
+    @property
     def keeps_records(self) -> bool:
         """Whether the journal may have an entry for this host that a later write overtakes."""
         policies = (rule.policy for rule in self.rules)

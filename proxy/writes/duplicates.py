@@ -44,6 +44,7 @@ class NewWrite(NamedTuple):
     scope: str
     account: Account
     once: float | None = None  # seconds
+    needs_the_disk: bool = False  # it is sent only once its entry is stored
     dedupe: bool = False
     since: float = inf  # the copies of writes from after this date are stopped
     waited_for: frozenset[str] = frozenset()  # it shares the outcome of these, however long they took
@@ -60,6 +61,10 @@ class NewWrite(NamedTuple):
     def joins_its_job(self) -> bool:
         """Whether a copy does so even while the job's client is still there."""
         return self.queue is not None and self.is_named
+
+    @property
+    def is_harmless_twice(self) -> bool:
+        return self.is_repeatable and not self.dedupe
 
 
 _WEIGHT = {action: weight for weight, action in enumerate(Action)}
@@ -147,6 +152,8 @@ def _for_a_job(write: NewWrite, job: Entry) -> Action | None:
     if not (is_joinable and _is_under_same_file(write, job)):
         return None
     if is_copy(write.identity, job.identity):
+        if job.may_be_told and write.is_harmless_twice and not write.is_named:
+            return None
         if write.is_named or job.is_abandoned:
             return Action.JOIN
     elif not is_namesake(write.identity, job.identity):
@@ -163,7 +170,7 @@ def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
         return Action.WAIT if earlier.is_abandoned or _may_be_abandoned(write, earlier) else None
     if _names_its_operation(earlier) and _is_under_same_file(write, earlier):
         return None if earlier.is_told else Action.REPLAY
-    may_repeat = _has_live_key(write, earlier) or (write.is_repeatable and not write.dedupe)
+    may_repeat = _has_live_key(write, earlier) or write.is_harmless_twice
     if earlier.state is State.UNKNOWN:
         return Action.RESEND if may_repeat else _in_doubt(write, earlier)
     was_refused = (earlier.status or 0) >= 400 or earlier.error is not None

@@ -13,7 +13,7 @@ from proxy.writes.entry import Entry
 from proxy.writes.guard import Guard
 from proxy.writes.identity import has_same_sender, is_namesake
 from proxy.writes.jobs import answers
-from proxy.writes.journal import queries
+from proxy.writes.journal import queries, steps
 from proxy.writes.journal.journal import Journal
 from proxy.writes.lookups.lookups import Lookup, Lookups
 from proxy.writes.payloads import unpack_reply
@@ -58,6 +58,8 @@ class EarlierWrites:
         action, earlier = decision
         assert earlier is not None
         record = write.call.record
+        if action is Action.JOIN and earlier.may_be_told and not write.is_named:
+            await self._list_as_unsent(write, earlier)
         write.answer_of = earlier
         is_replayed = action is Action.REPLAY or (action is Action.JOIN and earlier.state is State.DELIVERED)
         reply = await self._kept_reply(earlier) if is_replayed else None
@@ -118,6 +120,16 @@ class EarlierWrites:
             return self._lookups.running.get(earlier.id)
         age = self._journal.clock.epoch() - earlier.changed_at - _CLOCKS_DIFFER_BY if earlier.changed_at else 0
         return self._lookups.start(earlier, search.for_the_write_of(earlier), max(age, 0))
+
+    async def _list_as_unsent(self, write: Write, job: Entry) -> None:
+        """Before it is answered, since it may be a write of its own, which nobody is going to send again."""
+        listing = self._journal.run(steps.list_as_unsent(entry := write.as_entry(), job))
+        try:
+            await attend(write.delivery, listing, lambda: Failure("outbox_failed", retry_after=5))
+        except StoreError as error:
+            raise Failure("outbox_failed", detail=str(error), retry_after=5) from None
+        write.call.record.journal_entry = entry.id
+        self._under_way.left_open(entry)
 
     async def _kept_reply(self, earlier: Entry) -> Reply | None:
         with suppress(StoreError):

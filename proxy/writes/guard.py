@@ -11,7 +11,7 @@ from proxy.writes.identify import Identified
 from proxy.writes.journal.journal import Journal
 from proxy.writes.lookups.lookups import GOES_ON_FOR
 
-_DEPARTURE_SHOWS_IN = 0.2
+DEPARTURE_SHOWS_IN = 0.2  # in the journal, for which a copy at another process waits
 
 
 def queue_of(destination: Destination) -> str:
@@ -27,6 +27,9 @@ class Guard:
         policy, search = delivery.policy, identified.search
         self.identified = identified
         self.once = policy.once if identified.reference else None
+        # Unrecorded, a DELETE would leave the journal answering that its record is there.
+        is_a_delete = delivery.request.method == "DELETE"
+        self.needs_the_disk = bool(self.once or (is_a_delete and delivery.call.facts.route.destination.host.has_once))
         self.dedupe = policy.idempotency.dedupe or (None if identified.reference else policy.once)
         # A reference is never used twice where it is looked up, so a copy is a resend for as long as the lookup runs.
         self.window = self.dedupe or (search and (search.settings.after or 0) + GOES_ON_FOR) or 0
@@ -41,7 +44,7 @@ class Guard:
         self._delivery = delivery
         self._journal = journal
         self._clock = clock
-        self._fresh_until = clock.now() + _DEPARTURE_SHOWS_IN + journal.silence_shows_in
+        self._fresh_until = clock.now() + DEPARTURE_SHOWS_IN + journal.silence_shows_in
         self._since = clock.epoch() - self.window if self.window else inf
 
     def as_new_write(self) -> NewWrite:
@@ -56,6 +59,7 @@ class Guard:
             scope=self._journal.scope,
             account=self.identified.account,
             once=self.once,
+            needs_the_disk=self.needs_the_disk,
             dedupe=bool(self.dedupe),
             since=self._since,
             waited_for=self.waited_for,

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from math import inf
 
 from proxy.clock import Clock
 from proxy.failure import KINDS, Failure
@@ -14,7 +15,7 @@ from proxy.policy.progress import Progress
 from proxy.writes.books import Books
 from proxy.writes.endings import Ending, event_of
 from proxy.writes.entry import ANSWERS_FOR, IS_FOLLOWED, Entry, Standing, new_job_id, shown_destination
-from proxy.writes.guard import Guard
+from proxy.writes.guard import DEPARTURE_SHOWS_IN, Guard
 from proxy.writes.identify import Identified, evidence_for
 from proxy.writes.identity import Identity, has_same_sender
 from proxy.writes.journal import steps
@@ -53,6 +54,8 @@ class Write:
     _outcome: Outcome | None = None
     _reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
     _has_ended: bool = False
+    _is_stored: bool = False  # so other processes can find it
+    _was_left_unseen: bool = False  # by its client, before they could
 
     def __post_init__(self) -> None:
         self.call = self.delivery.call
@@ -73,6 +76,11 @@ class Write:
     @property
     def identity(self) -> Identity:
         return self.identified.identity
+
+    @property
+    def is_named(self) -> bool:
+        """By an idempotency key or a reference."""
+        return self.guard is not None and self.guard.as_new_write().is_named
 
     @property
     def is_in_doubt(self) -> bool:
@@ -224,8 +232,16 @@ class Write:
 
     def became(self, job: Entry) -> None:
         self.entry = self.answer_of = job
-        self._has_ended = True
+        self._has_ended = self._is_stored = True
         self._erase_note()
+
+    def abandon(self) -> None:
+        """Its client goes without an answer, and may send it again. It may be a job in a slow commit."""
+        journal, resend_waits_until = self._books.journal, inf
+        if journal.overview.has_peers:
+            self._was_left_unseen = not self._is_stored
+            resend_waits_until = -inf if self._was_left_unseen else self.clock.epoch() + DEPARTURE_SHOWS_IN
+        journal.keep(steps.abandon(self.id, resend_waits_until))
 
     def store_note(self, *, is_awaited: bool = False) -> "asyncio.Future[None]":
         """As a row, which the status and other processes see."""
@@ -243,6 +259,8 @@ class Write:
         entry = entry._replace(client_at=client_at, scope=journal.scope, guarded_until=self._guarded_until(entry))
         if upload is not None and is_new:
             entry = entry._replace(body_sha256=upload.sha256(), body_bytes=upload.size)
+        if self._was_left_unseen:
+            entry = entry._replace(may_be_told=True)
         if self.is_overtaken:
             entry = entry._replace(standing=Standing.OVERTAKEN)
         if self.guard is None and not (entry.guarded_until or entry.idempotency_key):
@@ -268,15 +286,16 @@ class Write:
         self.entry = steps.in_place_of(original, entry).after(Event.SEND, entry.time, owner=books.journal.process)
         assert self.entry is not None and self._note is not None
         self.is_noted = True
-        if guard.once is not None:
+        if guard.needs_the_disk:
             claiming = books.journal.run(step)
             await books.wait_for_the_disk(self.delivery, claiming)
+            self._note_stored()
         else:
             self._slot = self._add_note() if original is None else None
             # Or else another process might still give out the reply that says that the record is there.
             is_a_shared_delete = entry.method == "DELETE" and books.journal.overview.has_peers
             is_awaited = guard.stops_copies or self._slot is None or is_a_shared_delete
-            claiming = books.journal.keep(step, is_awaited=is_awaited)
+            claiming = books.journal.keep(step, is_awaited=is_awaited, on_stored=self._note_stored)
             if is_awaited:
                 await books.wait_briefly(self.delivery, claiming, peers_rely_on_it=new.joins_its_job)
         if claiming.done():
@@ -308,8 +327,11 @@ class Write:
         """Its resend may be on its way, also to another process."""
         if self.is_noted and not self._has_ended and (self.guard is not None or self._is_owed_a_guard()):
             self.store_note(is_awaited=True)
-        if self.delivery.policy.outbox is not None and self._may_be_resent():  # it may be a job in a slow commit
-            self._books.journal.keep(steps.abandon(self.id))
+        if self.delivery.policy.outbox is not None and self._may_be_resent():
+            self.abandon()
+
+    def _note_stored(self) -> None:
+        self._is_stored = True
 
     def _may_be_resent(self) -> bool:
         """A client that closes at once wants no answer, so without `dedupe` its next write is a new one."""

@@ -181,6 +181,14 @@ async def test_copy_gets_duplicate_after_a_delete_of_the_record(stage):
     assert ((await order(stage, "a")).error, len(stage.requests)) == ("duplicate", 2)
 
 
+@on_stage(routes=[{"match": "POST /orders", **ONCE}])
+async def test_delete_is_not_sent_unless_the_journal_has_taken_it(stage):
+    await order(stage, "a")
+    await sleep(1)
+    stage.store.fate_of = lambda writes: FAILS if writes else SUCCEEDS
+    assert ((await stage.call("DELETE", "/orders/a")).error, len(stage.requests)) == ("journal_failed", 1)
+
+
 @on_stage(**ONCE, headers={"set": {"X-Api-Key": "ann"}}, tls={"required": False})
 async def test_reply_is_not_given_under_another_accounts_key(stage):
     await order(stage, "a")

@@ -10,6 +10,7 @@ import pytest
 
 from proxy.policy.clock_readings import offsets_of, split_at_readings
 from proxy.writes.resemblance import resemblance_of
+from tests.support.simulation.disk import IN_DOUBT, SUCCEEDS, Fate
 from tests.support.simulation.stage import on_stage, together
 
 NOW = 1_798_761_600.25
@@ -190,3 +191,15 @@ async def test_copy_that_comes_to_the_next_process_gets_the_reply(stage):
     await sleep(2)
     await stage.restart_with()
     assert ((await stage.post()).status, len(stage.requests)) == (201, 2)
+
+
+@on_stage(outbox={"after": 1})
+async def test_listing_of_a_resend_survives_a_commit_that_was_made_in_doubt(stage):
+    stage.script((3, 201))
+    await order(stage, timeout=0.7)
+    await sleep(5)
+    fates = iter([Fate(error=IN_DOUBT)])
+    stage.store.fate_of = lambda writes: next(fates, SUCCEEDS) if writes else SUCCEEDS
+    await order(stage)
+    await sleep(10)
+    assert ([entry.state.shown for entry in stage.journal()], len(stage.requests)) == (["not_saved"], 1)

@@ -87,9 +87,13 @@ class Dispatcher:
         """Those that another process has just stored, or an earlier run's if the store has failed since the start."""
         return self._journal.overview.has_peers or not self._has_surveyed
 
+    def expect_a_job(self, queue: str) -> None:
+        """Until the next survey shows whether it is there."""
+        self._added_at[queue] = self._clock.now()
+
     def take(self, job: Entry, settings: Backoff, latest: Latest | None) -> None:
         """For a job that has just been stored. `latest` is how its first try ended."""
-        self._added_at[_line_of(job).queue] = self._clock.now()
+        self.expect_a_job(_line_of(job).queue)
         self._queue_of(job).take(job, settings, latest)
         self._wake_for(job)
 

@@ -1,6 +1,7 @@
 """Turns a write into a job, if the API cannot take it while its client waits."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from hashlib import sha256
 from math import inf
@@ -32,14 +33,8 @@ log = structlog.get_logger()
 _TO_ANSWER = 0.5  # before the client's timeout, for the sync and the way back
 _LONGEST_SYNC = 10.0
 _FULL_LOGGED_EVERY = 60.0
-_NO_OUTAGE = (
-    "forbidden",
-    "loop",
-    "internal_error",
-    "bad_request",
-    "journal_failed",
-    "operation_failed",
-)  # waiting would not mend these
+# Waiting would not mend these.
+_NO_OUTAGE = ("forbidden", "loop", "internal_error", "bad_request", "journal_failed", "operation_failed")
 _MAY_BE_A_JOB = (
     "The proxy's store did not say whether it took this write as a job. If it did, the job is delivered. "
     "Check `outrigger outbox` before repeating it."
@@ -56,6 +51,7 @@ class Intake:
         self._dispatcher = dispatcher
         self._deliveries = deliveries
         self._is_shared = is_shared
+        self._storing: Counter[str] = Counter()  # the jobs whose commit is under way, by queue
         self._full_at = -inf
 
     @property
@@ -71,10 +67,10 @@ class Intake:
         """For a write that cannot ask the journal: whether it may repeat a job, or go past one."""
         if write.delivery.policy.outbox is None:
             return False
-        assert write.guard is not None
-        is_named = write.guard.as_new_write().is_named
+        is_named = write.is_named
         may_have_unseen_jobs = self._is_shared or self._dispatcher.may_have_unseen_jobs()
-        if may_have_unseen_jobs and (is_named or write.identity.replaces):
+        may_be_for_a_record = write.identity.replaces or write.call.facts.route.destination.host.has_references
+        if queue in self._storing or (may_have_unseen_jobs and (is_named or may_be_for_a_record)):
             return True
         return self._dispatcher.has_jobs(queue, (*BLOCKING, State.DELIVERED) if is_named else BLOCKING)
 
@@ -169,13 +165,19 @@ class Intake:
         step = steps.store(
             entry, job, payload, write.guard.as_new_write(), journal.room, has_looked=has_looked, end=end
         )
+        self._storing[job.queue] += 1
         try:
             stored = await self._in_time(write, journal.run(step))
         except StoreError as error:
             if not error.in_doubt:
                 raise
-            write.answer_of = None if is_on_the_wire else entry
+            self._dispatcher.expect_a_job(job.queue)
+            if not is_on_the_wire:
+                write.answer_of = entry
+                write.abandon()
             return Failure("outcome_unknown", _MAY_BE_A_JOB, detail=str(error))
+        finally:
+            self._storing -= Counter([job.queue])  # which drops a count of zero
         self._dispatcher.refused_size = stored.size if isinstance(stored, steps.Full) else 0
         if isinstance(stored, steps.Full):
             self._report_full(write)

@@ -53,6 +53,10 @@ def by_id(entry_id: str) -> Query:
     return _BY_ID, (entry_id,)
 
 
+def by_ids(*entry_ids: str) -> Query:
+    return _union([(_ITSELF, (entry_id,)) for entry_id in entry_ids])
+
+
 def with_namesakes(entry: Entry) -> Query:
     return _union([(_ITSELF, (entry.id,)), *_namesakes(entry.identity)])
 

@@ -98,7 +98,7 @@ class Rows:
         was_just_changed = abs(self.now - (entry.changed_at or 0)) < liveness.silence_shows_in  # a sign of life too
         client_at = None if was_just_changed else entry.client_at
         if client_at not in (None, self.process) and self._asked(liveness.is_silent, client_at):
-            entry = entry._replace(client_at=None)
+            entry = entry._replace(client_at=None, may_be_told=True)
         if entry.owner not in (None, self.process) and not self._asked(liveness.is_alive, entry.owner):
             return _without_its_owner(entry, self.now, is_gone=self._asked(liveness.is_gone, entry.owner))
         return entry

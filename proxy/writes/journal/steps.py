@@ -24,10 +24,9 @@ FOUND_BY_LOOKUP = "A lookup found it."
 SENT_AGAIN = "It was sent again"
 SAVED_BEFORE = "A lookup found its reference, but that may be the record of another write."
 OWNER_IS_SILENT = "A lookup did not find it, but the instance that was sending it may only be frozen."
-_ONLY_RESEMBLED = (
-    "differed from {} only in clock readings or nonces. It was taken for a resend, and not sent. "
-    "If it was a write of its own, send it again."
-)
+_TAKEN_FOR_A_RESEND = "It was taken for a resend, and not sent. If it was a write of its own, send it again."
+_ONLY_RESEMBLED = f"differed from {{}} only in clock readings or nonces. {_TAKEN_FOR_A_RESEND}"
+_ONLY_A_COPY = f"was identical to job {{}}, whose client may or may not have had an answer. {_TAKEN_FOR_A_RESEND}"
 LEARNED_UNDER_WAY = ("identity", "account", "position", "key_id", "guarded_until", "body_sha256", "body_bytes")
 _TOLD = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.REFUSED, Proof.UNKNOWN: Event.UNPROVED}
 _END_OF_AN_OPERATION = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.FAILED, Proof.UNKNOWN: Event.DOUBTED}
@@ -101,7 +100,7 @@ def claim(entry: Entry, write: NewWrite, known: Sequence[Entry] | None, original
 
     query = queries.for_new_write(write, entry.id, is_sent=True)
     concerns = queries.bearing_on(write.identity, write.queue)
-    return Step(query, apply, is_durable=write.once is not None, known=known or (), concerns=concerns)
+    return Step(query, apply, is_durable=write.needs_the_disk, known=known or (), concerns=concerns)
 
 
 def finish(
@@ -163,14 +162,25 @@ def drop_unclaimed(entry_id: str) -> Step[None]:
     return Step(queries.by_id(entry_id), apply)
 
 
-def abandon(entry_id: str) -> Step[None]:
-    """Its client has left without an answer."""
+def abandon(entry_id: str, resend_waits_until: float) -> Step[None]:
+    """Its client has left without an answer. After that date, another process may have let its resend through."""
 
     def apply(rows: Rows) -> None:
-        if (stored := rows.get(entry_id)) is not None and stored.client_at == rows.process:
-            rows.put(stored._replace(client_at=None))
+        if (stored := rows.get(entry_id)) is None:
+            return
+        client_at = None if stored.client_at == rows.process else stored.client_at
+        rows.put(stored._replace(client_at=client_at, may_be_told=stored.may_be_told or rows.now > resend_waits_until))
 
     return Step(queries.by_id(entry_id), apply)
+
+
+def list_as_unsent(entry: Entry, job: Entry) -> Step[None]:
+    """For a write that gets this job's answer, with no proof that it is that job's resend."""
+
+    def apply(rows: Rows) -> None:
+        _put_as_unsent(rows, entry, _ONLY_A_COPY.format(job.short_id))
+
+    return Step(queries.by_id(entry.id), apply, is_durable=True)
 
 
 def answered(entry: Entry, *, was_taken: bool, is_a_duplicate: bool) -> Step[None]:
@@ -203,10 +213,9 @@ def answered_by_resemblance(entry: Entry, later: Entry, *, was_taken: bool) -> S
         stored = stored._replace(duplicates=stored.duplicates + 1, is_told=stored.is_told or was_taken)
         rows.put(stored._replace(note=note) if stored.state in OPEN else stored)
         if stored.state not in OPEN and later.reference is None:
-            note = f"It {_ONLY_RESEMBLED.format(stored.short_id)}"
-            rows.put(later.after(Event.FAILED, rows.now, client_at=None, note=note) or later)
+            _put_as_unsent(rows, later, _ONLY_RESEMBLED.format(stored.short_id))
 
-    return Step(queries.by_id(entry.id), apply, known=[entry])
+    return Step(queries.by_ids(entry.id, later.id), apply, known=[entry])
 
 
 def begin_following(entry: Entry, reply: bytes | None) -> Step[None]:
@@ -346,6 +355,11 @@ def keep_control(rows: Rows, control: Control | None) -> None:
     for key in control.keys if control else ():
         assert control is not None
         rows.execute(_PUT_CONTROL, key, control.reference, rows.now, control.status)
+
+
+def _put_as_unsent(rows: Rows, entry: Entry, why: str) -> None:
+    if rows.get(entry.id) is None:
+        rows.put(entry.after(Event.FAILED, rows.now, client_at=None, note=f"It {why}") or entry)
 
 
 def _is_replaced_by(earlier: Entry, entry: Entry) -> bool:

@@ -6,7 +6,7 @@ from asyncio import create_task, sleep
 
 import pytest
 
-from tests.support.simulation.disk import SUCCEEDS, Fate
+from tests.support.simulation.disk import FAILS, SUCCEEDS, Fate
 from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
 from tests.support.simulation.peers import reply
 from tests.support.simulation.stage import later, on_stage
@@ -203,3 +203,80 @@ async def test_record_that_holds_the_number_in_another_field_is_another_order(st
     got = await order(stage, "17")
     listed = [(entry.reference, entry.state) for entry in stage.journal()]
     assert got.status >= 500 and listed == [("17", "unknown")], json.loads(got.body)
+
+
+async def kill_just_after_a_202(stage, method):
+    await sleep(1)
+    assert (await stage.call(method, "/lines", body=b"bolt")).status == 202
+    stage.kill_and_restart()
+    await sleep(1)
+
+
+@on_stage(**AT_ONCE)
+async def test_nameless_write_that_joins_the_job_of_a_killed_process_is_listed(stage):
+    await kill_just_after_a_202(stage, "POST")
+    await stage.post("/lines", headers={"X-Correlation-ID": "second"})
+    await sleep(1)
+    (entry,) = (one for one in stage.journal() if one.job is None)
+    assert (entry.correlation_id, entry.state.shown, len(stage.jobs())) == ("second", "not_saved", 1)
+    assert "send it again" in entry.note
+
+
+@on_stage(**AT_ONCE)
+async def test_such_a_write_is_refused_if_it_cannot_be_listed(stage):
+    await kill_just_after_a_202(stage, "POST")
+    stage.store.fate_of = lambda writes: FAILS if writes else SUCCEEDS
+    assert (await stage.post("/lines")).error == "outbox_failed"
+
+
+@on_stage(**AT_ONCE)
+async def test_such_a_write_is_a_job_of_its_own_if_it_is_repeatable(stage):
+    await kill_just_after_a_202(stage, "PUT")
+    await stage.call("PUT", "/lines", body=b"bolt")
+    await sleep(20)
+    assert (stage.states(), stage.journal()) == (["delivered", "delivered"], [])
+
+
+@pytest.mark.parametrize(("instances", "listed"), [(1, 0), (2, 1)])
+def test_join_after_a_stalled_commit_is_listed_if_another_instance_may_have_sent_the_resend(instances, listed):
+    @on_stage(**AT_ONCE, instances=instances)
+    async def scenario(stage):
+        await sleep(3)
+        stage.stall_store(3)
+        await stage.post("/lines", timeout=1)
+        await sleep(10)
+        await stage.post("/lines")
+        await sleep(1)
+        assert (len(stage.requests), len(stage.journal())) == (1, listed)
+
+    scenario()
+
+
+@on_stage(outbox={"after": 1}, instances=2)
+async def test_join_is_not_listed_if_the_clients_departure_was_recorded_at_once(stage):
+    await sleep(3)
+    stage.script((3, 201))
+    await stage.post("/lines", timeout=0.7)
+    await sleep(5)
+    got = await stage.post("/lines", instance=1)
+    await sleep(1)
+    assert (got.status, len(stage.requests), stage.journal()) == (201, 1, [])
+
+
+@on_stage(outbox={"after": 1})
+async def test_nameless_resend_does_not_go_past_its_job_in_a_stalled_commit(stage):
+    await sleep(3)
+    stage.accepts = False
+    stage.stall_store(20, after=0.5)
+    first = await stage.post("/lines", headers=HURRIED)
+    stage.accepts = True
+    again = await stage.post("/lines", headers=HURRIED)
+    await sleep(60)
+    assert (first.error, again.error, len(stage.requests)) == ("outcome_unknown", "outbox_failed", 1)
+
+
+@on_stage(outbox=True, routes=[{"match": "POST /orders"} | BY_NUMBER], instances=2)
+async def test_line_of_an_order_is_not_sent_while_another_instances_job_cannot_be_seen(stage):
+    await sleep(3)
+    stage.store.fate_of = lambda writes: FAILS
+    assert ((await stage.post("/orders/a/lines")).error, stage.requests) == ("outbox_failed", [])

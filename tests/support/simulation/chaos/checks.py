@@ -10,7 +10,6 @@ _UNDER_WAY = ("under_way", "waiting", "sending")
 _SAYS_SAVED = ("saved", "delivered")
 _SAYS_NOT_SAVED = ("rejected", "expired", "missing", "not_saved")
 _SAYS_NOT_SENT = ("outbox_failed", "journal_failed", "duplicate")
-_RECORDED_WITHIN = 0.025
 
 
 class Checks:
@@ -178,42 +177,22 @@ class Checks:
         return any(FALSE_SUCCESSES.intersection(send.answers) for send in write.sends)
 
     def _may_be_mistaken_for(self, send, other):
-        """As the second 5 of "5, 3, 5" for a try of the first, if that lay in a frozen instance while the 3 went."""
+        """For an identical write of one client, such as the second 5 of "5, 3, 5". It must not vanish that way."""
         one, its = send.write, other.write
         has_same_content = send.body == other.body or (self._plan.ignores_stamps and one.fields == its.fields)
         if (one.client, one.path) != (its.client, its.path) or not has_same_content:
             return False
-        was_killed_at_once = any(abs(time - other.ended) < _RECORDED_WITHIN for time in self._history.killed_at)
-        if other.job_id and (was_killed_at_once or {"store", "kill"} <= self._troubles):
-            return True  # nobody lived to record that its 202 was taken
-        if self._plan.once and its.kind == "order" and other.saved_at and self._may_miss_what_others_did():
-            return True  # the DELETE between them went on without the store, and was recorded late or never
-        # A stalled commit hid this job from its real resend. With no reference or key, the next copy looks like that.
-        is_nameless = not (self._plan.has_reference or (its.key and self._plan.trusts_keys))
-        was_hidden = "store" in self._troubles and self._plan.instances > 1 and other in self._sent_as_jobs
-        was_resent = any(resend.arrived_at for resend in its.sends if resend is not other)
-        awaits_a_resend = its.kind == "order" and is_nameless and was_hidden and was_resent
-        # Or it was stored only after the writes between them, and so takes this one's place.
-        went_in_its_place = was_hidden and all(time > send.began for time in other.arrived_at)
-        return (awaits_a_resend or went_in_its_place or "freeze" in self._troubles) and not other.is_confirmed
+        is_listed = any(record.is_open and record.correlation_id == send.name for record in self._records)
+        # The other lay in a frozen instance or a stalled commit until this one came, and so went in its place.
+        went_in_its_place = not other.is_confirmed and all(time > send.began for time in other.arrived_at)
+        return bool(self._troubles & {"store", "freeze", "kill"}) and (is_listed or went_in_its_place)
 
     def _is_known_as_one_record(self, one, other):
         """Two lines of an order are not: each is bound only to the order."""
         replace_one_url = one.path == other.path and (one.is_repeatable or other.is_repeatable)
         return replace_one_url or (self._plan.has_reference and "order" in (one.kind, other.kind))
 
-    def _goes_on_blind(self, write):
-        """A POST with no key or reference is sent while the journal cannot be read, unless it is known to have jobs."""
-        is_nameless = write.kind == "line" and not (write.key and self._plan.trusts_keys)
-        went_directly = any(send.saved_at and send not in self._sent_as_jobs for send in write.sends)
-        return is_nameless and went_directly and self._may_miss_what_others_did()
-
-    def _may_miss_what_others_did(self):
-        return "store" in self._troubles and (self._plan.instances > 1 or "kill" in self._troubles)
-
     def _has_to_wait(self, later, job):
-        if self._goes_on_blind(later):
-            return False
         if self._plan.outbox_is_for_all or later.kind == "order":
             return True
         # A write with no outbox waits for no job. It holds one back, unless that is already on its way.

@@ -103,7 +103,6 @@ class Client:
         await self._stage.connect(end, CLIENTS[self._name], instance)
         request = Message(f"{write.method} http://{self._stage.host}{write.path} HTTP/1.1", headers, body)
         send.reply = await end.call(request, timeout)
-        send.ended = history.now()
         send.socket = end.transport
         outcome = {0: "its timeout", 1: "a broken connection"}.get(send.reply.status, send.reply.status)
         history.note(name, "gets", outcome, send.reply.error or send.receipt or "")

@@ -43,7 +43,6 @@ class Send:
     began: float
     is_rerun: bool
     reply: Message | None = None
-    ended: float | None = None
     socket: object = None
     arrived_at: list = field(default_factory=list)  # at the API, as are the next two
     saved_at: list = field(default_factory=list)
@@ -77,7 +76,6 @@ class History:
         self.writes = []
         self.sends = {}
         self.troubles = set()  # the kinds that have struck
-        self.killed_at = []
         self.frozen_seconds = 0
         self.mangled = []  # the sends that reached the API with another path or body
         self.is_calm = False

@@ -94,7 +94,6 @@ class Trouble:
     def _kill_now(self, number):
         if not self._stage.instances[number].process.is_frozen:
             self._history.trouble("kill", "of instance", number)
-            self._history.killed_at.append(self._history.now())
             self._stage.kill_and_restart(number)
             self._watch_disk(number)
 
