@@ -6,7 +6,6 @@ that every byte passes unchanged. Values in `headers` are for reading: UTF-8, wi
 
 import base64
 import re
-from copy import copy
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Self
@@ -68,7 +67,15 @@ class Head:
     upgrade: str | None
 
     def copy(self) -> Self:
-        return copy(self)
+        """Field by field, since `copy.copy` takes a twentieth of a call's time."""
+        other = type(self)()
+        other.block = self.block
+        other.headers = self.headers
+        other.length = self.length
+        other.codings = self.codings
+        other.keep_alive = self.keep_alive
+        other.upgrade = self.upgrade
+        return other
 
     def fields(self) -> list[tuple[str, str]]:
         lines = (line.partition(":") for line in self.block.split("\r\n")[1:])
@@ -103,6 +110,28 @@ class Request(Head):
     target: str  # path and query
     http11: bool
 
+    def copy(self) -> Self:
+        other = Head.copy(self)
+        other.method = self.method
+        other.scheme = self.scheme
+        other.authority = self.authority
+        other.target = self.target
+        other.http11 = self.http11
+        return other
+
+    @classmethod
+    def made(cls, method: str, target: str) -> "Request":
+        """A request of the proxy's own, with no field or body so far."""
+        request = cls()
+        request.method = method
+        request.scheme = request.authority = request.upgrade = None
+        request.target = target
+        request.block = request.codings = ""
+        request.headers = CIMultiDict()
+        request.length = 0
+        request.http11 = request.keep_alive = True
+        return request
+
 
 class Reply(Head):
     __slots__ = ("status", "reason", "body", "whole", "trailers")
@@ -112,6 +141,15 @@ class Reply(Head):
     body: bytes | bytearray  # what has been read so far
     whole: bool  # `body` is all of it
     trailers: str  # of a reply that was read whole, in the form of `block`
+
+    def copy(self) -> Self:
+        other = Head.copy(self)
+        other.status = self.status
+        other.reason = self.reason
+        other.body = self.body
+        other.whole = self.whole
+        other.trailers = self.trailers
+        return other
 
     @property
     def is_event_stream(self) -> bool:

@@ -117,7 +117,7 @@ class Proxy:
         """Stops taking connections and jobs. `hand_over` gets each idle connection, and the file `scope` the jobs."""
         self._stop_listening()
         self.parts.writes.outbox.resign(scope)
-        self.parts.entrance.is_giving_way = True
+        self.parts.entrance.shutdown.is_giving_way = True
         self.parts.entrance.hand_over = hand_over
         for session in self.parts.sessions:
             session.waker.wake()

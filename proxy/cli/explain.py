@@ -155,9 +155,7 @@ def _explain(
 
 
 def _request(method: str, url: addresses.Url, headers: CIMultiDict[str]) -> Request:
-    request = Request()
-    request.method = method
-    request.target = url.path or "/"
+    request = Request.made(method, url.path or "/")
     request.headers = headers
     request.block = "".join(f"\r\n{name}: {to_wire(value)}" for name, value in headers.items())
     return request

@@ -15,7 +15,6 @@ MAX_FIELDS = 256
 LENGTH, _HOST = istr("Content-Length"), istr("Host")
 _VALUE = "[ -~]*+(?<! )"  # printable ASCII, with no space at its end
 _FIELD = re.compile(rf"\r\n({TOKEN}+): *+({_VALUE})(?=\r\n)")
-_NO_LENGTH = ["0"]
 
 
 def strict_fields(text: str) -> CIMultiDict[str] | None:
@@ -24,7 +23,7 @@ def strict_fields(text: str) -> CIMultiDict[str] | None:
     if len(pairs) != text.count("\n") - 2 or len(pairs) > MAX_FIELDS or not text.endswith("\r\n\r\n"):
         return None
     headers: CIMultiDict[str] = CIMultiDict(pairs)
-    lengths = headers.getall(LENGTH, _NO_LENGTH)
-    if len(lengths) > 1 or not lengths[0].isdigit() or len(lengths[0]) > 18 or len(headers.getall(_HOST, ())) > 1:
+    lengths = headers.getall(LENGTH, None)
+    if lengths and (len(lengths) > 1 or not lengths[0].isdigit() or len(lengths[0]) > 18):
         return None
-    return headers
+    return None if len(headers.getall(_HOST, ())) > 1 else headers

@@ -23,6 +23,8 @@ _NEVER_HOP = ("content-length", "host", "close", "keep-alive", "upgrade", "")
 
 _CONNECTION, _PROXY_CONNECTION, _UPGRADE = istr("Connection"), istr("Proxy-Connection"), istr("Upgrade")
 _ENCODING = istr("Transfer-Encoding")
+_KEEP_ALIVE = ["keep-alive"]
+_CLOSE = ["close"]
 
 
 class Malformed(Exception):
@@ -79,7 +81,9 @@ def parse_reply(raw: bytearray, method: str) -> Reply:
         reply.length = 0
     elif reply.length == UNTIL_CLOSE:
         reply.keep_alive = False
-    reply.body, reply.whole, reply.trailers = b"", reply.length == 0, ""
+    reply.body = b""
+    reply.whole = reply.length == 0
+    reply.trailers = ""
     return reply
 
 
@@ -92,7 +96,8 @@ def _read_fields(head: Head, fields: str, http11: bool, unframed: int) -> None:
     head.codings = ""
     head.upgrade = None
     head.keep_alive = http11
-    head.length = int(headers[LENGTH]) if LENGTH in headers else unframed
+    length = headers.get(LENGTH)
+    head.length = unframed if length is None else int(length)
     if headers.keys().isdisjoint(_HOP_NAMES):
         return
 
@@ -101,9 +106,9 @@ def _read_fields(head: Head, fields: str, http11: bool, unframed: int) -> None:
     if _PROXY_CONNECTION in headers:
         options = [*(options or ()), *headers.getall(_PROXY_CONNECTION)]
     if options:
-        if options == ["keep-alive"]:
+        if options == _KEEP_ALIVE:
             head.keep_alive = True
-        elif options == ["close"]:
+        elif options == _CLOSE:
             head.keep_alive = False
         else:
             _follow_options(head, _listed(options))

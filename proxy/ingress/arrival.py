@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
-from multidict import CIMultiDict, istr
+from multidict import istr
 
 from proxy.addresses import Url, split_authority
 from proxy.clock import Clock
@@ -44,7 +44,6 @@ class Entrance:
         self.loop = asyncio.get_running_loop()
         self._own: tuple[str, str] | None = None
         self.refusals = LogLimit(clock.now)
-        self.is_giving_way = False  # it no longer listens, and another process is to get its clients
         self.hand_over: Callable[[int], None] | None = None  # gives a successor a copy of a connection's descriptor
         self.reload()
 
@@ -107,9 +106,8 @@ class Arrivals:
     ) -> Awaitable[None]:
         """With no `request`, for what never became one."""
         if request is None:
-            request, self.client.unread = Request(), True
-            request.method, request.target, request.block, request.headers = "", "", "", CIMultiDict()
-            request.http11, request.length = True, 0
+            request = Request.made("", "")
+            self.client.unread = True
         request.keep_alive = False
         facts = self._facts(request, route or self.entrance.router.nowhere, path)
         is_logged = failure.code != "unauthorized" or self.entrance.refusals.allows()

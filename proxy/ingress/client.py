@@ -41,11 +41,17 @@ class Client(Connection):
     def give_interim(self, status: int, reason: str, fields: str) -> None:
         self.write(f"HTTP/1.1 {status} {reason}{fields}\r\n\r\n".encode("latin-1"))
 
+    def is_sent_on_after(self, reply: Reply) -> bool:
+        """To another process, while this one gives way."""
+        return True
+
     def begin_reply(self, request: Request, upload: Upload | None, reply: Reply, fields: str) -> None:
         body = b"" if request.method == "HEAD" else reply.body
         # After a 417 a client sends its request again without Expect, and no body for the first (RFC 9110, 10.1.1).
         if upload is not None and not upload.source.done and not (reply.status == 417 and upload.awaits_continue):
             self.unread = True
+        if self._shutdown.is_giving_way and self.is_sent_on_after(reply):
+            request.keep_alive = False
         self.keep_alive = request.keep_alive and not self.unread and self._shutdown.by is None
         if reply.length < 0:
             fields += coding_field(reply, chunked=(chunked := goes_in_chunks(reply, request)))

@@ -11,10 +11,9 @@ from proxy.http1.heads import is_request, parse_request, take_head
 from proxy.ingress.arrival import Arrivals, Entrance
 from proxy.ingress.client import Client
 from proxy.ingress.tunnels import Tunnels
-from proxy.message import Reply, Request
+from proxy.message import Reply
 from proxy.net.descriptors import DESCRIPTORS
 from proxy.net.hello import HANDSHAKE
-from proxy.pipeline.upload import Upload
 
 log = structlog.get_logger()
 
@@ -41,14 +40,12 @@ class Session(Client):
         self._sessions.add(self)
         self.task = self._entrance.loop.create_task(self._run(overloaded=DESCRIPTORS.used > DESCRIPTORS.client_limit))
 
-    def begin_reply(self, request: Request, upload: Upload | None, reply: Reply, fields: str) -> None:
-        """A proxy that gives way sends a client on by `Connection: close`, if it cannot hand it over.
+    def is_sent_on_after(self, reply: Reply) -> bool:
+        """By `Connection: close`, if it cannot be handed over.
 
         That waits while more requests are pipelined, and within a login by NTLM or Negotiate.
         """
-        if self._entrance.is_giving_way and not (self._can_be_handed_over() or self.buffer or reply.status == 401):
-            request.keep_alive = False
-        super().begin_reply(request, upload, reply, fields)
+        return not (self._can_be_handed_over() or self.buffer or reply.status == 401)
 
     async def _run(self, *, overloaded: bool) -> None:
         waker, now = self.waker, self.clock.now
@@ -60,7 +57,7 @@ class Session(Client):
                 while self.congested or not self.buffer:
                     if self.lost or (self.ended and not self.buffer) or now() >= self.idle_since + _KEEP_ALIVE:
                         return
-                    if self._entrance.is_giving_way and self._was_handed_over():
+                    if self._shutdown.is_giving_way and self._was_handed_over():
                         return
                     await waker.wait(self.idle_since + _KEEP_ALIVE)
                 self.busy = True

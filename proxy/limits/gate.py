@@ -78,7 +78,8 @@ class Gate:
                 self._end_disproved_pause(permit, wider, now)
         if throttle.learned is None and not (verdict.throttled or hints.remaining):
             permit.answered = True
-            self._end_tests(permit, was_refused=False)
+            if permit.tried_by:
+                self._end_tests(permit, was_refused=False)
             return
         learned = self.throttles.teach(key) if verdict.throttled or throttle.learned is None else throttle.learned
         changes = learned.learn(permit, verdict, policy, now, self._random)
@@ -89,7 +90,8 @@ class Gate:
         if verdict.scope in ("credential", "host"):
             key = all_credentials(permit.keys.host) if verdict.scope == "host" else permit.keys.of_credential
             self._pause_all(key, permit, hints.delay, policy)
-        self._end_tests(permit, was_refused=verdict.throttled)
+        if permit.tried_by:
+            self._end_tests(permit, was_refused=verdict.throttled)
         if self._queues.at:
             self._queues.advance(learned.affected_by(permit))
 
@@ -157,7 +159,8 @@ class Gate:
                 limit.release(sent=sent)
             if throttle.learned is not None:
                 throttle.learned.end(permit)
-        self._end_tests(permit, was_refused=False)
+        if permit.tried_by:
+            self._end_tests(permit, was_refused=False)
         if self._queues.at:
             learned = throttle.learned.affected_by(permit) if throttle.learned else ()
             self._queues.advance([*permit.limits, *permit.cost_limiters(), *learned])
@@ -205,8 +208,7 @@ class Gate:
     def _end_tests(self, permit: Permit, *, was_refused: bool) -> None:
         for trial in permit.tried_by:
             trial.end(permit, was_refused=was_refused)
-        if permit.tried_by:
-            self._queues.advance(permit.tried_by)
+        self._queues.advance(permit.tried_by)
 
     def _find_limits(self, permit: Permit) -> None:
         permit.limits = [self._limit(key, settings) for key, settings in permit.keys.limits]

@@ -1,10 +1,13 @@
 """Peeks at a TLS ClientHello (RFC 8446, section 4.1.2) for the name and the protocols that it asks for."""
 
+import struct
 from typing import NamedTuple
 
 HANDSHAKE = 0x16
 _MOST = 64 << 10
-_SERVER_NAME, _ALPN = 0, 16
+_SERVER_NAME = 0
+_ALPN = 16
+_KIND_AND_SIZE = struct.Struct("!HH")  # of an extension
 
 
 class Hello(NamedTuple):
@@ -20,23 +23,6 @@ class NotHello(Exception):
     pass
 
 
-class _Cursor:
-    def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, 0
-
-    def __bool__(self) -> bool:
-        return self._at < len(self._data)
-
-    def take(self, size: int) -> bytes:
-        self._at += size
-        if self._at > len(self._data):
-            raise NotHello
-        return self._data[self._at - size : self._at]
-
-    def vector(self, length_size: int) -> bytes:
-        return self.take(int.from_bytes(self.take(length_size)))
-
-
 def peek_hello(data: bytes | bytearray) -> Hello | None:
     """None while more bytes are needed. A hello may span several records."""
     message, at = bytearray(), 0
@@ -50,22 +36,41 @@ def peek_hello(data: bytes | bytearray) -> Hello | None:
         at = end
     if message[0] != 1:
         raise NotHello
-    return _read(_Cursor(_Cursor(bytes(message[1:])).vector(3)))
+    return _read(_vector(bytes(message), 1, 3))
 
 
-def _read(body: _Cursor) -> Hello:
-    body.take(2 + 32)  # version, random
-    for length_size in (1, 2, 1):  # session, cipher suites, compression
-        body.vector(length_size)
-    name, protocols = None, []
-    extensions = _Cursor(body.vector(2) if body else b"")
-    while extensions:
-        kind, content = int.from_bytes(extensions.take(2)), _Cursor(extensions.vector(2))
-        if kind == _SERVER_NAME and content:
-            content.take(3)  # the list's length, and the type of its one name
-            name = content.vector(2).decode("latin-1")
-        elif kind == _ALPN:
-            offers = _Cursor(content.vector(2))
-            while offers:
-                protocols.append(offers.vector(1))
+def _read(body: bytes) -> Hello:
+    at = 2 + 32  # the version, and the random
+    for length_size in (1, 2, 1):  # the session, the cipher suites, and the compression
+        at += length_size + len(_vector(body, at, length_size))
+    extensions = _extensions(_vector(body, at, 2) if at < len(body) else b"")
+    names = extensions.get(_SERVER_NAME)
+    name = _vector(names, 3, 2).decode("latin-1") if names else None  # after the list's length, and its one name's type
+    offers = _vector(extensions[_ALPN], 0, 2) if _ALPN in extensions else b""
+    protocols = []
+    at = 0
+    while at < len(offers):
+        protocols.append(_vector(offers, at, 1))
+        at += 1 + len(protocols[-1])
     return Hello(name, protocols)
+
+
+def _extensions(data: bytes) -> dict[int, bytes]:
+    found = {}
+    at = 0
+    while at + 4 <= len(data):
+        kind, size = _KIND_AND_SIZE.unpack_from(data, at)
+        at += 4 + size
+        found[kind] = data[at - size : at]
+    if at != len(data):
+        raise NotHello
+    return found
+
+
+def _vector(data: bytes, at: int, length_size: int) -> bytes:
+    """A length, and that many bytes (section 3.4)."""
+    start = at + length_size
+    end = start + int.from_bytes(data[at:start])
+    if end > len(data):
+        raise NotHello
+    return data[start:end]

@@ -1,6 +1,6 @@
 """Takes an attempt from the gate to the moment when it may be sent, and gives back all that it held."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Sequence
 from math import inf
 
 from proxy.failure import Failure
@@ -41,7 +41,7 @@ class Admission:
         attempt.began = now = time.now()
         attempt.permit = self._gate.enter(demand, now, attempt.at_front)
         attempt.is_open = True
-        checks = steps.on_admitted
+        checks: Sequence[Callable[[Delivery], None]] = steps.on_admitted
         while True:
             if attempt.permit.granted_at is None:
                 await self._pass_gate(delivery, demand, attempt)
@@ -52,7 +52,7 @@ class Admission:
                     await step(delivery)
             for check in checks:
                 check(delivery)
-            checks = []
+            checks = ()
             stream = self._reused_stream(delivery, attempt, now) or await self._new_stream(delivery)
             stream.watch(delivery.waker.wake)
             retry_in = None

@@ -187,7 +187,7 @@ def _begin_write(delivery: Delivery, attempt: Attempt, stream: Stream, retries: 
         raise Failure("rate_limited", detail="a resend is no longer safe", retry_after=1)
     if delivery.idempotency.keyed:
         retries.key_expires_at = min(retries.key_expires_at, now + delivery.policy.idempotency.lifetime)
-    if not (latency := delivery.latency()).is_known and latency.first_sent_at is None:
+    if not (latency := delivery.call.facts.route.write_latency).is_known and latency.first_sent_at is None:
         latency.first_sent_at = now
     write.sending(now)
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from logging import DEBUG
 
 import structlog
+from multidict import istr
 
 from proxy.config.models import Policy
 from proxy.config.selectors import LARGEST_BODY
@@ -30,6 +31,7 @@ from proxy.upstream.pool import Pinned
 
 log = structlog.get_logger()
 
+_AUTHORIZATION = istr("Authorization")
 _KEPT_REPLY_WITHIN = 30.0
 _MOST_ROUTES = 4096
 
@@ -63,7 +65,7 @@ class Deliveries:
         delivery.idempotency = idempotency_of(policy, request)
         if credential := credential_of(request, policy.idempotency.header):
             delivery.credential = credential
-            if request.headers.get("Authorization", "")[:10].lower().startswith(("ntlm ", "negotiate ")):
+            if request.headers.get(_AUTHORIZATION, "")[:10].lower().startswith(("ntlm ", "negotiate ")):
                 call.link.pinned = call.link.pinned or Pinned()
                 call.link.pinned.add(call.facts.route.origin)
 

@@ -172,7 +172,8 @@ class Delivery:
             raise Failure("cancelled")
         if self.withdrawn:
             raise Failure("cancelled")
-        call.time.check_running(waits=waits)
+        if call.time.shutdown.by is not None:
+            call.time.check_running(waits=waits)
 
     def deadline_under_way(self, name: str, seconds: float, since: float, now: float, left_since: float = 0) -> float:
         """When an attempt under way has to look at the time again. Raises if its time has run out."""

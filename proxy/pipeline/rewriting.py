@@ -1,13 +1,16 @@
 """The steps that change a request or a reply as the file asks."""
 
 import structlog
+from multidict import istr
 
-from proxy.failure import Failure
+from proxy.message import Reply
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.policy import rewrite
 from proxy.policy.signatures import is_signed_anew
 
 log = structlog.get_logger()
+
+_NAME_THE_API = tuple(map(istr, ("Location", "Link", "Set-Cookie")))
 
 
 def address_to_upstream(delivery: Delivery) -> None:
@@ -40,7 +43,7 @@ def set_api_version(delivery: Delivery) -> None:
 async def point_links_back(inner: Handler, delivery: Delivery) -> Outcome:
     facts, client = delivery.call.facts, delivery.call.client
     reply = await inner(delivery)
-    if isinstance(reply, Failure):
+    if not isinstance(reply, Reply) or reply.headers.keys().isdisjoint(_NAME_THE_API):
         return reply
     asked, upstream = facts.route.destination, facts.route.upstream
     assert upstream is not None and client is not None

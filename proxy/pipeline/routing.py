@@ -15,7 +15,7 @@ from proxy.failure import Failure
 from proxy.limits.keys import LimitKeys, limit_keys
 from proxy.message import Request, basic_login
 from proxy.net.origin import Origin, Trust, Via
-from proxy.observe.metrics import OTHER, Metrics, Series
+from proxy.observe.metrics import METHODS, OTHER, Metrics, Series
 from proxy.pipeline.own_login import OwnLogin
 from proxy.policy.cost import RecentCosts
 from proxy.policy.latency import EndpointSamples, Latency
@@ -96,7 +96,8 @@ def _for_an_echo(route: ResolvedRoute) -> ResolvedRoute:
 
 @cached_in_route
 def _own_login(route: ResolvedRoute) -> OwnLogin | None:
-    return OwnLogin.of(route.policy.login, route.destination.url) if route.policy.login else None
+    assert route.policy.login is not None
+    return OwnLogin.of(route.policy.login, route.destination.url)
 
 
 @cached_in_route
@@ -196,7 +197,9 @@ class Router:
             route = self._selected(destination, request, path, content)
         else:
             route = destination.routes.get(destination.host.rule) or self._route_of(destination, destination.host.rule)
-        return _for_an_echo(route) if request is not None and request.method.upper() in _ECHOED else route
+        if request is None or request.method in METHODS:
+            return route
+        return _for_an_echo(route) if request.method.upper() in _ECHOED else route
 
     def _selected(
         self, destination: Destination, request: Request, path: str, content: Content | None

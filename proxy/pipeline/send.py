@@ -53,7 +53,7 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
             reply = stream.take_reply()
         while reply is not None:
             if reply.status >= 200 or reply.status == 101:
-                return _checked(delivery, attempt, reply)
+                return reply if 200 <= reply.status < 400 else _checked(delivery, attempt, reply)
             _pass_interim(delivery, reply)
             reply = stream.take_reply()
 

@@ -136,4 +136,4 @@ def _room_for(policy: Policy) -> int:
 def _is_due(upload: Upload, length: int) -> bool:
     """Whether more of the body is about to arrive."""
     upload.absorb()
-    return not (upload.is_full or upload.awaits_continue or length < 0)
+    return not (upload.source.done or upload.is_full or upload.awaits_continue or length < 0)

@@ -23,6 +23,7 @@ _CLOSES_AT_ONCE = 0.1
 @dataclass(slots=True)
 class Shutdown:
     by: float | None = None  # set once the proxy is stopping: when attempts under way are cut short
+    is_giving_way: bool = False  # it no longer listens, and another process is to get its clients
     sleepers: set[Waker] = field(default_factory=set)  # of the deliveries that no client's connection would wake
 
     def begin(self, by: float) -> None:
@@ -44,6 +45,7 @@ class Timekeeper:
 class Timing:
     __slots__ = (
         "now",
+        "shutdown",
         "arrived",
         "heard_at",
         "waited",
@@ -60,6 +62,7 @@ class Timing:
 
     def __init__(self, keeper: Timekeeper, facts: Facts, link: Link, has_client: bool = True) -> None:
         self.now = now = keeper.clock.now
+        self.shutdown = keeper.shutdown
         self.arrived = self.heard_at = now()  # `heard_at` moves on while the body arrives
         self.waited = 0.0
         self.waiting_since: float | None = None
@@ -75,7 +78,7 @@ class Timing:
     @property
     def stop_by(self) -> float:
         """When attempts under way are cut short. It is infinite until the proxy is stopping."""
-        by = self._keeper.shutdown.by
+        by = self.shutdown.by
         return inf if by is None else by
 
     @property
@@ -155,7 +158,7 @@ class Timing:
 
     def check_running(self, *, waits: bool) -> None:
         """A proxy that is stopping lets no call wait."""
-        if (by := self._keeper.shutdown.by) is not None and (waits or self.now() >= by):
+        if (by := self.shutdown.by) is not None and (waits or self.now() >= by):
             raise Failure("shutting_down", retry_after=1)
 
     def deadline_under_way(self, name: str, seconds: float, since: float, now: float, gives_up_at: float) -> float:
@@ -165,7 +168,7 @@ class Timing:
         deadline = since + seconds
         if now >= deadline:
             raise Failure("upstream_timeout", sent=True, transient=name != "total", timeout=(name, seconds))
-        if (by := self._keeper.shutdown.by) is not None:
+        if (by := self.shutdown.by) is not None:
             if now >= by:
                 raise Failure("shutting_down", sent=True, retry_after=1)
             deadline = min(deadline, by)

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Protocol
 
+from multidict import istr
+
 from proxy.failure import BodyCutShort, BrokenBody, Failure
 from proxy.message import Data, Request
 from proxy.pipeline.spool import Spool, SpoolSpace
 from proxy.upstream.stream import Stream
 
 EMPTY_SHA256 = sha256().hexdigest()
+_EXPECT = istr("Expect")
 
 
 class BodySource(Protocol):
@@ -59,7 +62,7 @@ class Upload:
         self.size = 0
         self.sent = False  # to its end, in this attempt
         self.resendable = True
-        self.awaits_continue = request.http11 and request.headers.get("Expect", "").lower() == "100-continue"
+        self.awaits_continue = request.http11 and request.headers.get(_EXPECT, "").lower() == "100-continue"
         self.observers: list[Callable[[Data], None]] = []
         self.source = source
         self._hash = sha256()
@@ -115,7 +118,7 @@ class Upload:
     def next(self) -> Data:
         """The next bytes for the upstream. Nothing, if the client has yet to send them."""
         spool = self._spool
-        if self._cursor == spool.size:
+        if self._cursor == spool.size and not self.source.done:
             self.absorb()
         if self._cursor < spool.size:
             data = spool.read(self._cursor)

@@ -3,11 +3,16 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from multidict import istr
+
 from proxy.config.models import Policy
 from proxy.message import Request
 
 _WRITES_WHEN_LISTED = frozenset({"PUT", "DELETE"})
 _NEVER_WRITES = frozenset({"HEAD", "OPTIONS"})
+_GIT_FETCH = "/git-upload-pack"
+_IF_MATCH = istr("If-Match")
+_IF_NONE_MATCH = istr("If-None-Match")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,8 +29,10 @@ class Idempotency:
 def idempotency_of(policy: Policy, request: Request) -> Idempotency:
     method, headers, key_header = request.method, request.headers, policy.idempotency.header
     keyed = key_header is not None and bool(headers.get(key_header))
-    conditional = method != "GET" and ("If-Match" in headers or "If-None-Match" in headers)
-    is_listed = method in policy.retry.methods or (is_git_fetch(request) and "GET" in policy.retry.methods)
+    conditional = method != "GET" and (_IF_MATCH in headers or _IF_NONE_MATCH in headers)
+    is_listed = method in policy.retry.methods
+    if not is_listed and _GIT_FETCH in request.target:
+        is_listed = is_git_fetch(request) and "GET" in policy.retry.methods
     if policy.once is not None and method not in _NEVER_WRITES and not (is_listed and method == "GET"):
         return _under_once(method[:32], is_listed, keyed and policy.idempotency.is_confirmed, conditional)
     return idempotency_by(method[:32], is_listed, keyed, conditional)
@@ -33,7 +40,7 @@ def idempotency_of(policy: Policy, request: Request) -> Idempotency:
 
 def is_git_fetch(request: Request) -> bool:
     """git fetches by a POST, which only reads (gitprotocol-http), and so counts as a GET."""
-    has_its_path = request.method == "POST" and request.target.endswith("/git-upload-pack")
+    has_its_path = request.method == "POST" and request.target.endswith(_GIT_FETCH)
     return has_its_path and request.headers.get("Content-Type") == "application/x-git-upload-pack-request"
 
 

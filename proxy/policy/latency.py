@@ -15,24 +15,24 @@ EndpointSamples = Recent[tuple["Latency", str], Samples]
 
 
 class Latency:
-    __slots__ = ("_all", "_by_endpoint", "_has_slow_endpoints", "_cut_off", "first_sent_at")
+    __slots__ = ("_all", "_by_endpoint", "_has_slow_endpoints", "_cut_off", "is_known", "first_sent_at")
 
     def __init__(self, by_endpoint: EndpointSamples) -> None:
         """All routes share that table, so that one bound holds for all."""
         self._all: Samples = deque(maxlen=_SAMPLES)
-        self._by_endpoint, self._has_slow_endpoints = by_endpoint, False
+        self._by_endpoint = by_endpoint
+        self._has_slow_endpoints = False
+        self.is_known = False
         self._cut_off: tuple[float, float] | None = None
         self.first_sent_at: float | None = None  # of an attempt under way, until any reply has come
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self._all)
 
     def add(self, seconds: float, endpoint: Callable[[], str], now: float) -> None:
         self._all.append(sample := (now, seconds))
         self._cut_off = self.first_sent_at = None
+        self.is_known = True
         if self._has_slow_endpoints or seconds >= _QUICK:
-            self._has_slow_endpoints, key = True, (self, endpoint())
+            self._has_slow_endpoints = True
+            key = self, endpoint()
             self._by_endpoint.put(key, self._by_endpoint.get(key) or deque(maxlen=_SAMPLES)).append(sample)
 
     def cut_off(self, seconds: float, now: float) -> None:

@@ -64,7 +64,7 @@ class Writes:
             idempotency = delivery.idempotency
             if not idempotency.write:
                 return send(delivery)
-            may_overtake = (records_replacements and idempotency.replaces) or queue in self._intake.queues_with_jobs
+            may_overtake = (records_replacements and idempotency.replaces) or self._intake.has_any_job(queue)
             return self._write(delivery, send, records_all or may_overtake, has_jobs)
 
         return partial(answer_polls, self._books.journal, handle) if has_jobs else handle

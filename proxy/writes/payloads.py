@@ -69,10 +69,8 @@ def request_parts(facts: Facts, generated_key: tuple[str, str] | None, upload: U
 def unpack_request(data: bytes) -> StoredRequest:
     line, _, body = data.partition(b"\n")
     kept = orjson.loads(line)
-    request = Request()
+    request = Request.made("", "")
     request.method, request.target, _ = _read_head(request, kept["head"]).split(" ")
-    request.scheme = request.authority = None
-    request.http11 = True
     if (codings := request.headers.get("Transfer-Encoding")) is not None:
         request.length, request.codings = CHUNKED, codings.removesuffix("chunked")
         request.remove("Transfer-Encoding")

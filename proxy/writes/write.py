@@ -11,7 +11,7 @@ from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.call import Call
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.send import read_more
-from proxy.policy.progress import Progress
+from proxy.policy.progress import DOUBTFUL, Progress
 from proxy.writes.books import Books
 from proxy.writes.endings import Ending, event_of
 from proxy.writes.entry import ANSWERS_FOR, IS_FOLLOWED, Entry, Standing, new_job_id, shown_destination
@@ -54,6 +54,7 @@ class Write:
     _outcome: Outcome | None = None
     _reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
     _has_ended: bool = False
+    _is_plain: bool = False  # it went at once, the API has answered, and no other write has to find it
     _is_stored: bool = False  # so other processes can find it
     _was_left_unseen: bool = False  # by its client, before they could
 
@@ -180,24 +181,17 @@ class Write:
             copy.whole = reply.whole
 
     def answered(self, was_taken: bool) -> None:
-        if (other := self.answer_of) is not None:
-            # Under `once` no later resend needs the entry to be open, and `duplicate` tells the client enough.
-            is_refused = other.once and isinstance(self._outcome, Failure) and self._outcome.code == "duplicate"
-            is_another_program = self.call.facts.client_name and other.identity.client != self.identity.client
-            is_told_saved = is_refused and has_same_sender(self.identity, other.identity) and not is_another_program
-            is_answer = was_taken and bool(isinstance(self._outcome, Reply) or (is_told_saved and other.job is None))
-            is_answer &= not self.is_still_followed
-            is_its_own_job = other.id == self.id and other.job is not None
-            is_answer |= is_its_own_job and not self._may_be_resent()
-            step = steps.answered(other, was_taken=is_answer, is_a_duplicate=other.id != self.id)
-            if self.guard is not None and other.identity.copy in self.guard.near_copies:
-                step = steps.answered_by_resemblance(other, self.as_entry(), was_taken=is_answer)
-            # At once, or another process would take this client's next write for the resend too.
-            self._books.journal.keep(step, is_awaited=not (other.is_told or is_its_own_job))
-            self._has_ended |= other.id != self.id
+        if self._is_plain and was_taken and self.entry is None and not self.delivery.idempotency.keyed:
+            self._has_ended = True
+            self._erase_note()
+        elif (other := self.answer_of) is not None:
+            self._record_answer_of(other, was_taken)
         if not self._has_ended:
             self._end(was_taken)
-        self._leave()
+        self.call.time.on_left = None
+        self._books.under_way.leave(self)
+        if self.entry is not None or self.answer_of is not None:
+            self._report()
 
     def end(self) -> None:
         if self.call.time.on_left is not None:  # the proxy itself failed within the answer
@@ -212,7 +206,10 @@ class Write:
         if not self.was_sent or self._has_ended or self.answer_of is not None:
             return False
         self.call.facts.route.write_latency.first_sent_at = None
-        return self.guard is not None or isinstance(outcome, Failure) or self.is_in_doubt or self.was_delayed
+        retries, time = self.delivery.retries, self.call.time
+        is_plain_answer = isinstance(outcome, Reply) and retries is not None and retries.progress not in DOUBTFUL
+        self._is_plain = is_plain_answer and self.guard is None and time.is_prompt and not time.met_a_stall
+        return not self._is_plain
 
     async def settle(self, outcome: Outcome) -> None:
         """Before the answer: whoever is told that the outcome is unknown finds it in the journal."""
@@ -411,11 +408,26 @@ class Write:
             return None
         return self._books.journal.sealed_reply(entry, pack_reply(self._reply))
 
-    def _leave(self) -> None:
-        self.call.time.on_left = None
-        self._books.under_way.leave(self)
-        if self.entry is not None or self.answer_of is not None:
-            self._report()
+    def _record_answer_of(self, other: Entry, was_taken: bool) -> None:
+        """For a client that was given that entry's answer, be it another write's or its own job's."""
+        is_its_own = other.id == self.id
+        is_its_own_job = is_its_own and other.job is not None
+        is_told = (was_taken and self._tells_of(other)) or (is_its_own_job and not self._may_be_resent())
+        if self.guard is not None and other.identity.copy in self.guard.near_copies:
+            step = steps.answered_by_resemblance(other, self.as_entry(), was_taken=is_told)
+        else:
+            step = steps.answered(other, was_taken=is_told, is_a_duplicate=not is_its_own)
+        # At once, or another process would take this client's next write for the resend too.
+        self._books.journal.keep(step, is_awaited=not (other.is_told or is_its_own_job))
+        self._has_ended |= not is_its_own
+
+    def _tells_of(self, other: Entry) -> bool:
+        """Whether its answer says how that write has ended. Under `once`, `duplicate` tells its sender enough."""
+        if not isinstance(self._outcome, Failure):
+            return self._outcome is not None and not self.is_still_followed
+        is_another_program = self.call.facts.client_name and other.identity.client != self.identity.client
+        is_its_sender = has_same_sender(self.identity, other.identity) and not is_another_program
+        return self._outcome.code == "duplicate" and bool(other.once) and other.job is None and is_its_sender
 
     def _report(self) -> None:
         books, entry = self._books, self.lookup.entry if self.lookup else self.entry

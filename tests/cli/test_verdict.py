@@ -35,8 +35,8 @@ CALLS = pytest.mark.parametrize(
 
 
 def said(method, headers, settings):
-    request = Request()
-    request.method, request.target, request.headers = method, "/", CIMultiDict(headers)
+    request = Request.made(method, "/")
+    request.headers = CIMultiDict(headers)
     request.block = "".join(f"\r\n{name}: {value}" for name, value in headers.items())
     return CallInWords(policy_of(**settings), request, BODY).in_words()
 

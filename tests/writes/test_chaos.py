@@ -21,6 +21,7 @@ RARE = {
     "with a lookup, a held write is not sent after its resend": 46272,
     "under dedupe, a held write is not sent after its resend with a new token": 61250,
     "a write that waits for a lookup is not sent once its resend has taken the record": 73336,
+    "a write that a frozen instance sends late stands for its copy after that": 74468,
     "a nameless copy waits to see whether the client of another instance's first try has left": 79048,
     "a DELETE while the store is down": 87940,
     "no write goes past the jobs of an earlier run while the store has failed since the start": 88804,

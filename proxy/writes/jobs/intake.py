@@ -54,10 +54,9 @@ class Intake:
         self._storing: Counter[str] = Counter()  # the jobs whose commit is under way, by queue
         self._full_at = -inf
 
-    @property
-    def queues_with_jobs(self) -> set[str]:
+    def has_any_job(self, queue: str) -> bool:
         """Under any file, as far as was last known."""
-        return self._dispatcher.survey.queues
+        return queue in self._dispatcher.survey.queues
 
     def may_have_jobs(self, destination: Destination) -> bool:
         """Jobs may be left from before the file changed."""

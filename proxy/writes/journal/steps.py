@@ -27,7 +27,7 @@ OWNER_IS_SILENT = "A lookup did not find it, but the instance that was sending i
 _TAKEN_FOR_A_RESEND = "It was taken for a resend, and not sent. If it was a write of its own, send it again."
 _ONLY_RESEMBLED = f"differed from {{}} only in clock readings or nonces. {_TAKEN_FOR_A_RESEND}"
 _ONLY_A_COPY = f"was identical to job {{}}, whose client may or may not have had an answer. {_TAKEN_FOR_A_RESEND}"
-LEARNED_UNDER_WAY = ("identity", "account", "position", "key_id", "guarded_until", "body_sha256", "body_bytes")
+_LEARNED_UNDER_WAY = ("identity", "account", "key_id", "guarded_until", "body_sha256", "body_bytes")
 _TOLD = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.REFUSED, Proof.UNKNOWN: Event.UNPROVED}
 _END_OF_AN_OPERATION = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.FAILED, Proof.UNKNOWN: Event.DOUBTED}
 _PUT_CONTROL = """
@@ -114,11 +114,7 @@ def finish(
             return None
         if stored is not None and stored.job is not None and stored.sends != entry.sends:  # it is in a later try
             return None
-        learned = {
-            name: getattr(entry, name)
-            for name in LEARNED_UNDER_WAY
-            if not (stored and (stored.job or name == "position"))
-        }
+        learned = {} if stored is None or stored.job else _learned(entry)
         ended = (stored or entry).after(event, rows.now, owner=None, client_at=None, **learned, **changes)
         if ended is None:
             return None
@@ -146,8 +142,7 @@ def update_under_way(entry: Entry) -> Step[None]:
         if stored is None:
             rows.put(entry)
         elif stored.job is None and stored.owner == rows.process:
-            news = (*LEARNED_UNDER_WAY, "client_at")
-            rows.put(stored._replace(**{name: getattr(entry, name) for name in news}))
+            rows.put(stored._replace(**_learned(entry, "position", "client_at")))
 
     return Step(queries.by_id(entry.id), apply)
 
@@ -224,12 +219,7 @@ def begin_following(entry: Entry, reply: bytes | None) -> Step[None]:
     def apply(rows: Rows) -> None:
         stored = rows.get(entry.id)
         if stored is not None and stored.owner == rows.process:
-            learned = {
-                name: getattr(entry, name)
-                for name in (*LEARNED_UNDER_WAY, "status", "note", "is_told")
-                if name != "position"
-            }
-            stored = stored._replace(client_at=None, **learned)
+            stored = stored._replace(client_at=None, **_learned(entry, "status", "note", "is_told"))
             rows.put_with_reply(stored.after(Event.ACCEPTED, rows.now) or stored, None if stored.is_deleted else reply)
 
     return Step(queries.by_id(entry.id), apply, known=[entry._replace(state=State.UNDER_WAY)])
@@ -355,6 +345,11 @@ def keep_control(rows: Rows, control: Control | None) -> None:
     for key in control.keys if control else ():
         assert control is not None
         rows.execute(_PUT_CONTROL, key, control.reference, rows.now, control.status)
+
+
+def _learned(entry: Entry, *more: str) -> dict[str, Any]:
+    """What its own process may have found out since its row was stored."""
+    return {name: getattr(entry, name) for name in (*_LEARNED_UNDER_WAY, *more)}
 
 
 def _put_as_unsent(rows: Rows, entry: Entry, why: str) -> None:

@@ -183,8 +183,11 @@ class Checks:
         if (one.client, one.path) != (its.client, its.path) or not has_same_content:
             return False
         is_listed = any(record.is_open and record.correlation_id == send.name for record in self._records)
-        # The other lay in a frozen instance or a stalled commit until this one came, and so went in its place.
-        went_in_its_place = not other.is_confirmed and all(time > send.began for time in other.arrived_at)
+        # The other lay in a frozen instance or a stalled commit while the writes between went, and so stands for it.
+        between = self._writes[self._writes.index(its) + 1 : self._writes.index(one)]
+        saves = [time for write in between for send in write.sends for time in send.saved_at]
+        passed_at = min(send.began, max(saves, default=inf))
+        went_in_its_place = not other.is_confirmed and all(time > passed_at for time in other.arrived_at)
         return bool(self._troubles & {"store", "freeze", "kill"}) and (is_listed or went_in_its_place)
 
     def _is_known_as_one_record(self, one, other):
