@@ -13,7 +13,8 @@ import win32security
 # Everyone, Users, Authenticated Users, Interactive, Guests, Anonymous, Domain Users
 _CROWDS = ("WD", "BU", "AU", "IU", "BG", "AN", "DU")
 _ENTRY = re.compile(r"\((A|D);(\w*);(\w*);;;([\w-]+)\)")
-_DACL, _SDDL = win32security.DACL_SECURITY_INFORMATION, win32security.SDDL_REVISION_1
+_DACL = win32security.DACL_SECURITY_INFORMATION
+_SDDL = win32security.SDDL_REVISION_1
 
 READ_BY_ALL = "(A;OICI;FRFX;;;WD)"
 

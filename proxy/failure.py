@@ -109,7 +109,8 @@ class Failure(Exception):
     def as_unknown(self) -> "Failure":
         unknown = Failure("outcome_unknown", detail=self.detail or self.code, sent=True, timeout=self.timeout)
         if self.timeout:
-            unknown.status, unknown.proxy_status = 504, "http_response_timeout"
+            unknown.status = 504
+            unknown.proxy_status = "http_response_timeout"
         return unknown
 
 

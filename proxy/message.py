@@ -160,9 +160,17 @@ class Reply(Head):
         """A reply of the proxy's own."""
         reason = _REASONS.get(status, "Error" if status >= 400 else "OK")
         reply = cls()
-        reply.status, reply.reason, reply.body, reply.whole = status, reason, body, True
-        reply.block, reply.headers, reply.length = "", CIMultiDict(), len(body)
-        reply.codings, reply.keep_alive, reply.upgrade, reply.trailers = "", True, None, ""
+        reply.status = status
+        reply.reason = reason
+        reply.body = body
+        reply.whole = True
+        reply.block = ""
+        reply.headers = CIMultiDict()
+        reply.length = len(body)
+        reply.codings = ""
+        reply.keep_alive = True
+        reply.upgrade = None
+        reply.trailers = ""
         reply.add("Content-Type", content_type)
         if status != 204:  # RFC 9110, section 8.6
             reply.add("Content-Length", str(len(body)))

@@ -37,7 +37,8 @@ class BodyReader:
     __slots__ = ("_source", "_head", "_left", "_chunks", "done", "trailers")
 
     def __init__(self, source: Connection, head: Head) -> None:
-        self._source, self._head = source, head
+        self._source = source
+        self._head = head
         self._left = head.length
         self._chunks = Chunks(of_request=isinstance(head, Request)) if head.length == CHUNKED else None
         self.done = head.length == 0

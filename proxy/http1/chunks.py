@@ -35,12 +35,16 @@ class Chunks:
 
     def decode(self, data: bytes | bytearray) -> tuple[bytes, bytes | bytearray]:
         """The content within `data`, and what follows the body's end."""
-        view, parts, at, size = memoryview(data), [], 0, len(data)
+        view = memoryview(data)
+        parts = []
+        at = 0
+        size = len(data)
         while at < size and not self.done:
             if self._left:
                 parts.append(part := view[at : at + self._left])
                 if found := _NEXT_CHUNK.match(data, at + len(part)):
-                    at, self._left = found.end(), int(found[1], 16)
+                    at = found.end()
+                    self._left = int(found[1], 16)
                 else:
                     at += len(part)
                     self._left -= len(part)
@@ -54,7 +58,8 @@ class Chunks:
 
     def _read_line(self, line: bytes | bytearray) -> None:
         if self._partial:
-            line, self._partial = self._partial + line, bytearray()
+            line = self._partial + line
+            self._partial = bytearray()
         if self._after_data:
             if line not in self._line_ends:
                 raise BrokenBody(_MALFORMED)
@@ -63,7 +68,8 @@ class Chunks:
             self._read_trailer(line)
         elif len(line) <= self._room and (found := self._size_line.fullmatch(line)):
             self._left = int(found[1], 16)
-            self._after_data, self._last = self._left > 0, self._left == 0
+            self._after_data = self._left > 0
+            self._last = self._left == 0
         else:
             raise BrokenBody(_MALFORMED)
 

@@ -12,7 +12,8 @@ from proxy.message import TOKEN
 MAX_HEAD = 128 << 10
 MAX_FIELDS = 256
 
-LENGTH, _HOST = istr("Content-Length"), istr("Host")
+LENGTH = istr("Content-Length")
+_HOST = istr("Host")
 _VALUE = "[ -~]*+(?<! )"  # printable ASCII, with no space at its end
 _FIELD = re.compile(rf"\r\n({TOKEN}+): *+({_VALUE})(?=\r\n)")
 

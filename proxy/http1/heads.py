@@ -21,7 +21,9 @@ _HOP_FIELDS = re.compile(rf"\r\n(?=[CKPTUckptu])(?i:{'|'.join(HOP_BY_HOP)}):[^\r
 _HOP_NAMES = tuple(map(istr, HOP_BY_HOP))
 _NEVER_HOP = ("content-length", "host", "close", "keep-alive", "upgrade", "")
 
-_CONNECTION, _PROXY_CONNECTION, _UPGRADE = istr("Connection"), istr("Proxy-Connection"), istr("Upgrade")
+_CONNECTION = istr("Connection")
+_PROXY_CONNECTION = istr("Proxy-Connection")
+_UPGRADE = istr("Upgrade")
 _ENCODING = istr("Transfer-Encoding")
 _KEEP_ALIVE = ["keep-alive"]
 _CLOSE = ["close"]
@@ -92,7 +94,8 @@ def _read_fields(head: Head, fields: str, http11: bool, unframed: int) -> None:
     if headers is None:
         headers = _repair(head, fields)
     else:
-        head.headers, head.block = headers, fields[:-4]
+        head.headers = headers
+        head.block = fields[:-4]
     head.codings = ""
     head.upgrade = None
     head.keep_alive = http11
@@ -132,7 +135,8 @@ def _follow_options(head: Head, options: list[str]) -> None:
 
 
 def _follow_codings(head: Head, codings: list[str], http11: bool) -> None:
-    of_request, names = isinstance(head, Request), [coding for coding in codings if coding not in ("identity", "")]
+    of_request = isinstance(head, Request)
+    names = [coding for coding in codings if coding not in ("identity", "")]
     if not names:
         return
     chunked = names[-1] == "chunked"
@@ -149,7 +153,8 @@ def _follow_codings(head: Head, codings: list[str], http11: bool) -> None:
             raise Malformed("it has a Content-Length beside chunking")
         head.remove(LENGTH)  # RFC 9112, section 6.3: in a reply, chunking wins
         head.keep_alive = False
-    head.length, head.codings = CHUNKED if chunked else UNTIL_CLOSE, "".join(f"{name}, " for name in names)
+    head.length = CHUNKED if chunked else UNTIL_CLOSE
+    head.codings = "".join(f"{name}, " for name in names)
     head.keep_alive &= http11
 
 
@@ -163,19 +168,22 @@ def _repair(head: Head, text: str) -> CIMultiDict[str]:
     if len(lines) > MAX_FIELDS:
         raise Failure("head_too_large")
     headers: CIMultiDict[str] = CIMultiDict()
-    block, lengths = [], set[int]()
+    block = []
+    lengths = set[int]()
     for line in lines:
         field = _FIELD.fullmatch(line)
         if of_request and (not field or field[2] or _UNSAFE.search(line)):
             raise Malformed("a field is not `Name: value`")
         if not field:  # clients skip such a line of a reply, too
             continue
-        name, value = field[1], _UNSAFE.sub(" ", field[3])
+        name = field[1]
+        value = _UNSAFE.sub(" ", field[3])
         if name.lower() == "content-length":
             numbers = _listed([value])
             if not all(re.fullmatch("[0-9]{1,18}", number) for number in numbers):
                 raise Malformed("its Content-Length is not a number")
-            repeated, value = bool(lengths), f" {numbers[0]}"
+            repeated = bool(lengths)
+            value = f" {numbers[0]}"
             lengths.update(map(int, numbers))
             if len(lengths) > 1:
                 raise Malformed("its lengths disagree")
@@ -187,5 +195,6 @@ def _repair(head: Head, text: str) -> CIMultiDict[str]:
             continue
         headers.add(name, from_wire(value.strip(" \t")))
         block.append(f"\r\n{name}:{value}")
-    head.headers, head.block = headers, "".join(block)
+    head.headers = headers
+    head.block = "".join(block)
     return headers

@@ -24,7 +24,8 @@ _ONLY_IN_A_HEAD = frozenset(  # by the kinds in RFC 9110, section 6.5.1
 def passing_trailers(lines: list[str], head: Head) -> str:
     """In the form of `Head.block`. A bad line breaks a request, and is skipped in a reply, as in their heads."""
     options = ",".join(head.headers.getall("Connection", [])).lower().split(",")
-    dropped, block = _ONLY_IN_A_HEAD.union(map(str.strip, options)), ""
+    dropped = _ONLY_IN_A_HEAD.union(map(str.strip, options))
+    block = ""
     for line in re.sub(r"\n[ \t]+", " ", "\n".join(lines)).split("\n"):
         field = _FIELD.fullmatch(line)
         if isinstance(head, Request) and (not field or field[2]):

@@ -53,10 +53,12 @@ class Entrance:
         self.reload()
 
     def reload(self) -> None:
-        config, own = self.router.config, None
+        config = self.router.config
+        own = None
         if self._own is not None:
             own = config.clients.get(self._own[0]) or NamedClient(self._own[0], ClientSettings()), self._own[1]
-        self.peers, self.logins = Peers(config), Logins(config.clients, own) if config.clients else None
+        self.peers = Peers(config)
+        self.logins = Logins(config.clients, own) if config.clients else None
 
 
 class Arrivals:
@@ -76,7 +78,10 @@ class Arrivals:
     )
 
     def __init__(self, entrance: Entrance, client: Client, source: tuple[str, int], reverse: Url | None) -> None:
-        self.entrance, self.client, self.source, self.reverse = entrance, client, source, reverse
+        self.entrance = entrance
+        self.client = client
+        self.source = source
+        self.reverse = reverse
         self.inside: tuple[str, str] | None = None  # the scheme and authority of an intercepted connection
         self.address = ""  # that its CONNECT named, if its TLS then named a host
         self.peer = entrance.peers.of(source[0])
@@ -85,7 +90,8 @@ class Arrivals:
         self._admitted_by: Peers | None = None
 
     def serve(self, request: Request) -> Awaitable[None]:
-        entrance, path = self.entrance, request.target.partition("?")[0]
+        entrance = self.entrance
+        path = request.target.partition("?")[0]
         route = entrance.router.nowhere
         try:
             if self._admitted_by is not entrance.peers or entrance.logins is not None:
@@ -115,9 +121,11 @@ class Arrivals:
 
     def admit(self, request: Request | None = None) -> None:
         """Asked again after each reload, which may have changed the answer. A tunnel's calls are its CONNECT's."""
-        peers, logins = self.entrance.peers, self.entrance.logins
+        peers = self.entrance.peers
+        logins = self.entrance.logins
         if is_stale := self._admitted_by is not peers:
-            self.peer, self.named = peers.of(self.source[0]), None
+            self.peer = peers.of(self.source[0])
+            self.named = None
             if not self.peer.allowed:
                 raise Failure("forbidden", "This client's address is not in the proxy's server.allow_clients.")
         login = self._login
@@ -127,7 +135,8 @@ class Arrivals:
         if logins is not None and (is_stale or self.named is None or login != self._login):
             self.named = None
             self.named = logins.client_of(*login)
-        self._login, self._admitted_by = login, peers
+        self._login = login
+        self._admitted_by = peers
 
     def check_open(self, destination: Destination) -> None:
         if self.entrance.shutdown.by is not None:
@@ -151,7 +160,8 @@ class Arrivals:
         return facts_of(request, path, route, address, None if self.named is None else self.named.name)
 
     def _destination(self, request: Request) -> Destination:
-        router, host = self.entrance.router, request.headers.get(_HOST)
+        router = self.entrance.router
+        host = request.headers.get(_HOST)
         if request.method == "CONNECT":
             raise Failure("bad_request", "This connection leads to one API. Send CONNECT to the proxy's own port.")
         if self.reverse is not None:

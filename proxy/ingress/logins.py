@@ -16,7 +16,8 @@ _NOBODYS = bytes(32)
 class Logins:
     def __init__(self, clients: dict[str, NamedClient], own: tuple[NamedClient, str] | None = None) -> None:
         """`own` is the client that the program under `exec` logs in as, and its password for this run."""
-        self._clients, self._own = clients, own
+        self._clients = clients
+        self._own = own
         self._hashes = {name: _hash(one.settings.password) for name, one in clients.items() if one.settings.password}
         self._by_address = Networks((network, one) for one in clients.values() for network in one.settings.addresses)
 
@@ -35,7 +36,8 @@ class Logins:
         scheme, _, encoded = authorization.strip().partition(" ")
         with suppress(ValueError):
             name, _, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
-            given, user = sha256(password).digest(), name.decode()
+            given = sha256(password).digest()
+            user = name.decode()
             if scheme.lower() != "basic":
                 return None
             if self._own and hmac.compare_digest(given, _hash(self._own[1])):

@@ -19,7 +19,8 @@ log = structlog.get_logger()
 
 HEAD_SECONDS = 30.0
 _KEEP_ALIVE = 900.0  # longer than clients keep theirs, so that a write does not cross our close
-_LINGER_SILENCE, _LINGER = 2.0, 30.0
+_LINGER_SILENCE = 2.0
+_LINGER = 30.0
 
 
 class Session(Client):
@@ -29,7 +30,10 @@ class Session(Client):
 
     def __init__(self, entrance: Entrance, tunnels: Tunnels, sessions: set["Session"], reverse: Url | None) -> None:
         super().__init__(entrance.clock, entrance.shutdown, entrance.loop)
-        self._entrance, self._tunnels, self._sessions, self._reverse = entrance, tunnels, sessions, reverse
+        self._entrance = entrance
+        self._tunnels = tunnels
+        self._sessions = sessions
+        self._reverse = reverse
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -48,12 +52,14 @@ class Session(Client):
         return not (self._can_be_handed_over() or self.buffer or reply.status == 401)
 
     async def _run(self, *, overloaded: bool) -> None:
-        waker, now = self.waker, self.clock.now
+        waker = self.waker
+        now = self.clock.now
         try:
             if overloaded:
                 await self._turn_away()
             while self.keep_alive:
-                self.busy, self.idle_since = False, now()
+                self.busy = False
+                self.idle_since = now()
                 while self.congested or not self.buffer:
                     if self.lost or (self.ended and not self.buffer) or now() >= self.idle_since + _KEEP_ALIVE:
                         return
@@ -118,7 +124,9 @@ class Session(Client):
             await self._arrivals.refuse(failure)
 
     async def _rest_of_head(self) -> bytearray | None:
-        deadline, searched, has_line = self.clock.now() + HEAD_SECONDS, 0, None
+        deadline = self.clock.now() + HEAD_SECONDS
+        searched = 0
+        has_line = None
         while (raw := take_head(self, searched)) is None and self.buffer:
             searched = len(self.buffer)
             if has_line is None and searched < 4096:  # each look starts from the first byte, so there are few
@@ -137,12 +145,16 @@ class Session(Client):
     async def _linger(self) -> None:
         """Closing over unread input sends a reset, which can wipe out the answer before the client reads it."""
         began = self.clock.now()
-        idle, last, unsent = self._entrance.router.nowhere.policy.timeouts.idle, began, -1
+        idle = self._entrance.router.nowhere.policy.timeouts.idle
+        last = began
+        unsent = -1
         self.write_eof()
         while not self.lost:
-            now, left = self.clock.now(), self.unsent()
+            now = self.clock.now()
+            left = self.unsent()
             if (self.take() and now < began + _LINGER) or left != unsent:
-                last, unsent = now, left
+                last = now
+                unsent = left
             if not left and (self.ended or now >= last + _LINGER_SILENCE or self._shutdown.by is not None):
                 return
             if now >= last + idle:

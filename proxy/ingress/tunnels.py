@@ -31,14 +31,16 @@ log = structlog.get_logger()
 _SILENCE = 1.0  # a client that says nothing for this long may be waiting for the server to speak
 _HANDSHAKE_SECONDS = 30.0
 _LONGEST_SILENCE = 900.0
-_ADVISED_EVERY, _MOST_ADVISED = 600.0, 1000
+_ADVISED_EVERY = 600.0
+_MOST_ADVISED = 1000
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _OLD_TLS = ("UNSUPPORTED_PROTOCOL", "NO_SHARED_CIPHER", "VERSION_TOO_LOW", "NO_SUITABLE_SIGNATURE_ALGORITHM")
 
 
 class Tunnels:
     def __init__(self, connect: Connect, context_for: ContextFor) -> None:
-        self._connect, self._context_for = connect, context_for
+        self._connect = connect
+        self._context_for = context_for
         self._advised: Advised = Recent(_MOST_ADVISED)
         self._relaying: set[_Tunnel] = set()
 
@@ -47,12 +49,15 @@ class Tunnels:
             tunnel.close_if_forbidden()
 
     async def by_connect(self, arrivals: Arrivals, request: Request) -> None:
-        router, client, route = arrivals.entrance.router, arrivals.client, None
+        router = arrivals.entrance.router
+        client = arrivals.client
+        route = None
         try:
             arrivals.admit(request)
             authority = request.authority or request.target.rstrip("/")
             destination = router.destination("https", authority, arrivals.peer.remote)
-            route, tunnel = router.route(destination), self._tunnel(arrivals, destination)
+            route = router.route(destination)
+            tunnel = self._tunnel(arrivals, destination)
             arrivals.check_open(destination)
             upstream = None if destination.host.intercepted else await tunnel.dial(raw=True)
         except Failure as failure:
@@ -70,7 +75,8 @@ class Tunnels:
 
     async def by_server_name(self, arrivals: Arrivals) -> None:
         """For a client that was redirected here, and takes the proxy for its API."""
-        arrivals.client.keep_alive, hello = False, await _hello(arrivals)
+        arrivals.client.keep_alive = False
+        hello = await _hello(arrivals)
         try:
             arrivals.admit()
             if hello is None or not hello.server_name:
@@ -104,9 +110,14 @@ class _Tunnel:
         self._relaying = relaying
         self._upstream: Connection | None = None
         self._refusal: Failure | None = None  # by a file that came into force while it was open
-        self._arrivals, self._client, self._destination = arrivals, arrivals.client, destination
-        self._connect, self._context_for, self._advised = connect, context_for, advised
-        self._policy, self._series = destination.host.rule.policy, arrivals.entrance.router.route(destination).series
+        self._arrivals = arrivals
+        self._client = arrivals.client
+        self._destination = destination
+        self._connect = connect
+        self._context_for = context_for
+        self._advised = advised
+        self._policy = destination.host.rule.policy
+        self._series = arrivals.entrance.router.route(destination).series
         self._has_upstream = any(rule.policy.upstream for rule in destination.host.rules)
         self._began = self._client.clock.now()
         self._client.keep_alive = False
@@ -118,7 +129,8 @@ class _Tunnel:
         def is_ours() -> bool | None:
             return True if not decrypted and client.buffer[:1] == bytes([HANDSHAKE]) else is_request(client.buffer)
 
-        upstream, verdict = None, await _peek(self._arrivals, is_ours, _SILENCE)
+        upstream = None
+        verdict = await _peek(self._arrivals, is_ours, _SILENCE)
         if verdict is None and not (client.ended or self._has_upstream):
             upstream, verdict = await self._hear_both(is_ours, raw=not decrypted)
         elif verdict is None:
@@ -185,7 +197,9 @@ class _Tunnel:
 
     def close_if_forbidden(self) -> None:
         """If the file that is in force now would refuse to open it."""
-        arrivals, upstream, before = self._arrivals, self._upstream, self._destination
+        arrivals = self._arrivals
+        upstream = self._upstream
+        before = self._destination
         if upstream is None or upstream.lost or before.config is arrivals.entrance.router.config:
             return
         destination = arrivals.entrance.router.again(before)
@@ -227,17 +241,20 @@ class _Tunnel:
             self._report(Failure("forbidden", detail=f"{why}, and a tunnel would go around this host's `upstream`"))
             self._client.abort()
             return
-        client, host = self._arrivals.peer.address, self._destination.url.host
+        client = self._arrivals.peer.address
+        host = self._destination.url.host
         advice = "It gets no policy. To say that this is meant, set `https: tunnel` for this host."
         log.warning("not_intercepted", client=client, host=host, detail=why, advice=advice)
         await (self.pass_through(raw=raw) if upstream is None else self.relay(upstream))
 
     def _go_inside(self, scheme: str) -> None:
         url = self._destination.url
-        self._arrivals.inside, self._client.keep_alive = (scheme, join_authority(url.host, url.port)), True
+        self._arrivals.inside = (scheme, join_authority(url.host, url.port))
+        self._client.keep_alive = True
 
     def _report(self, failure: Failure | None, **counts: int) -> None:
-        url, seconds = self._destination.url, self._client.clock.now() - self._began
+        url = self._destination.url
+        seconds = self._client.clock.now() - self._began
         fields = {"client": self._arrivals.peer.address, **counts, "duration_ms": round(seconds * 1000, 1)}
         if self._arrivals.named is not None:
             fields["client_name"] = self._arrivals.named.name
@@ -251,7 +268,8 @@ class _Tunnel:
     def _report_rejection(self) -> None:
         reason = getattr(self._client.error, "reason", None) or "the client closed the connection"
         if reason in _OLD_TLS:
-            event, advice = "client_tls_failed", "The client's TLS is too old. Set `server.legacy_tls: true`."
+            event = "client_tls_failed"
+            advice = "The client's TLS is too old. Set `server.legacy_tls: true`."
         else:
             event = "client_rejected_ca"
             self._series.reject_ca(self._arrivals.peer.address, self._client.clock.now())
@@ -260,7 +278,8 @@ class _Tunnel:
                 "`outrigger ca --add-to FILE` on that. If it pins certificates, set `https: tunnel` for this host."
             )
         self._series.errors[event] += 1
-        client, host = self._arrivals.peer.address, self._destination.url.host
+        client = self._arrivals.peer.address
+        host = self._destination.url.host
         if (now := self._client.clock.now()) >= self._advised.get((event, client, host), now):
             self._advised.put((event, client, host), now + _ADVISED_EVERY)
             log.warning(event, client=client, host=host, detail=reason, advice=advice)
@@ -280,7 +299,9 @@ def _leads_inwards(destination: Destination, upstream: Connection) -> bool:
 
 async def _named_by_tls(arrivals: Arrivals, address: Destination, upstream: Connection | None) -> Destination | None:
     """The intercepted host whose name a CONNECT to an address carries. Only a verified certificate can vouch for it."""
-    client, router, policy = arrivals.client, arrivals.entrance.router, address.host.rule.policy
+    client = arrivals.client
+    router = arrivals.entrance.router
+    policy = address.host.rule.policy
     if not router.config.intercepts or (address.host.key and policy.https == "tunnel") or not policy.tls.verify:
         return None
     if upstream is not None:
@@ -306,7 +327,8 @@ async def _named_by_tls(arrivals: Arrivals, address: Destination, upstream: Conn
 
 async def _peek(arrivals: Arrivals, look: Callable[[], Seen | None], seconds: float) -> Seen | None:
     client = arrivals.client
-    client.busy, client.idle_since = False, client.clock.now()
+    client.busy = False
+    client.idle_since = client.clock.now()
     while (seen := look()) is None and not client.ended and client.clock.now() < client.idle_since + seconds:
         await client.waker.wait(client.idle_since + seconds)
     client.busy = True

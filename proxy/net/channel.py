@@ -118,7 +118,9 @@ class Channel:
         except BlockingIOError:
             return
         except OSError:
-            data, descriptors, flags = b"", [], 0
+            data = b""
+            descriptors = []
+            flags = 0
         self._descriptors += descriptors
         if not data or flags & socket.MSG_CTRUNC:  # after a lost descriptor, the rest would go to the wrong messages
             self.close()

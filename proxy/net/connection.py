@@ -48,7 +48,8 @@ class _Tls:
     __slots__ = ("incoming", "outgoing", "session", "established")
 
     def __init__(self, context: ssl.SSLContext, server_name: str | None, resumed: ssl.SSLSession | None) -> None:
-        self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self.incoming = ssl.MemoryBIO()
+        self.outgoing = ssl.MemoryBIO()
         self.session = context.wrap_bio(self.incoming, self.outgoing, server_name is None, server_name, resumed)
         self.established = False
 
@@ -138,9 +139,11 @@ class Connection(asyncio.BufferedProtocol):
         if error is not None and not self.ended and sys.platform != "win32":
             self._salvage()
         self.error = self.error or error
-        self.lost, self.congested = True, False
+        self.lost = True
+        self.congested = False
         self._end()
-        on_event, self.on_event = self.on_event, unobserved
+        on_event = self.on_event
+        self.on_event = unobserved
         on_event()
 
     def pause_writing(self) -> None:
@@ -281,11 +284,13 @@ class Connection(asyncio.BufferedProtocol):
 
     def _end(self) -> None:
         if not self.ended:
-            self.ended, self.ended_at = True, self.clock.now()
+            self.ended = True
+            self.ended_at = self.clock.now()
 
     def _decrypt(self, tls: _Tls, data: bytes | bytearray | memoryview) -> bool:
         """Returns whether there is news. A session ticket is none."""
-        size, established = len(self.buffer), tls.established
+        size = len(self.buffer)
+        established = tls.established
         try:
             if len(data) <= _TLS_SLICE:
                 tls.feed(data, self.buffer)

@@ -48,7 +48,8 @@ class Dialer:
 
     async def secure(self, connection: Connection, waker: Waker, origin: Origin, trust: Trust) -> None:
         context = self._contexts.get(trust) or await self._load_context(trust)
-        latest, now = self._sessions.get(origin.key), connection.clock.now()
+        latest = self._sessions.get(origin.key)
+        now = connection.clock.now()
         may_resume = latest is not None and latest.context is context and now >= self._balked.get(origin.key, -inf)
         resumed = latest.session if latest is not None and may_resume else None
         connection.start_tls(context, origin.host.removesuffix("."), resumed)

@@ -20,7 +20,8 @@ assert sys.platform == "linux"
 
 _ACCEPTS_IN_A_TURN = 64
 _WITHOUT_DESCRIPTORS = 0.1
-_IN, _OUT = 1, 4  # EPOLLIN and EPOLLOUT
+_IN = 1  # EPOLLIN
+_OUT = 4  # EPOLLOUT
 _GONE = -8  # as what is watched: it has neither bit
 
 
@@ -30,7 +31,10 @@ class Acceptor:
     ) -> None:
         listening.setblocking(False)
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which each connection inherits
-        self.loop, self.poll, self._listening, self._new_connection = loop, select.epoll(), listening, new_connection
+        self.loop = loop
+        self.poll = select.epoll()
+        self._listening = listening
+        self._new_connection = new_connection
         self.address = listening.getsockname()
         self.transports: dict[int, _Transport] = {}
         self.closing: list[_Transport] = []
@@ -47,7 +51,8 @@ class Acceptor:
             self.poll.close()
 
     def finish_closing(self) -> None:
-        closing, self.closing = self.closing, []
+        closing = self.closing
+        self.closing = []
         for transport in closing:
             try:
                 transport.connection.connection_lost(transport.error)
@@ -115,10 +120,16 @@ class _Transport(asyncio.Transport):
     )
 
     def __init__(self, acceptor: Acceptor, fd: int, peer: tuple[Any, ...], connection: Connection) -> None:
-        self._acceptor, self.fd, self._peer, self.connection = acceptor, fd, peer, connection
-        self.watched, self._reads = _IN, True
+        self._acceptor = acceptor
+        self.fd = fd
+        self._peer = peer
+        self.connection = connection
+        self.watched = _IN
+        self._reads = True
         self.unsent: memoryview | None = None
-        self.closed = self._ended = self._ending = False  # the latter two: the peer's side, and ours
+        self.closed = False
+        self._ended = False  # the peer has closed its side
+        self._ending = False  # we close ours once all is sent
         self.error: OSError | None = None
 
     def read(self) -> None:
@@ -228,7 +239,10 @@ class _Transport(asyncio.Transport):
     def _lose(self, error: OSError | None) -> None:
         """Its owner hears of it in the next turn, as from any transport. Closing the descriptor takes it off epoll."""
         if self.watched >= 0:
-            self.closed, self.error, self.unsent, self.watched = True, error, None, _GONE
+            self.closed = True
+            self.error = error
+            self.unsent = None
+            self.watched = _GONE
             if not self._acceptor.closing:
                 self._acceptor.loop.call_soon(self._acceptor.finish_closing)
             self._acceptor.closing.append(self)

@@ -31,7 +31,8 @@ def reaches(listener: tuple[str, int], text: str, port: int) -> bool:
     """Whether a connection to this address and port would arrive at that listener."""
     if port != listener[1]:
         return False
-    own, address = plain_address(listener[0]), plain_address(text)
+    own = plain_address(listener[0])
+    address = plain_address(text)
     if address.is_unspecified:
         return own.is_loopback or own.is_unspecified
     return address == own or (own.is_unspecified and own.version == address.version and _is_own(address))

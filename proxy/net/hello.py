@@ -25,7 +25,8 @@ class NotHello(Exception):
 
 def peek_hello(data: bytes | bytearray) -> Hello | None:
     """None while more bytes are needed. A hello may span several records."""
-    message, at = bytearray(), 0
+    message = bytearray()
+    at = 0
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         if at > _MOST or not b"\x16\x03".startswith(data[at : at + 2]):
             raise NotHello

@@ -8,7 +8,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-LARGE_READ, SMALL_READ = 128 << 10, 2 << 10
+LARGE_READ = 128 << 10
+SMALL_READ = 2 << 10
 _EACH_TURN = 8 << 20
 
 _SCRATCH = memoryview(bytearray(LARGE_READ))  # shared, since each read is copied out before the next
@@ -41,7 +42,9 @@ class Intake:
             asyncio.get_running_loop().call_soon(self._next_turn)
 
     def _next_turn(self) -> None:
-        self.window, self._read, self._turn_is_due = _SCRATCH, 0, False
+        self.window = _SCRATCH
+        self._read = 0
+        self._turn_is_due = False
         for _ in range(min(len(self._waiting), _EACH_TURN // LARGE_READ)):
             self._waiting.popleft()()
         if self._waiting:

@@ -8,7 +8,8 @@ class _Direction:
     __slots__ = ("source", "sink", "count", "closed")
 
     def __init__(self, source: Connection, sink: Connection) -> None:
-        self.source, self.sink = source, sink
+        self.source = source
+        self.sink = sink
         self.count = 0
         self.closed = False
 
@@ -32,7 +33,8 @@ class _Direction:
 
 async def relay(client: Connection, upstream: Connection, waker: Waker, idle: float) -> tuple[int, int]:
     """Returns the bytes sent up and down. Silence ends only a relay that is half-closed: others may be idle."""
-    up, down = _Direction(client, upstream), _Direction(upstream, client)
+    up = _Direction(client, upstream)
+    down = _Direction(upstream, client)
 
     def move() -> None:  # in the loop's own callback, which spares a task switch for each read
         up.move()
@@ -44,10 +46,12 @@ async def relay(client: Connection, upstream: Connection, waker: Waker, idle: fl
     client.on_event = upstream.on_event = move
     try:
         move()
-        moved, deadline = -1, float("inf")
+        moved = -1
+        deadline = float("inf")
         while not (up.closed and down.closed):
             if (up.closed or down.closed) and moved != up.count + down.count:
-                moved, deadline = up.count + down.count, waker.clock.now() + idle
+                moved = up.count + down.count
+                deadline = waker.clock.now() + idle
             if waker.clock.now() >= deadline:
                 client.abort()
                 upstream.abort()

@@ -40,7 +40,8 @@ def upstream_context(trust: Trust) -> ssl.SSLContext:
         if trust.ca:
             context.load_verify_locations(trust.ca)
     else:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     if trust.cert:
         context.load_cert_chain(trust.cert, trust.key, password="")
     return context

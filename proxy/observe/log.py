@@ -64,7 +64,8 @@ class LogWriter:
         if sys.platform == "win32" and self._terminal:
             from proxy.observe.windows_console import allow_colour, utf8_writer
 
-            self._write, self._takes_colour = utf8_writer(descriptor), allow_colour(descriptor)
+            self._write = utf8_writer(descriptor)
+            self._takes_colour = allow_colour(descriptor)
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._rendered: list[bytes] = []
@@ -109,8 +110,11 @@ class LogWriter:
         structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # whatever comes later has no reader
 
     def _flush(self) -> None:
-        batch, lines = b"".join([*self._rendered, self._render(self._events)]), self._pending
-        self._rendered, self._events, self._pending = [], [], 0
+        batch = b"".join([*self._rendered, self._render(self._events)])
+        lines = self._pending
+        self._rendered = []
+        self._events = []
+        self._pending = 0
         if self._queued - self._written > _MOST_BACKLOG:
             self.dropped += lines
             return

@@ -9,7 +9,9 @@ class LogFile:
     """A full `name.log` becomes `name.000001.log`, and so on. No older file is renamed, since a reader may hold it."""
 
     def __init__(self, path: Path, size: int = 10 << 20, keep: int = 9) -> None:
-        self._path, self._size, self._keep = path, size, keep
+        self._path = path
+        self._size = size
+        self._keep = keep
         self._file = path.open("ab", buffering=0)
 
     def write(self, lines: bytes | memoryview) -> int:

@@ -134,7 +134,8 @@ def text(value: str) -> str:
 
 
 def _assignments(value: str) -> str:
-    parts, done = [], 0
+    parts = []
+    done = 0
     for found in _ASSIGNMENT.finditer(value):
         if found.start() >= done and (mask := for_name(found[1])):
             quoted = found[2][-1] in "\"'" and re.compile(f"[^{found[2][-1]}]*")

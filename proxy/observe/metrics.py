@@ -16,16 +16,19 @@ METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS",
 OTHER = "other"
 UNSENT_READS = ("hit", "shared", "stale")  # the cache answered these in place of the API
 CACHE_RESULTS = (*UNSENT_READS, "revalidated", "miss")
-_MOST_UNLISTED, _MOST_CLIENTS = 100, 5
+_MOST_UNLISTED = 100
+_MOST_CLIENTS = 5
 
 
 class Series:
     """The numbers of one route of one host."""
 
     def __init__(self, host: str, route: str) -> None:
-        self.host, self.route = host, route
+        self.host = host
+        self.route = route
         self.requests: defaultdict[tuple[str, int], int] = defaultdict(int)  # by method and status
-        self.durations, self.waits = [0] * (len(BUCKETS) + 1), [0] * (len(BUCKETS) + 1)
+        self.durations = [0] * (len(BUCKETS) + 1)
+        self.waits = [0] * (len(BUCKETS) + 1)
         self.duration_sum = self.wait_sum = 0.0
         self.attempts = self.throttled = self.version_defaulted = 0
         self.answered_at = 0.0  # when the latest call ended that had reached the API
@@ -85,7 +88,8 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_routes()
-        hosts, open_circuits = self.by_host(), self.open_circuits()
+        hosts = self.by_host()
+        open_circuits = self.open_circuits()
         for name, text in (("queued", "Calls that wait for a limit or a pause."), ("in_flight", "Attempts under way.")):
             yield gauge(name, text, "host", {h: sum(getattr(s, name) for s in own) for h, own in hosts.items()})
         yield gauge("circuit_open", "1 while a breaker is open.", "host", {h: h in open_circuits for h in hosts})

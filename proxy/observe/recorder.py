@@ -27,7 +27,8 @@ TRACEPARENT = re.compile(
 )
 _RETRIES_KEPT = 9
 _CONTENT_TYPE = istr("Content-Type")
-_ETAG, _LAST_MODIFIED = istr("ETag"), istr("Last-Modified")
+_ETAG = istr("ETag")
+_LAST_MODIFIED = istr("Last-Modified")
 _REQUEST_IDS = tuple(map(istr, ("X-Request-Id", "Request-Id", "X-Amzn-RequestId", "X-GitHub-Request-Id")))
 
 
@@ -40,7 +41,8 @@ def shown_path(exchange: Exchange) -> str:
 
 class Recorder:
     def __init__(self, writer: LogWriter, metrics: Metrics) -> None:
-        self.writer, self.metrics = writer, metrics
+        self.writer = writer
+        self.metrics = metrics
         self.failures = Failures(metrics)
         self.own_calls = 0  # deliveries of jobs, lookups and polls
         self.own_failed = 0
@@ -95,9 +97,13 @@ class Recorder:
         )
 
     def call(self, exchange: Exchange, series: Series, arrived: float, now: float) -> Event:
-        reply, failure, method, waited = exchange.reply, exchange.failure, exchange.method, exchange.waited
+        reply = exchange.reply
+        failure = exchange.failure
+        method = exchange.method
+        waited = exchange.waited
         assert reply is not None
-        duration, status = now - arrived, reply.status
+        duration = now - arrived
+        status = reply.status
         series.requests[method if method in METHODS else "OTHER", status] += 1
         series.durations[bisect_left(BUCKETS, duration)] += 1
         series.duration_sum += duration
@@ -129,7 +135,8 @@ class Recorder:
             "content_type": headers.get(_CONTENT_TYPE, "")[:200] or None,
         }
         # Apart, since Python builds a literal of more than 15 entries the slow way.
-        event["bytes_up"], event["bytes_down"] = exchange.bytes_up, exchange.bytes_down
+        event["bytes_up"] = exchange.bytes_up
+        event["bytes_down"] = exchange.bytes_down
         event["upstream_request_id"] = request_id
         if series.host != exchange.host and series.host.startswith("*."):
             event["host_key"] = series.host
@@ -138,11 +145,9 @@ class Recorder:
         if exchange.client_name is not None:
             event["client_name"] = exchange.client_name
             usage = self.metrics.clients[exchange.client_name, series.host]
-            usage.calls, usage.attempts, usage.waited = (
-                usage.calls + 1,
-                usage.attempts + exchange.attempts,
-                usage.waited + waited,
-            )
+            usage.calls = usage.calls + 1
+            usage.attempts = usage.attempts + exchange.attempts
+            usage.waited = usage.waited + waited
         if exchange.log_fields is not None:
             event.update(exchange.log_fields)
             if _is_own(event):

@@ -37,7 +37,8 @@ class Admission:
 
     async def admit(self, delivery: Delivery, demand: Demand, attempt: Attempt, steps: AttemptSteps) -> Stream:
         """Raises if the attempt is not to be sent, or finds no connection."""
-        time, bookkeeper = delivery.call.time, delivery.bookkeeper
+        time = delivery.call.time
+        bookkeeper = delivery.bookkeeper
         attempt.began = now = time.now()
         attempt.permit = self._gate.enter(demand, now, attempt.at_front)
         attempt.is_open = True
@@ -165,13 +166,15 @@ class Admission:
 
     def _reused_stream(self, delivery: Delivery, attempt: Attempt, now: float) -> Stream | None:
         """A call that could not simply be sent again stays clear of the upstream's idle close."""
-        call, idempotency = delivery.call, delivery.idempotency
+        call = delivery.call
+        idempotency = delivery.idempotency
         can_resend = idempotency.repeatable and not idempotency.write and delivery.upload is None
         used_since = inf if attempt.wants_new_connection else now - (LONGEST_IDLE if can_resend else _FRESH)
         return self._upstreams.reuse(call.facts.route.origin, call.link.pinned, used_since, idempotency.write)
 
     def _new_stream(self, delivery: Delivery) -> Awaitable[Stream]:
-        call, timeouts = delivery.call, delivery.policy.timeouts
+        call = delivery.call
+        timeouts = delivery.policy.timeouts
         opening = self._upstreams.open(call.facts.route.origin, call.link.pinned, timeouts.connect)
         return attend(delivery, opening, lambda: Failure("connect_timeout", timeout=("total", timeouts.total)))
 
@@ -190,7 +193,8 @@ def _explained(refusal: Failure, delivery: Delivery, permit: Permit) -> Failure:
 
 def _held_for_its_next_try(delivery: Delivery, refusal: Failure) -> float | None:
     """Until when. A client that is refused at once may spend all its tries before any of them could be held."""
-    call, now = delivery.call, delivery.call.time.now()
+    call = delivery.call
+    now = delivery.call.time.now()
     is_first_try = not (call.record.attempts or call.client is None or delivery.is_patient)
     if not (delivery.idempotency.write and is_first_try) or refusal.detail is not None:
         return None

@@ -18,7 +18,9 @@ from proxy.upstream.stream import Stream
 
 def begin_reply(call: Call, client: ClientLink, upload: Upload | None, reply: Reply) -> None:
     """The head, with as much of the body as there is."""
-    facts, record, time = call.facts, call.record, call.time
+    facts = call.facts
+    record = call.record
+    time = call.time
     fields = f"\r\nOutrigger-Attempts: {record.attempts}" if record.attempts > 1 else ""
     if (header := facts.route.policy.correlation.header) is not None and header not in reply.headers:
         fields += facts.id_field or f"\r\n{header}: {to_wire(facts.request.headers[header])}"
@@ -38,7 +40,9 @@ async def flow(delivery: Delivery, client: ClientLink, attempt: Attempt, reply: 
 
     Returns whether any of it went to a client that had already closed its side.
     """
-    call, upload, idle = delivery.call, delivery.upload, delivery.policy.timeouts.idle
+    call = delivery.call
+    upload = delivery.upload
+    idle = delivery.policy.timeouts.idle
     since = call.time.now()
     came_late = False
     if attempt.permit.keys.counts_cost:
@@ -67,7 +71,9 @@ async def flow(delivery: Delivery, client: ClientLink, attempt: Attempt, reply: 
 
 async def flow_from(feed: Feed, call: Call, client: ClientLink, bookkeeper: Bookkeeper | None) -> bool:
     """As `flow`, for a reply that is fed. A break ends here."""
-    reply, time, idle = feed.reply, call.time, call.facts.route.policy.timeouts.idle
+    reply = feed.reply
+    time = call.time
+    idle = call.facts.route.policy.timeouts.idle
     since = time.now()
     came_late = False
     try:

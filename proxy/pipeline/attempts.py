@@ -126,7 +126,8 @@ class AttemptLoop:
     def _judge(
         self, delivery: Delivery, attempt: Attempt, reply: Reply, rule: ReplyRule | None, content: Content | None
     ) -> None:
-        policy, now = delivery.policy, delivery.call.time.now()
+        policy = delivery.policy
+        now = delivery.call.time.now()
         retry = policy.retry
         if attempt.is_proxys:  # what the file knows of the API's statuses says nothing of this one
             retry = replace(retry, not_processed=retry.not_processed & {429})
@@ -142,7 +143,8 @@ class AttemptLoop:
         attempt.outcome = failure
         attempt.verdict = judge_failure(failure)
         attempt.met_a_stale_connection = attempt.stream is not None and attempt.stream.may_be_stale
-        latency, now = delivery.latency(), delivery.call.time.now()
+        latency = delivery.latency()
+        now = delivery.call.time.now()
         latency.first_sent_at = None
         if failure.sent and failure.timeout == ("total", delivery.policy.timeouts.total):
             latency.cut_off(now - attempt.sent_at, now)
@@ -151,7 +153,8 @@ class AttemptLoop:
 
     async def _backed_off(self, delivery: Delivery, attempt: Attempt, outcome: Outcome, retries: Retries) -> bool:
         """Waits before a retry, or returns False if there is to be none."""
-        call, verdict = delivery.call, attempt.verdict
+        call = delivery.call
+        verdict = attempt.verdict
         now = call.time.now()
         if call.link.ended:  # for the log; a client that only half-closed still gets the outcome
             call.record.failure = Failure("cancelled")
@@ -194,7 +197,8 @@ def _begin_write(delivery: Delivery, attempt: Attempt, stream: Stream, retries: 
 
 async def _rule_for(delivery: Delivery, attempt: Attempt, reply: Reply) -> tuple[ReplyRule | None, Content]:
     """Reads the body, or a stream's first event, only if a rule for this status asks for it."""
-    rules, has_events = delivery.policy.replies, is_stream(reply)
+    rules = delivery.policy.replies
+    has_events = is_stream(reply)
     content = Content("", reply.headers, reply.body if reply.whole and not has_events else None)
     rule = first_match(rules, reply.status, content)
     if rule is not None and rule.wait:
@@ -251,7 +255,8 @@ def _is_resent_at_no_cost(delivery: Delivery, attempt: Attempt, retries: Retries
 
 async def _hold_back(delivery: Delivery, attempt: Attempt, reply: Reply, retries: Retries, steps: AttemptSteps) -> None:
     """Reads the rest of a reply, but only while a retry could follow: a client may be waiting for its first bytes."""
-    verdict, now = attempt.verdict, delivery.call.time.now()
+    verdict = attempt.verdict
+    now = delivery.call.time.now()
     if steps.conceal and reply.status >= 400:  # or an error that quotes a token would flow past
         await read_more(delivery, attempt, _HELD_FOR_A_RETRY, _HOLD_SECONDS)
     elif not delivery.can_resend():

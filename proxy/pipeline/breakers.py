@@ -30,7 +30,8 @@ class Breakers:
             circuit.let_through(delivery.call.time.now())
 
     def record(self, delivery: Delivery, attempt: Attempt) -> None:
-        breaker, key = delivery.policy.breaker, _key(delivery)
+        breaker = delivery.policy.breaker
+        key = _key(delivery)
         assert breaker is not None
         circuit = self._circuits.get(key)
         if attempt.verdict.fault:

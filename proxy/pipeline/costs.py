@@ -38,7 +38,8 @@ class Costs:
 
     def give_back_if_free(self, delivery: Delivery, attempt: Attempt) -> bool:
         """In the ledgers. The gate takes the turn back when the permit is released."""
-        reply, free = attempt.outcome, delivery.policy.cost and delivery.policy.cost.free
+        reply = attempt.outcome
+        free = delivery.policy.cost and delivery.policy.cost.free
         has_the_status = free and isinstance(reply, Reply) and reply.status in free.status
         if not (free and has_the_status and all_hold(free.when, delivery.content(delivery.request))):
             return False
@@ -47,7 +48,9 @@ class Costs:
 
     def settle(self, delivery: Delivery, attempt: Attempt, *, is_billed: bool) -> None:
         """A call is not billed if it was never sent, or was free."""
-        permit, reply, record = attempt.permit, attempt.outcome, delivery.call.record
+        permit = attempt.permit
+        reply = attempt.outcome
+        record = delivery.call.record
         cost = permit.reserved_cost if is_billed else 0
         report = None
         if isinstance(reply, Reply):
@@ -63,7 +66,9 @@ class Costs:
     def _cost_of(
         self, delivery: Delivery, attempt: Attempt, reply: Reply, usage: Usage, found: dict[Selector, float]
     ) -> float:
-        call, verdict, demand = delivery.call, attempt.verdict, attempt.permit.waiter
+        call = delivery.call
+        verdict = attempt.verdict
+        demand = attempt.permit.waiter
         assert isinstance(demand, Demand)
         selector = delivery.policy.cost.actual if delivery.policy.cost else None
         if selector is not None and selector in found:
@@ -88,7 +93,8 @@ class Costs:
 
 
 def usage_of(delivery: Delivery, attempt: Attempt, reply: Reply) -> Usage:
-    cost, bucket = delivery.policy.cost, attempt.permit.keys.bucket
+    cost = delivery.policy.cost
+    bucket = attempt.permit.keys.bucket
     return Usage(reply, cost.actual if cost else None, bucket[1] if bucket else None)
 
 
@@ -105,5 +111,6 @@ def _report(allowance: Allowance, found: dict[Selector, float]) -> Report | None
     def number(amount: Amount | None) -> float | None:
         return found.get(amount) if isinstance(amount, Selector) else amount
 
-    remaining, refill = number(allowance.remaining), number(allowance.refill)
+    remaining = number(allowance.remaining)
+    refill = number(allowance.refill)
     return None if remaining is None or refill is None else Report(remaining, refill, number(allowance.size))

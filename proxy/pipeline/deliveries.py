@@ -56,7 +56,8 @@ class Deliveries:
 
     def prepare(self, delivery: Delivery, chain: Chain) -> None:
         """Edits the request as the file asks, and then sees what kind of call it is."""
-        call, policy = delivery.call, delivery.policy
+        call = delivery.call
+        policy = delivery.policy
         if self._recorder.writer.level <= DEBUG:
             self._recorder.started(call.record)
         for step in chain.on_request:
@@ -91,7 +92,8 @@ class Deliveries:
                 step(delivery)
 
     def report(self, call: Call) -> None:
-        record, time = call.record, call.time
+        record = call.record
+        time = call.time
         if not time.is_prompt or time.left_after is not None:
             record.waited = time.waited
             record.left_after = time.left_after
@@ -111,8 +113,10 @@ class Deliveries:
 
     async def sleep(self, seconds: float) -> bool:
         """Between two calls of the proxy's own. Returns False as soon as the proxy stops."""
-        shutdown, now = self._keeper.shutdown, self._keeper.clock.now
-        waker, end = self.new_waker(), now() + seconds
+        shutdown = self._keeper.shutdown
+        now = self._keeper.clock.now
+        waker = self.new_waker()
+        end = now() + seconds
         try:
             while shutdown.by is None and now() < end:
                 await waker.wait(end)
@@ -137,7 +141,8 @@ class Deliveries:
 
     async def read_reply(self, delivery: Delivery, outcome: Outcome) -> None:
         """In place of a client's answer. As much of the reply is read as can be kept."""
-        record, attempt = delivery.call.record, delivery.attempt
+        record = delivery.call.record
+        attempt = delivery.attempt
         if isinstance(outcome, Failure):
             record.failure = outcome
             record.reply = error_reply(outcome, record.correlation_id)

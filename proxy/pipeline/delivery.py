@@ -114,7 +114,8 @@ class Delivery:
         """Only a call that is held or sent again needs it."""
         if self._signature is not None:
             return self._signature
-        upload, request = self.upload, self.call.facts.request
+        upload = self.upload
+        request = self.call.facts.request
         body = upload.contents() if upload and upload.is_whole and upload.size <= _LONGEST_SIGNED_BODY else b""
         signature = signature_of(request, body, self.policy)
         if upload is None or upload.source.done or max(upload.size, request.length) > _LONGEST_SIGNED_BODY:
@@ -123,14 +124,18 @@ class Delivery:
 
     def send_window(self, now: float) -> SendWindow:
         """When it may be sent, if it is held."""
-        time, timeouts, is_write = self.call.time, self.policy.timeouts, self.idempotency.write
+        time = self.call.time
+        timeouts = self.policy.timeouts
+        is_write = self.idempotency.write
         budget = timeouts.wait if self.idempotency.repeatable else min(timeouts.wait, timeouts.write_wait)
 
         def latency(timeout: float) -> float | None:
             return self.latency().recent(self.endpoint, now, cautious_below=timeout if is_write else 0)
 
         if self.is_left_to_the_proxy:
-            opens, closes, likely_closes = now, self.total_ends, self.total_ends
+            opens = now
+            closes = self.total_ends
+            likely_closes = self.total_ends
         else:
             opens, closes, likely_closes = time.send_window(now, budget, timeouts, latency, is_write=is_write)
         if self.call.record.attempts:  # it has an answer to pass on, so a learned timeout may end its wait
@@ -177,7 +182,8 @@ class Delivery:
 
     def deadline_under_way(self, name: str, seconds: float, since: float, now: float, left_since: float = 0) -> float:
         """When an attempt under way has to look at the time again. Raises if its time has run out."""
-        call, gives_up_at = self.call, inf
+        call = self.call
+        gives_up_at = inf
         if call.link.ended:
             self.observe_client(now)
             grace = GRACE_FOR_WRITES if self.idempotency.write else GRACE_FOR_OTHERS

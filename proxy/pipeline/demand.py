@@ -40,18 +40,21 @@ class Demand:
     @property
     def waits_for_the_api(self) -> bool:
         """For one that has its permit: whether neither the proxy nor its client is holding it up."""
-        call, upload = self._delivery.call, self._delivery.upload
+        call = self._delivery.call
+        upload = self._delivery.upload
         is_uploading = upload is not None and not upload.source.done
         return call.record.reply is None and call.time.waiting_since is None and not is_uploading
 
     def limit_keys(self) -> LimitKeys:
-        delivery, router = self._delivery, self._router
+        delivery = self._delivery
+        router = self._router
         facts = delivery.call.facts
         route = facts.route
         if route.destination.config is not router.config:
             destination = router.again(route.destination)
             route = router.route(destination, facts.request, facts.path, delivery.content(facts.request))
-        credential, client = delivery.credential, facts.client_name
+        credential = delivery.credential
+        client = facts.client_name
         if keys := route.known_keys.get(credential if client is None else (credential, client)):
             return keys
         if self._keys is None or self._keys[0] is not route:
@@ -101,7 +104,8 @@ class Demand:
 
     def identity(self) -> str:
         if not self._identity:
-            facts, upload = self._delivery.call.facts, self._delivery.upload
+            facts = self._delivery.call.facts
+            upload = self._delivery.upload
             body = "" if upload is None else upload.sha256()
             if body is None:  # not known yet, so like no other
                 return digest(f"{id(self)} {self.arrived}")

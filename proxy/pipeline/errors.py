@@ -12,7 +12,8 @@ from proxy.message import Reply
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.pipeline.send import read_more
 
-_LOOKED_AT, _LOOK_SECONDS = 1 << 20, 1.0
+_LOOKED_AT = 1 << 20
+_LOOK_SECONDS = 1.0
 _OF_THE_OLD_BODY = ("content-", "etag", "digest", "repr-digest", "last-modified", "trailer")
 
 

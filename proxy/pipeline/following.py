@@ -42,7 +42,8 @@ class Following:
 
     async def begun_by(self, delivery: Delivery, outcome: Outcome) -> Polling | None:
         """For the outcome of its attempts. None if its client is to get that."""
-        attempt, settings = delivery.attempt, delivery.policy.follow
+        attempt = delivery.attempt
+        settings = delivery.policy.follow
         is_the_apis = attempt is not None and attempt.outcome is outcome and attempt.verdict.means in (None, "settled")
         if attempt is None or settings is None or not is_the_apis or isinstance(outcome, Failure):
             return None
@@ -67,7 +68,9 @@ class Following:
 
         A learned timeout does not count: a 202 passes for a success, and a client that hangs up tries again.
         """
-        call, time, timeouts = delivery.call, delivery.call.time, delivery.call.facts.route.policy.timeouts
+        call = delivery.call
+        time = delivery.call.time
+        timeouts = delivery.call.facts.route.policy.timeouts
         timeout = min(timeouts.total, declared_timeout(call.facts.request.headers))
         deadline = time.heard_at + max(timeout - _TO_ANSWER, timeout / 2)
         time.is_prompt = False
@@ -86,7 +89,8 @@ class Following:
             polling.wake_client = None
             if polling.rest is not None:
                 polling.rest.stream.watch(call.link.waker.wake)
-                call.feed, polling.rest = polling.rest, None
+                call.feed = polling.rest
+                polling.rest = None
         return polling.ending
 
     def _note_nothing_to_follow(self, call: Facts) -> None:

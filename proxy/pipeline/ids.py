@@ -12,8 +12,10 @@ _ready: list[str] = []
 def new_uuid() -> str:
     if not _ready:
         random = bytearray(os.urandom(16 * _AT_ONCE))
-        random[6::16], random[8::16] = random[6::16].translate(_VERSION), random[8::16].translate(_VARIANT)
-        digits, text = random.hex().encode(), bytearray((b"-" * 36 + b" ") * _AT_ONCE)
+        random[6::16] = random[6::16].translate(_VERSION)
+        random[8::16] = random[8::16].translate(_VARIANT)
+        digits = random.hex().encode()
+        text = bytearray((b"-" * 36 + b" ") * _AT_ONCE)
         for digit, place in enumerate(_DIGIT_PLACES):
             text[place::37] = digits[digit::32]
         _ready.extend(text.decode().split())

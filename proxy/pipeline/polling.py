@@ -47,7 +47,8 @@ class Ending(NamedTuple):
 
 
 def operation_begun_by(call: Facts, reply: Reply) -> Operation | None:
-    settings, request = call.route.policy.follow, call.request
+    settings = call.route.policy.follow
+    request = call.request
     if settings is None or request.method == "HEAD" or (request.method == "GET" and request.length):
         return None
     if signature_of(request, b"", call.route.policy).life < inf:  # no poll could be signed
@@ -75,7 +76,8 @@ class Polling:
     async def run(self, until: float) -> Ending | None:
         """None if the proxy stops first. Past `until`, the operation counts as lost."""
         latest: Outcome = self.first
-        usual_delay, errors = _FIRST_DELAY, 0
+        usual_delay = _FIRST_DELAY
+        errors = 0
         while not self.operation.has_ended:
             is_progress = isinstance(latest, Reply) and latest.status < 400 and latest.status != 202
             goes_on_at_once = is_progress and (self.operation.redirects or self.operation.phase is Phase.DONE)
@@ -124,7 +126,8 @@ class Polling:
                 deliveries.end_own(delivery)
 
     async def _take(self, delivery: Delivery, outcome: Outcome) -> tuple[Outcome, Verdict | None]:
-        attempt, latest = delivery.attempt, delivery.retries and delivery.retries.latest
+        attempt = delivery.attempt
+        latest = delivery.retries and delivery.retries.latest
         verdict = latest[1] if latest else None
         if isinstance(outcome, Failure):
             if outcome.code in _NEVER_PASSES:

@@ -24,7 +24,8 @@ def poll_of(call: Facts, url: str, router: Router) -> Facts:
     """Raises Failure if it may not be made."""
     origin, target = _split(url)
     route = call.route
-    asked, real = route.destination.url, route.upstream or route.destination.url
+    asked = route.destination.url
+    real = route.upstream or route.destination.url
     is_real = origin == real._replace(path="", user=None, password="")
     is_own = is_real or origin == asked._replace(path="")
     base = real.path if is_real else asked.path

@@ -43,7 +43,11 @@ class Reservations:
     def __init__(
         self, gate: Gate, rates: FolderRates, quotas: Ledger, shared: SharedLimiter | None, random: Random
     ) -> None:
-        self._gate, self._rates, self._quotas, self._shared, self._random = gate, rates, quotas, shared, random
+        self._gate = gate
+        self._rates = rates
+        self._quotas = quotas
+        self._shared = shared
+        self._random = random
         self._corrections = Tasks()
 
     def reserve(self, delivery: Delivery, attempt: Attempt) -> Awaitable[float | None]:

@@ -14,8 +14,10 @@ _NAME_THE_API = tuple(map(istr, ("Location", "Link", "Set-Cookie")))
 
 
 def address_to_upstream(delivery: Delivery) -> None:
-    route, request = delivery.call.facts.route, delivery.request
-    upstream, destination = route.upstream, route.destination
+    route = delivery.call.facts.route
+    request = delivery.request
+    upstream = route.upstream
+    destination = route.destination
     assert upstream is not None
     is_signed = request.headers.get("Authorization", "").startswith("AWS4-") or "X-Amz-Signature=" in request.target
     if (
@@ -41,11 +43,13 @@ def set_api_version(delivery: Delivery) -> None:
 
 
 async def point_links_back(inner: Handler, delivery: Delivery) -> Outcome:
-    facts, client = delivery.call.facts, delivery.call.client
+    facts = delivery.call.facts
+    client = delivery.call.client
     reply = await inner(delivery)
     if not isinstance(reply, Reply) or reply.headers.keys().isdisjoint(_NAME_THE_API):
         return reply
-    asked, upstream = facts.route.destination, facts.route.upstream
+    asked = facts.route.destination
+    upstream = facts.route.upstream
     assert upstream is not None and client is not None
     base = client.base_url(facts.request) if asked.reverse else f"{asked.url.scheme}://{asked.url.authority}"
     if "Location" in reply.headers or "Link" in reply.headers:

@@ -53,7 +53,8 @@ class ResolvedRoute:
         return self.real_origin + (self.upstream.path if self.upstream else "")
 
     def limit_keys(self, content: Content, credential: str, client: str | None) -> LimitKeys:
-        rule, named = self.rule, self.destination.config.clients.get(client or "")
+        rule = self.rule
+        named = self.destination.config.clients.get(client or "")
         of_client = named.limit_at(self.destination.url.host, self.destination.url.port) if named else None
         keys = limit_keys(self.destination.name, rule, content, credential, named, of_client)
         limits = rule.host_limit, rule.route_limit, rule.api_limit
@@ -127,7 +128,9 @@ def origin_of(
     url: Url, policy: Policy, proxy: Url | None, *, guarded: bool = False, raw: bool = False, rooted: bool = False
 ) -> Origin:
     """A `raw` one carries the client's own bytes. A `rooted` name had a final dot, which spares DNS its search."""
-    tls, trust, via = policy.tls, None, None
+    tls = policy.tls
+    trust = None
+    via = None
     if url.scheme == "https" and not raw:
         trust = Trust(
             tls.ca, tls.cert, tls.key, tls.verify, tls.legacy, tuple(map(file_version, (tls.ca, tls.cert, tls.key)))
@@ -234,23 +237,27 @@ class Router:
         denied = host.key is None and not reverse and self.config.server.unlisted == "deny"
         name = join_authority(url.host, host.port)
         has_own_routes = any(rule.policy.login or api_of(rule.policy, url)[0] for rule in host.rules)
-        selects, reads = has_own_routes or host.routes is not None, has_own_routes or host.reads_bodies
+        selects = has_own_routes or host.routes is not None
+        reads = has_own_routes or host.reads_bodies
         return Destination(url, str(url), authority, remote, reverse, self.config, host, name, denied, selects, reads)
 
     def _resolve(self, destination: Destination, rule: Rule, label: str) -> ResolvedRoute:
-        policy, asked = rule.policy, destination.url
+        policy = rule.policy
+        asked = destination.url
         upstream = asked if destination.reverse else None
         if policy.upstream:
             upstream = policy.upstream._replace(path=policy.upstream.path + asked.path)
         real = upstream or asked
         rooted = not upstream and destination.authority.partition(":")[0].endswith(".")
-        config, address = destination.config, "" if upstream or not policy.tls.verify else destination.address
+        config = destination.config
+        address = "" if upstream or not policy.tls.verify else destination.address
         guarded = destination.remote and (config.host(address, real.port) if address else destination.host).key is None
         proxy = config.proxy_for(rule, real._replace(host=address or real.host))
         origin = replace(origin_of(real, policy, proxy, guarded=guarded, rooted=rooted), address=address)
         if any(setting[0] != "tls" for setting in added_credentials(policy)):
             origin = for_credentials(origin, policy)
-        real_origin, prefix = f"{real.scheme}://{real.authority}", upstream.path if upstream else ""
+        real_origin = f"{real.scheme}://{real.authority}"
+        prefix = upstream.path if upstream else ""
         return ResolvedRoute(
             destination,
             rule,

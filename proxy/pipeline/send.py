@@ -16,7 +16,9 @@ _ACKNOWLEDGED_WITHIN = 2.0  # TCP has sent the request four times by then
 
 
 async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
-    facts, request, upload = delivery.call.facts, delivery.request, delivery.upload
+    facts = delivery.call.facts
+    request = delivery.request
+    upload = delivery.upload
     attempt.stream = stream
     facts.route.series.in_flight += 1
     prefix = facts.route.prefix
@@ -33,7 +35,8 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
     may_check_line = stream.may_be_stale and upload is None and not delivery.idempotency.write
     check_line_at = now + _ACKNOWLEDGED_WITHIN if may_check_line else inf
     while True:
-        time, timeouts = delivery.call.time, delivery.policy.timeouts
+        time = delivery.call.time
+        timeouts = delivery.policy.timeouts
         if upload is None or upload.sent:
             deadline = delivery.deadline_under_way("attempt", timeouts.attempt, since, now)
         elif _has_pumped(delivery, upload, stream, now):
@@ -65,7 +68,9 @@ async def read_more(
 
     So it does once `enough`, which is given each piece, says so.
     """
-    reply, stream, upload = attempt.outcome, attempt.stream, delivery.upload
+    reply = attempt.outcome
+    stream = attempt.stream
+    upload = delivery.upload
     if not isinstance(reply, Reply) or stream is None or attempt.broke or reply.whole or reply.length > most:
         return
     reply.body = body = bytearray(reply.body)
@@ -73,7 +78,8 @@ async def read_more(
     try:
         while len(body) <= most:
             body += (data := stream.read(reply))
-            time, timeouts = delivery.call.time, delivery.policy.timeouts
+            time = delivery.call.time
+            timeouts = delivery.policy.timeouts
             now = time.now()
             last_moment = min(began + seconds, delivery.total_ends)
             if (enough is not None and enough(data)) or reply.whole or now >= last_moment:

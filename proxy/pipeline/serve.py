@@ -35,7 +35,8 @@ class Pipeline:
         self, facts: Facts, client: ClientLink, outcome: Outcome | None = None, is_logged: bool = True
     ) -> None:
         """A call that comes with its `outcome` is only answered and reported."""
-        deliveries, request = self._deliveries, facts.request
+        deliveries = self._deliveries
+        request = facts.request
         time = Timing(self._keeper, facts, client)
         upload = None
         if request.length and outcome is None and facts.route.destination.reads_bodies:
@@ -70,7 +71,8 @@ class Pipeline:
     async def _route_by_body(self, call: Call, client: ClientLink) -> tuple[Facts, Upload | None, Failure | None]:
         """Reads the body first, if this call's route, limits or cost may depend on it."""
         facts = call.facts
-        request, destination = facts.request, facts.route.destination
+        request = facts.request
+        destination = facts.route.destination
         self._router.route(destination, request, facts.path, head := Content(request.target, request.headers))
         if request.length > LARGEST_BODY or not (head.is_undecided or facts.route.reads_body):
             return facts, None, None

@@ -29,8 +29,11 @@ class SnapshotSteps:
                 delivery.upload.observers.append(delivery.captures[0].add)
 
     def end(self, delivery: Delivery) -> None:
-        policy, record, route = delivery.policy, delivery.call.record, delivery.call.facts.route
-        settings, reply = policy.snapshots, record.reply
+        policy = delivery.policy
+        record = delivery.call.record
+        route = delivery.call.facts.route
+        settings = policy.snapshots
+        reply = record.reply
         if delivery.captures is None or reply is None or settings is None:
             return
         failed = reply.status >= 400 or record.means in ("throttled", "temporary") or record.journal_entry

@@ -10,7 +10,8 @@ class SpoolSpace:
     """The caps on all bodies that are kept: one on their sum, and one on the part of it that is in memory."""
 
     def __init__(self, size: int = 1 << 30, memory: int = 16 << 20) -> None:
-        self.free, self.free_memory = size, memory
+        self.free = size
+        self.free_memory = memory
         self.file = SpoolFile()
 
 
@@ -25,7 +26,8 @@ class Spool:
 
     def append(self, data: bytes | bytearray) -> bool:
         """Keeps all of `data`, or says that it kept none. What was kept before stays readable."""
-        space, size = self._space, len(data)
+        space = self._space
+        size = len(data)
         is_short = self.size + size <= _ALWAYS_KEPT
         if size > space.free and not is_short:
             return False
@@ -47,7 +49,8 @@ class Spool:
     def close(self) -> None:
         self._space.free += self.size
         self._space.free_memory += len(self._memory)
-        self.size, self._memory = 0, bytearray()
+        self.size = 0
+        self._memory = bytearray()
         if self._blocks:
             self._space.file.release(self._blocks)
             self._blocks = []
@@ -60,7 +63,9 @@ class Spool:
                 if index == len(self._blocks):
                     self._blocks.append(file.allocate())
                 file.write(self._blocks[index], within, data[: BLOCK - within])
-                data, index, within = data[BLOCK - within :], index + 1, 0
+                data = data[BLOCK - within :]
+                index = index + 1
+                within = 0
         except OSError:
             return False
         return True

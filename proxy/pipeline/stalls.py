@@ -8,14 +8,17 @@ from math import inf
 
 from proxy.clock import CallLater, Timer
 
-_TICK, _STALL = 0.2, 0.5
+_TICK = 0.2
+_STALL = 0.5
 _BACKLOG_DRAINS_IN = 1.0
 
 
 class Stalls:
     def __init__(self, now: Callable[[], float], call_later: CallLater) -> None:
-        self._now, self._call_later = now, call_later
-        self._ticked_at, self._ended_at = inf, -inf
+        self._now = now
+        self._call_later = call_later
+        self._ticked_at = inf
+        self._ended_at = -inf
         self._timer: Timer | None = None
 
     def start(self) -> None:

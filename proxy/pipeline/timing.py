@@ -107,7 +107,8 @@ class Timing:
         closes = (self.waiting_since or now) + budget - self.waited
         if not self._awaits_answer and self.left_after is None:
             return SendWindow(now, closes, closes)
-        start, patience = self.heard_at, self._keeper.client_timeouts.known(self._client_key(), now)
+        start = self.heard_at
+        patience = self._keeper.client_timeouts.known(self._client_key(), now)
         declared = declared_timeout(self._facts.request.headers)
         told = min(declared, timeouts.total)
         last = last_age(told, seconds := latency(told), is_write=is_write)

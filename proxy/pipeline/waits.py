@@ -13,7 +13,8 @@ Result = TypeVar("Result")
 
 async def hold(delivery: Delivery, look: Callable[[float], float | None], *, queued: bool = False) -> None:
     """Waits in a queue, a pause or a backoff. `look` gives the time to look again, or None once the wait is over."""
-    time, series = delivery.call.time, delivery.call.facts.route.series
+    time = delivery.call.time
+    series = delivery.call.facts.route.series
     series.queued += queued
     time.begin_waiting(delivery.wake)
     try:
@@ -38,7 +39,8 @@ async def attend(
     delivery: Delivery, work: Awaitable[Result], late: Callable[[], Failure], deadline: float = inf
 ) -> Result:
     """Awaits a step before sending, such as connecting. It is cancelled at the deadline, or at `timeouts.total`."""
-    task, time = asyncio.ensure_future(work), delivery.call.time
+    task = asyncio.ensure_future(work)
+    time = delivery.call.time
     deadline = min(deadline, delivery.total_ends)
     task.add_done_callback(delivery.waker.wake)
     try:
@@ -54,7 +56,8 @@ async def attend(
 
 
 def invite_body(delivery: Delivery) -> None:
-    upload, client = delivery.upload, delivery.call.client
+    upload = delivery.upload
+    client = delivery.call.client
     if upload is not None and upload.awaits_continue and client is not None:
         upload.awaits_continue = False
         client.give_interim(100, "Continue", "")
@@ -62,7 +65,9 @@ def invite_body(delivery: Delivery) -> None:
 
 async def read_body(delivery: Delivery, *, most: float = inf, patience: float = inf) -> None:
     """Reads the request's body before anything is sent, up to `most` bytes or a silence of `patience` seconds."""
-    upload, time, timeouts = delivery.upload, delivery.call.time, delivery.policy.timeouts
+    upload = delivery.upload
+    time = delivery.call.time
+    timeouts = delivery.policy.timeouts
     if upload is None or upload.is_full or delivery.request.length > most:
         return
     invite_body(delivery)

@@ -26,7 +26,8 @@ class Circuit:
     def fail(self, breaker: Breaker, now: float) -> None:
         self._failures += 1
         if self._failures >= breaker.failures:
-            self._opened_at, self._cooling_since = self._opened_at or now, now
+            self._opened_at = self._opened_at or now
+            self._cooling_since = now
 
     def is_closed_by_success(self, sent_at: float) -> bool:
         """A slow success of a call from before the circuit opened says nothing of the API's health now."""

@@ -4,7 +4,9 @@ from proxy.recent import Recent
 
 # Keeps up with one attempt in three failing, and holds a partial outage to a quarter more load.
 _REFILL = 0.25
-_QUIET_AFTER, _FULL_AFTER = 1.0, 60.0  # seconds in which no retry is asked for
+# Seconds in which no retry is asked for: from when the budget fills by itself, and by when it is full.
+_QUIET_AFTER = 1.0
+_FULL_AFTER = 60.0
 _MOST_HOSTS = 10_000
 
 
@@ -12,7 +14,8 @@ class _Spent:
     __slots__ = ("retries", "asked_at")
 
     def __init__(self, now: float) -> None:
-        self.retries, self.asked_at = 0.0, now  # counted up from 0, so that a reload can change the size
+        self.retries = 0.0  # counted up from 0, so that a reload can change the size
+        self.asked_at = now
 
 
 class Budgets:

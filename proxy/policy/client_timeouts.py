@@ -87,7 +87,8 @@ class ClientTimeouts:
     def stayed(self, key: ClientKey, age: float, now: float) -> None:
         if age < USUAL_STEP and key not in self._clients:
             return
-        client, before = self._client(key), self.known(key, now)
+        client = self._client(key)
+        before = self.known(key, now)
         for hang_up in client.hang_ups:
             hang_up.was_outlasted |= age > hang_up.age + PROOF / 2 + 0.02 * age
         if age >= client.outlasted or now >= client.outlasted_at + _FORGET_AFTER:
@@ -106,7 +107,8 @@ class ClientTimeouts:
         assert client.leaving is not None
         age, greatest = client.leaving
         client.leaving = None
-        tolerance, before = _tolerance(age), client.patience(now)
+        tolerance = _tolerance(age)
+        before = client.patience(now)
         if greatest - age > tolerance:
             return
         is_whole = age > 0.5 and abs(age - round(age)) <= _WHOLE_SECOND

@@ -31,7 +31,9 @@ _READING = re.compile(rf"(?<![\d.])(?:{'|'.join(_SPELLINGS)})(?!\d)", re.I)
 
 def split_at_readings(text: str, now: float) -> tuple[list[str], list[str]]:
     """The text between them, and those within hours of `now`. An order number of ten digits stays in the text."""
-    between, readings, start = [], [], 0
+    between = []
+    readings = []
+    start = 0
     for found in islice(_READING.finditer(text), _MOST_EXAMINED):
         if any(abs(moment - now) < _FARTHEST_ZONE for moment in _moments_of(found[0], now)):
             between.append(text[start : found.start()])

@@ -45,7 +45,8 @@ def digest(text: str) -> str:
 
 def credential_of(request: Request, key_header: str | None) -> str:
     """A line for each value that says who calls. `key_header` carries an idempotency key, whatever its name."""
-    headers, small = request.headers, len(request.block) < _LONGEST_REMEMBERED
+    headers = request.headers
+    small = len(request.block) < _LONGEST_REMEMBERED
     telling = _telling_headers if small else _telling_headers.__wrapped__
     names, has_cookies, has_signature = telling(tuple(headers), key_header)
     names_a_key = has_signature and "keyid=" in request.block.lower()

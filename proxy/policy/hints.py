@@ -16,7 +16,8 @@ from proxy.config.values import duration
 from proxy.message import Headers, Reply, printable
 
 LONGEST = 32 * 86_400  # a monthly quota; anything further off is nonsense
-EPOCH_SECONDS, EPOCH_MILLISECONDS = 1e9, 1e12
+EPOCH_SECONDS = 1e9
+EPOCH_MILLISECONDS = 1e12
 _CLOCKS_DIFFER = 2.0  # Date drops its fraction and takes time to arrive, so a smaller gap proves nothing
 
 

@@ -27,7 +27,9 @@ class Idempotency:
 
 
 def idempotency_of(policy: Policy, request: Request) -> Idempotency:
-    method, headers, key_header = request.method, request.headers, policy.idempotency.header
+    method = request.method
+    headers = request.headers
+    key_header = policy.idempotency.header
     keyed = key_header is not None and bool(headers.get(key_header))
     conditional = method != "GET" and (_IF_MATCH in headers or _IF_NONE_MATCH in headers)
     is_listed = method in policy.retry.methods

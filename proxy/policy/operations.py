@@ -87,7 +87,8 @@ def needs_body(settings: Follow, operation: Operation) -> bool:
 
 def after_poll(settings: Follow, operation: Operation, reply: Reply, content: Content) -> Operation:
     """For a reply that is no passing fault."""
-    status, location = reply.status, reply.headers.get("Location")
+    status = reply.status
+    location = reply.headers.get("Location")
     is_running = operation.phase is Phase.RUNNING
     if is_running and settings.failed and all_hold(settings.failed, content):
         return operation._replace(phase=Phase.FAILED, why="its reply meets `follow.failed`")
@@ -106,7 +107,8 @@ def after_poll(settings: Follow, operation: Operation, reply: Reply, content: Co
 
 
 def _after_a_success(settings: Follow, operation: Operation, reply: Reply, content: Content) -> Operation:
-    status, location = reply.status, reply.headers.get("Location")
+    status = reply.status
+    location = reply.headers.get("Location")
     is_running = operation.phase is Phase.RUNNING
     if is_running and settings.until:
         has_succeeded = all_hold(settings.until, content)

@@ -9,7 +9,8 @@ from proxy.recent import Recent
 
 _REMEMBERED_FOR = 60.0
 _MOST_KEYS = 10_000
-_ABOVE_0, _ABOVE_1 = re.compile(r"0*[1-9]"), re.compile(r"\battempt=0*(?:[2-9]|1[0-9])")
+_ABOVE_0 = re.compile(r"0*[1-9]")
+_ABOVE_1 = re.compile(r"\battempt=0*(?:[2-9]|1[0-9])")
 
 
 class Resends:

@@ -41,8 +41,11 @@ class Retries:
     )
 
     def __init__(self, policy: Policy, request: Request, call: Idempotency, budgets: Budgets, host: str) -> None:
-        self._policy, self._request, self._call = policy, request, call
-        self._budgets, self._host = budgets, host
+        self._policy = policy
+        self._request = request
+        self._call = call
+        self._budgets = budgets
+        self._host = host
         self.progress: Progress = FIRST_PROGRESS
         self.last_reply: Reply | None = None
         self._status_in_doubt: int | None = None  # of the latest reply that left it in doubt
@@ -67,24 +70,28 @@ class Retries:
 
     def inherit_doubt(self, key_expires_at: float) -> None:
         """For a write that was sent before, with an unknown outcome."""
-        self.progress, self.key_expires_at = Progress.IN_DOUBT, key_expires_at
+        self.progress = Progress.IN_DOUBT
+        self.key_expires_at = key_expires_at
         self._doubt = Failure("outcome_unknown", detail="an earlier send is unknown", sent=True)
 
     def learn(self, outcome: Reply | Failure, verdict: Verdict) -> bool:
         """Takes in an attempt, and returns whether another might fare better."""
-        before, may_help = self.progress, verdict.transient or (verdict.conflict and self.in_doubt)
+        before = self.progress
+        may_help = verdict.transient or (verdict.conflict and self.in_doubt)
         self.latest = outcome, verdict
         self.attempts += 1
         if isinstance(outcome, Failure):
             self._failure = outcome
             if outcome.sent:
-                self.progress, self._doubt = AFTER_SENDING[before][verdict.effect], self._doubt or outcome
+                self.progress = AFTER_SENDING[before][verdict.effect]
+                self._doubt = self._doubt or outcome
         else:
             self.progress = AFTER_SENDING[before][verdict.effect]
             if self.progress in DOUBTFUL:
                 self._status_in_doubt = outcome.status
             if not (verdict.unauthorized and self._may_have_spent_its_signature()):
-                self.last_reply, self._failure = outcome, None
+                self.last_reply = outcome
+                self._failure = None
             if self._budgets.spent and not (verdict.transient or verdict.fault):
                 self._budgets.succeed(self._host, retry=self._borrowed)
         self._borrowed = False
@@ -126,7 +133,9 @@ class Retries:
 
         For a call that `is_patient`, only time limits the attempts that had no effect.
         """
-        retry, hint, free = self._policy.retry, verdict.hints.delay or 0, verdict.is_free
+        retry = self._policy.retry
+        hint = verdict.hints.delay or 0
+        free = verdict.is_free
         count, most = (self.throttled, self._most_throttled) if free else (self._faults, retry.attempts)
         delay = max(backoff.delay(retry.backoff, count - 1, random), hint)
         if retry.attempts == inf and (left := until - _LAST_TRY_BEFORE - now) >= max(hint, backoff.LEAST):

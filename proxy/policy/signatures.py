@@ -77,7 +77,8 @@ def signature_of(request: Request, body: bytes, policy: Policy) -> Signature:
     if is_signed_anew(request, policy):
         return NO_SIGNATURE
     known_life = policy.timeouts.signature
-    head, text = f"{request.target}{request.block}", body.rstrip().decode("latin-1")
+    head = f"{request.target}{request.block}"
+    text = body.rstrip().decode("latin-1")
     if not (is_signed(request) or _HMAC.search(head) or _SIGNATURE_IN_A_BODY.search(text)):
         return NO_SIGNATURE
     if _SIGV4.search(head):

@@ -21,7 +21,8 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 
 def refusal_by_proxy(reply: Reply) -> Failure:
-    status, challenges = reply.status, _QUOTED.sub('""', ",".join(reply.headers.getall("Proxy-Authenticate", ())))
+    status = reply.status
+    challenges = _QUOTED.sub('""', ",".join(reply.headers.getall("Proxy-Authenticate", ())))
     advice = {
         407: "It wants credentials: check the user and password in upstream_proxy, or in the variable that names it.",
         403: "Ask its operator to allow this host.",
@@ -41,7 +42,8 @@ class Connector:
         self._dialer = dialer
 
     async def connect(self, origin: Origin, timeout: float) -> Connection:
-        connection, waker = None, Waker()
+        connection = None
+        waker = Waker()
         try:
             async with asyncio.timeout(None if timeout == inf else timeout):
                 connection = await self._dialer.dial(origin)
@@ -56,7 +58,8 @@ class Connector:
             if isinstance(error, TimeoutError):
                 raise Failure("connect_timeout", transient=True, timeout=("connect", timeout)) from None
             raise
-        connection.on_event, connection.idle_since = unobserved, connection.clock.now()
+        connection.on_event = unobserved
+        connection.idle_since = connection.clock.now()
         return connection
 
 

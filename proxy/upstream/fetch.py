@@ -19,7 +19,8 @@ async def fetch(connection: Connection, head: str, body: bytes) -> Reply:
     try:
         connection.write(f"{head}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
         reply = await final_reply(connection, waker, "POST")
-        reader, reply.body = BodyReader(connection, reply), bytearray()
+        reader = BodyReader(connection, reply)
+        reply.body = bytearray()
         while not reader.done:
             reply.body += (data := reader.read())
             if len(reply.body) > _LARGEST:

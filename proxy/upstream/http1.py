@@ -60,7 +60,8 @@ class Http1Stream:
         self._connection.write(_in_a_chunk(data, trailers) if self._request.length == CHUNKED else data)
 
     def take_reply(self) -> Reply | None:
-        connection, request = self._connection, self._request
+        connection = self._connection
+        request = self._request
         if len(connection.buffer) > self._searched:
             self.may_be_stale = False
         elif not connection.ended:

@@ -88,7 +88,8 @@ class Pinned:
         if connection.ended or connection.buffer:
             connection.close()
         else:
-            self._by_origin[origin.key], connection.on_event = connection, connection.close
+            self._by_origin[origin.key] = connection
+            connection.on_event = connection.close
 
     def close(self) -> None:
         for connection in filter(None, self._by_origin.values()):

@@ -30,7 +30,8 @@ class WriteParts:
     def __init__(
         self, journal: Journal, router: Router, deliveries: Deliveries, metrics: Metrics, random: Random
     ) -> None:
-        clock, config = journal.clock, router.config
+        clock = journal.clock
+        config = router.config
         errors: Counter[str] = metrics.store_errors
         self.journal = journal
         self.under_way = UnderWay(journal, clock)

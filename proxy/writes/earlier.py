@@ -77,18 +77,22 @@ class EarlierWrites:
                 self._lookup_of(entry, guard)
 
     async def _ask(self, write: Write, guard: Guard, deadline: float) -> Decision:
-        journal, identity, failure = self._journal, guard.identified.identity, None
+        journal = self._journal
+        identity = guard.identified.identity
+        failure = None
         new = guard.as_new_write()
         query = queries.for_new_write(new, write.id, is_sent=False)
         finding = journal.find(query, queries.bearing_on(identity, new.queue))
         try:
             stored = await attend(write.delivery, finding, lambda: Failure("journal_failed"), deadline)
         except StoreError as error:
-            stored, failure = [], error
+            stored = []
+            failure = error
         except Failure as refusal:
             if refusal.code != "journal_failed":
                 raise
-            stored, failure = [], StoreError("it did not answer in time")
+            stored = []
+            failure = StoreError("it did not answer in time")
         # A job counts only once it is stored, so none is among the changes that the store has yet to take.
         guard.known = list(map(self._under_way.as_it_stands, journal.with_unsaved(stored, identity)))
         guard.position = max([guard.position, *(one.position + 1 for one in guard.known)])
@@ -100,7 +104,8 @@ class EarlierWrites:
 
     async def _wait_for_end(self, delivery: Delivery, earlier: Entry) -> None:
         """This wait stands in for an attempt, so it spends none of the call's time to wait."""
-        time, total = delivery.call.time, delivery.policy.timeouts.total
+        time = delivery.call.time
+        total = delivery.policy.timeouts.total
         time.is_prompt = False
         is_ours = self._under_way.follow(earlier.id, delivery.wake)
         end = inf if is_ours else time.now() + _POLL

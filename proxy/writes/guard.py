@@ -24,7 +24,8 @@ class Guard:
         self, delivery: Delivery, identified: Identified, journal: Journal, clock: Clock, *, looks_back: bool
     ) -> None:
         """One that `looks_back` may repeat or overtake an earlier write, whatever its own route says."""
-        policy, search = delivery.policy, identified.search
+        policy = delivery.policy
+        search = identified.search
         self.identified = identified
         self.once = policy.once if identified.reference else None
         # Unrecorded, a DELETE would leave the journal answering that its record is there.
@@ -48,8 +49,10 @@ class Guard:
         self._since = clock.epoch() - self.window if self.window else inf
 
     def as_new_write(self) -> NewWrite:
-        facts, idempotency = self._delivery.call.facts, self._delivery.idempotency
-        policy, settings = facts.route.policy, facts.route.policy.idempotency
+        facts = self._delivery.call.facts
+        idempotency = self._delivery.idempotency
+        policy = facts.route.policy
+        settings = facts.route.policy.idempotency
         honours_keys = settings.is_confirmed if policy.once else settings.header is not None
         has_own_key = bool(facts.request.headers.get(settings.header or ""))
         return NewWrite(

@@ -53,12 +53,14 @@ class Writes:
         self._earlier = EarlierWrites(books.journal, books.under_way, books.lookups)
 
     def around(self, route: ResolvedRoute, send: Handler) -> Handler:
-        host, policy = route.destination.host, route.policy
+        host = route.destination.host
+        policy = route.policy
         if policy.follow is not None:
             send = partial(self._operations.follow, send)
         has_jobs = self._intake.may_have_jobs(route.destination)
         records_all = bool(policy.reference or policy.once or policy.idempotency.dedupe or policy.follow or has_jobs)
-        records_replacements, queue = host.keeps_records, queue_of(route.destination)
+        records_replacements = host.keeps_records
+        queue = queue_of(route.destination)
 
         def handle(delivery: Delivery) -> Awaitable[Outcome]:
             idempotency = delivery.idempotency
@@ -119,7 +121,8 @@ class Writes:
                 else:
                     outcome = await self._send(write, send)
             except StoreError:  # it is surely not stored, so it goes as if there were no outbox
-                outcome, may_store = None, False
+                outcome = None
+                may_store = False
             if outcome is not None and not write.was_preempted:
                 self._earlier.look_up_jobs_ahead(guard)
                 return outcome
@@ -134,7 +137,8 @@ class Writes:
         return outcome
 
     async def _guard_of(self, write: Write, *, looks_back: bool) -> Guard:
-        delivery, books = write.delivery, self._books
+        delivery = write.delivery
+        books = self._books
         policy = delivery.policy
         if write.call.time.met_a_stall:
             await asyncio.sleep(_BACKLOG_SHOWS_IN)
@@ -194,7 +198,8 @@ class Writes:
         return decision
 
     def _prepare(self, write: Write, guard: Guard, decision: Decision) -> None:
-        delivery, settings = write.delivery, write.delivery.policy.idempotency
+        delivery = write.delivery
+        settings = write.delivery.policy.idempotency
         original = guard.original = decision.earlier if decision.action is Action.RESEND else None
         delivery.doubt_until = None
         if original is not None:
@@ -208,7 +213,8 @@ class Writes:
 
     async def _send(self, write: Write, send: Handler) -> Outcome:
         """Its attempts, and the lookup of their doubt. If that was cut short, it goes on where it stopped."""
-        delivery, search = write.delivery, write.identified.search
+        delivery = write.delivery
+        search = write.identified.search
         for _ in range(_MOST_PROOFS):
             if write.lookup is None:
                 outcome = await send(delivery)

@@ -45,7 +45,8 @@ class Identifier:
 
     async def with_whole_form(self, delivery: Delivery) -> Identified:
         """Also for a multipart upload that is too large for selectors, as a scan is."""
-        upload, headers = delivery.upload, delivery.call.facts.request.headers
+        upload = delivery.upload
+        headers = delivery.call.facts.request.headers
         is_large_form = upload is not None and upload.is_whole and upload.size > LARGEST_BODY and is_multipart(headers)
         if upload is None or not is_large_form or "Content-Encoding" in headers:
             return self.of(delivery)
@@ -59,8 +60,12 @@ class Identifier:
         return self.of(delivery, form)
 
     def of(self, delivery: Delivery, form: Form | None = None) -> Identified:
-        facts, upload, link = delivery.call.facts, delivery.upload, delivery.call.link
-        request, route, policy = facts.request, facts.route, facts.route.policy
+        facts = delivery.call.facts
+        upload = delivery.upload
+        link = delivery.call.link
+        request = facts.request
+        route = facts.route
+        policy = facts.route.policy
         content = delivery.content(request) if form is None else Content(request.target, request.headers, form=form)
         values = [one_value(selector, content) for selector in policy.reference]
         references = tuple(filter(None, values)) if all(values) else ()
@@ -105,7 +110,9 @@ class Identifier:
 
     def note_of(self, delivery: Delivery, entry_id: str, time: float, identity: Identity | None) -> Note:
         """Without its `identity`, it has only what a later success with its idempotency key must match."""
-        facts, record, upload = delivery.call.facts, delivery.call.record, delivery.upload
+        facts = delivery.call.facts
+        record = delivery.call.record
+        upload = delivery.upload
         header = delivery.policy.idempotency.header
         key = printable(delivery.request.headers[header][:255]) if header and delivery.idempotency.keyed else None
         known: tuple[object, ...] = (client_of(facts.client_name, facts.address),)
@@ -135,7 +142,8 @@ class Identifier:
             others.append(identity_of(sent._replace(body=body_sha256), hashers[-1]))
         aliases = {one for other in others for one in (other.caller, other.content, other.copy) if one}
         if self._journal.overview.has_old_rows:
-            origin, record = delivery.call.facts.route.real_origin, delivery.call.record
+            origin = delivery.call.facts.route.real_origin
+            record = delivery.call.record
             aliases |= old_hashes.aliases_of(sent, origin, body_sha256)
             if reference is not None:
                 aliases.add(old_hashes.of_namesake(origin, record.host, record.method, shown_path(record), reference))

@@ -98,7 +98,8 @@ def client_of(name: str | None, address: str) -> str:
 
 
 def identity_of(sent: Sent, keyed: Hash) -> Identity:
-    request, settings = sent.request, sent.policy.idempotency
+    request = sent.request
+    settings = sent.policy.idempotency
     target, fields = unsigned(request)
     path, _, query = target.partition("?")
     pairs = [pair for pair in query.split("&") if pair and _name_of(pair) not in settings.ignore]

@@ -29,7 +29,8 @@ def of_control(sent: Sent, scope: str) -> str:
 
 def aliases_of(sent: Sent, origin: str, body_sha256: str | None) -> set[str]:
     """`body_sha256` is None if the body has not ended."""
-    request, who = sent.request, who_sent(sent)
+    request = sent.request
+    who = who_sent(sent)
     if sent.body is None or body_sha256 is None:
         return {digest(who)}
     fingerprint = _fingerprint(sent, *unsigned(request), body_sha256)

@@ -159,7 +159,9 @@ class Operations:
                 self._note_end(oldest, Ending.lost(Failure("outcome_unknown", _TOO_MANY, sent=True)))
 
     def _note_end(self, followed: Followed, ending: Ending) -> None:
-        outcome, entry, journal = ending.outcome, followed.entry, self._books.journal
+        outcome = ending.outcome
+        entry = followed.entry
+        journal = self._books.journal
         followed.joinable_until = self._books.clock.now() + ANSWERS_FOR
         if isinstance(outcome, Failure) and followed.polling.wake_client is None:
             fields = {"error": outcome.code, "detail": outcome.message}

@@ -45,7 +45,8 @@ def request_name(job_id: str, number: int) -> str:
 
 def request_parts(facts: Facts, generated_key: tuple[str, str] | None, upload: Upload | None) -> Iterator[bytes]:
     """As the client sent it, so without what the file adds."""
-    request, destination = facts.request.copy(), facts.route.destination
+    request = facts.request.copy()
+    destination = facts.route.destination
     request.remove("Expect")
     framing = f"\r\nTransfer-Encoding: {request.codings}chunked" if request.length == CHUNKED else ""
     line = {
@@ -72,7 +73,8 @@ def unpack_request(data: bytes) -> StoredRequest:
     request = Request.made("", "")
     request.method, request.target, _ = _read_head(request, kept["head"]).split(" ")
     if (codings := request.headers.get("Transfer-Encoding")) is not None:
-        request.length, request.codings = CHUNKED, codings.removesuffix("chunked")
+        request.length = CHUNKED
+        request.codings = codings.removesuffix("chunked")
         request.remove("Transfer-Encoding")
     kept["key"] = kept["key"] and (kept["key"][0], from_wire(kept["key"][1]))
     return StoredRequest(request, body, **{name: kept.get(name) for name in StoredRequest._fields[2:]})

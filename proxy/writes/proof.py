@@ -69,7 +69,9 @@ def expects_data(headers: Headers, body_start: bytes | bytearray) -> bool:
 
 
 def _of_reply(reply: Reply, verdict: Verdict, expects_data: bool) -> Judgement:
-    status, means, not_processed = reply.status, verdict.means, verdict.not_processed
+    status = reply.status
+    means = verdict.means
+    not_processed = verdict.not_processed
     if means == "settled":
         return Judgement(Proof.NOT_SAVED if not_processed else Proof.SAVED)
     if verdict.effect is Effect.NONE or not_processed:

@@ -147,7 +147,8 @@ class UnderWay:
 
     def resent_by(self, resemblance: Resemblance) -> set[str]:
         """The `copy` hashes of the writes that this one may be the resend of."""
-        alike, now = self._left.get(resemblance.shape) or Recent(0), self._clock.now()
+        alike = self._left.get(resemblance.shape) or Recent(0)
+        now = self._clock.now()
         return {copy for copy, (earlier, until) in alike.items() if now < until and resemblance.is_resend_of(earlier)}
 
     def is_watched(self, facts: Facts) -> bool:
@@ -269,7 +270,8 @@ def _key_of(write: LiveWrite) -> str:
 
 def _subjects_of(write: LiveWrite) -> list[WriteSubject]:
     """A quick sieve, before any hash is made: writes for one record, of one sender, share one of these."""
-    facts, reference = write.call.facts, write.call.record.reference
+    facts = write.call.facts
+    reference = write.call.record.reference
     senders = filter(None, (client_of(facts.client_name, facts.address), write.delivery.credential))
     records = [("target", unsigned_target(facts.request)), *([("reference", reference)] if reference else [])]
     return [(sender, facts.route.real_origin, *record) for sender in senders for record in records]

@@ -89,7 +89,8 @@ class Write:
 
     @property
     def proof(self) -> Proof:
-        evidence, retries = self.evidence or evidence_for(self.delivery), self.delivery.retries
+        evidence = self.evidence or evidence_for(self.delivery)
+        retries = self.delivery.retries
         if self.evidence is None and retries is not None and retries.latest is not None:
             evidence.add(*retries.latest)
         return evidence.judgement(self._reply).proof
@@ -114,7 +115,8 @@ class Write:
 
     def end_as_followed(self, first: Reply) -> "tuple[Entry, asyncio.Future[None]]":
         """Its client waits no longer for its operation, which this reply named."""
-        journal, now = self._books.journal, self._books.clock.epoch()
+        journal = self._books.journal
+        now = self._books.clock.epoch()
         self._has_ended = self.is_still_followed = True
         self._outcome = first
         changes = {"status": first.status, "note": IS_FOLLOWED, "guarded_until": now + _JOINED_AFTER_A_RESTART_FOR}
@@ -148,7 +150,8 @@ class Write:
 
     async def note(self) -> None:
         self.is_noted = True
-        books, upload = self._books, self.delivery.upload
+        books = self._books
+        upload = self.delivery.upload
         self._note = self._as_note(books.clock.epoch())
         if upload is not None and not upload.source.done:
             upload.observers.append(self._note_whole_body)
@@ -206,7 +209,8 @@ class Write:
         if not self.was_sent or self._has_ended or self.answer_of is not None:
             return False
         self.call.facts.route.write_latency.first_sent_at = None
-        retries, time = self.delivery.retries, self.call.time
+        retries = self.delivery.retries
+        time = self.call.time
         is_plain_answer = isinstance(outcome, Reply) and retries is not None and retries.progress not in DOUBTFUL
         self._is_plain = is_plain_answer and self.guard is None and time.is_prompt and not time.met_a_stall
         return not self._is_plain
@@ -234,7 +238,8 @@ class Write:
 
     def abandon(self) -> None:
         """Its client goes without an answer, and may send it again. It may be a job in a slow commit."""
-        journal, resend_waits_until = self._books.journal, inf
+        journal = self._books.journal
+        resend_waits_until = inf
         if journal.overview.has_peers:
             self._was_left_unseen = not self._is_stored
             resend_waits_until = -inf if self._was_left_unseen else self.clock.epoch() + DEPARTURE_SHOWS_IN
@@ -247,7 +252,8 @@ class Write:
 
     def as_entry(self) -> Entry:
         """With all that is known of it by now. It is `under_way` once it is noted."""
-        journal, upload = self._books.journal, self.delivery.upload
+        journal = self._books.journal
+        upload = self.delivery.upload
         entry = self.entry or entry_of_note(self._note or self._as_note(self._books.clock.epoch()), journal.process)
         if not self.is_noted and self.entry is None:
             entry = entry._replace(state=State.NEW, proof=Proof.NOT_SAVED, owner=None, sends=0)
@@ -275,9 +281,11 @@ class Write:
         return self._books.identifier.note_of(self.delivery, self.id, time, self.identity if self.guard else None)
 
     async def _claim(self, guard: Guard) -> None:
-        books, original = self._books, guard.original
+        books = self._books
+        original = guard.original
         self.is_noted = False
-        entry, new = self.as_entry(), guard.as_new_write()
+        entry = self.as_entry()
+        new = guard.as_new_write()
         step = steps.claim(entry, new, guard.known, original and original.id)
         # From here on it may have its row, whatever the store says.
         self.entry = steps.in_place_of(original, entry).after(Event.SEND, entry.time, owner=books.journal.process)
@@ -336,7 +344,8 @@ class Write:
 
     def _is_owed_a_guard(self) -> bool:
         """Whether its client may give up on it because of the proxy, and then send it again."""
-        outcome, total = self._outcome, self.call.facts.route.policy.timeouts.total
+        outcome = self._outcome
+        total = self.call.facts.route.policy.timeouts.total
         was_cut_off = isinstance(outcome, Failure) and outcome.timeout == ("total", total)
         is_on_hold = self.was_delayed or self.delivery.policy.outbox is not None
         return is_on_hold and (self.call.time.gave_up or was_cut_off or self.has_lost_its_operation)
@@ -355,7 +364,9 @@ class Write:
 
     def _end(self, was_taken: bool, *, is_awaited: bool = False) -> "asyncio.Future[Entry | None] | None":
         self._has_ended = True
-        books, retries, outcome = self._books, self.delivery.retries, self._outcome
+        books = self._books
+        retries = self.delivery.retries
+        outcome = self._outcome
         may_be_a_job = self.answer_of is not None  # then the doubt is about the store, and not about the API
         is_doubted = self.is_in_doubt or (self.was_sent and _is_unknown(outcome) and not may_be_a_job)
         is_plain_success = self.guard is None and self.entry is None and was_taken and not is_doubted
@@ -382,7 +393,9 @@ class Write:
         return books.journal.keep(step, is_awaited=is_urgent, on_stored=self._erase_note)
 
     def _ending(self, was_taken: bool, is_doubted: bool) -> Ending:
-        guard, retries, outcome = self.guard, self.delivery.retries, self._outcome
+        guard = self.guard
+        retries = self.delivery.retries
+        outcome = self._outcome
         proof = self.proof
         took_effect = self.was_sent and retries is not None and retries.progress is not Progress.UNSENT
         is_unheard = self.delivery.is_left_to_the_proxy and not was_taken and not self.call.time.met_a_stall
@@ -430,7 +443,8 @@ class Write:
         return self._outcome.code == "duplicate" and bool(other.once) and other.job is None and is_its_sender
 
     def _report(self) -> None:
-        books, entry = self._books, self.lookup.entry if self.lookup else self.entry
+        books = self._books
+        entry = self.lookup.entry if self.lookup else self.entry
         if (answer := self.answer_of or entry) is not None:
             books.under_way.answered(answer, is_a_duplicate=answer.id != self.id)
         if (own := self.entry) is not None and (own.job is not None or own.state is State.FOLLOWED):

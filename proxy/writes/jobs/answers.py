@@ -28,7 +28,8 @@ def accepted(job: Entry, outbox: Outbox | None) -> Reply:
 
 async def answer_polls(journal: Journal, inner: Handler, delivery: Delivery) -> Outcome:
     """A handler for the `Location` of a job, which may follow a client's base path."""
-    facts, record = delivery.call.facts, delivery.call.record
+    facts = delivery.call.facts
+    record = delivery.call.record
     before, found, rest = facts.path.partition(_JOBS)
     if not found:
         return await inner(delivery)

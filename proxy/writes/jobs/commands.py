@@ -65,7 +65,8 @@ def drop(journal: Opened, found: list[Entry], *, saved: bool) -> None:
 
 def _retried(job: Entry, scope: str, now: float, not_saved: bool, force: bool) -> Entry:
     assert job.job is not None
-    name, is_waiting = job.short_id, job.state is State.WAITING
+    name = job.short_id
+    is_waiting = job.state is State.WAITING
     if job.proof is not Proof.NOT_SAVED and job.state not in (State.WAITING, State.SENDING) and not not_saved:
         what = "was saved" if job.proof is Proof.SAVED else "may have been saved"
         raise StartError(f"job {name} {what}. Check with the API, and if it was not, add --not-saved")

@@ -171,7 +171,8 @@ class Dispatcher:
     async def _tend(self) -> None:
         if self._is_resigning:
             await self._store_resignation()
-        before, began = self.survey, self._clock.now()
+        before = self.survey
+        began = self._clock.now()
         found = await self._survey()
         while found.chores and not self._is_stopping:  # all of them before any job goes, for their order
             await self._journal.change(partial(run_all, queries=found.chores))
@@ -200,7 +201,8 @@ class Dispatcher:
         self._is_resigning = bool(self._earlier_scopes - {journal.scope})
 
     async def _survey(self) -> Survey:
-        journal, now = self._journal, self._courier.calendar.dates().now
+        journal = self._journal
+        now = self._courier.calendar.dates().now
         accounts = {self._accounts.of(host).name for host in self._hosts_with_an_outbox()}
 
         def read(connection: Sql, rows: Rows, liveness: Alive) -> Survey:
@@ -227,7 +229,8 @@ class Dispatcher:
             pass
 
     def _tend_queues(self, found: Survey, *, has_commands: bool) -> None:
-        dates, now = self._courier.calendar.dates(), self._clock.now()
+        dates = self._courier.calendar.dates()
+        now = self._clock.now()
         if has_commands:
             self._polled.stop()
         for name, queue in list(self._queues.items()):
@@ -290,7 +293,8 @@ class Dispatcher:
 
     def _is_outdated(self, one: Try) -> bool:
         """Whether a reload has changed how it is sent. If all began again, frequent reloads could let none through."""
-        facts, router = one.delivery.call.facts, self._router
+        facts = one.delivery.call.facts
+        router = self._router
         destination = router.again(facts.route.destination)
         route = router.route(destination, facts.request, facts.path, one.delivery.content(facts.request))
         return not self._may_send(_line_of(one.job)) or _way_of_sending(route) != _way_of_sending(facts.route)

@@ -75,7 +75,8 @@ class Intake:
 
     def can_store(self, write: Write) -> bool:
         """A write that is nobody's copy has not ended, or has its connection for a credential."""
-        upload, policy = write.delivery.upload, write.delivery.policy
+        upload = write.delivery.upload
+        policy = write.delivery.policy
         is_at_hand = upload is None or (upload.is_whole and upload.size <= policy.retry.max_body)
         is_plain = write.identity.copy is not None and not write.call.facts.request.upgrade
         return policy.outbox is not None and is_at_hand and is_plain and write.delivery.signature().life == inf
@@ -97,7 +98,8 @@ class Intake:
 
     async def _try_first(self, write: Write, send: Send) -> Outcome | None:
         """In a task of its own, so that an attempt can go on after its client has been answered."""
-        delivery, call = write.delivery, write.call
+        delivery = write.delivery
+        call = write.call
         delivery.policy = policies.of_first_try(call.facts.route)
         delivery.is_patient = True  # the API may be back while the client can still get its real answer
         delivery.sleep_on(self._deliveries.new_waker())
@@ -141,12 +143,15 @@ class Intake:
     async def _accept(self, write: Write, trying: "asyncio.Future[Outcome] | None") -> Outcome | None:
         """Raises StoreError if it is surely not stored."""
         assert write.guard is not None and write.evidence is not None
-        delivery, journal, route = write.delivery, self._journal, write.call.facts.route
+        delivery = write.delivery
+        journal = self._journal
+        route = write.call.facts.route
         payload = await self._store_body(write)
         is_on_the_wire = trying is not None and not trying.done()
         if trying is not None and trying.done() and not _needs_the_outbox(write, trying.result()):
             raise StoreError("its attempt ended while its body was stored")
-        entry, settings = write.as_entry(), _settings(write)
+        entry = write.as_entry()
+        settings = _settings(write)
         if not write.call.time.gave_up:  # one that closed at once never waits, so its next write is no resend
             entry = entry._replace(client_at=journal.process)
         job = Job(
@@ -185,7 +190,8 @@ class Intake:
 
     def _hand_over(self, write: Write, job: Entry, trying: "asyncio.Future[Outcome] | None") -> Reply:
         assert write.evidence is not None
-        delivery, facts = write.delivery, write.call.facts
+        delivery = write.delivery
+        facts = write.call.facts
         write.became(job)
         write.call.record.log_fields = {"job": job.short_id}
         if trying is None:
@@ -201,8 +207,11 @@ class Intake:
 
     async def _store_body(self, write: Write) -> steps.Payload:
         """All but its first part, which goes with the job. Raises StoreError unless they are what the client sent."""
-        delivery, journal, keys = write.delivery, self._journal, self._journal.keys
-        upload, header = delivery.upload, delivery.policy.idempotency.header or ""
+        delivery = write.delivery
+        journal = self._journal
+        keys = self._journal.keys
+        upload = delivery.upload
+        header = delivery.policy.idempotency.header or ""
         if journal.lacks_key or keys.current is None:
             raise StoreError("the key is not at hand")
         key = None if write.call.facts.request.headers.get(header) else delivery.request.headers.get(header)
@@ -245,7 +254,8 @@ def _part_putter(job_id: str, number: int, sealed: bytes, now: float) -> Callabl
 
 async def _wait(write: Write, work: "asyncio.Future[Any]", deadline: float) -> None:
     """In the client's task. Whatever happens to the client is passed on to its delivery."""
-    waker, now = write.call.link.waker, write.call.time.now
+    waker = write.call.link.waker
+    now = write.call.time.now
     work.add_done_callback(waker.wake)
     while not work.done() and now() < deadline:
         await waker.wait(deadline)
@@ -259,7 +269,9 @@ async def _wait(write: Write, work: "asyncio.Future[Any]", deadline: float) -> N
 def _needs_the_outbox(write: Write, outcome: Outcome) -> bool:
     """For a first try that has ended. Any other outcome goes to its client."""
     assert write.evidence is not None
-    delivery, time, latest = write.delivery, write.call.time, write.evidence.latest
+    delivery = write.delivery
+    time = write.call.time
+    latest = write.evidence.latest
     if write.answer_of is not None or (isinstance(outcome, Failure) and outcome.code in _NO_OUTAGE):
         return False
     if write.is_in_doubt and write.identified.search is not None:
@@ -275,7 +287,8 @@ def _needs_the_outbox(write: Write, outcome: Outcome) -> bool:
 
 
 def _deadline(write: Write) -> float:
-    time, timeouts = write.call.time, write.call.facts.route.policy.timeouts
+    time = write.call.time
+    timeouts = write.call.facts.route.policy.timeouts
     return time.heard_at + min(_settings(write).after, time.client_timeout(timeouts) - _TO_ANSWER)
 
 

@@ -46,7 +46,8 @@ class Opener:
             destination = kept.destination(self._router)
         except Failure:
             raise Held(_UNREADABLE) from None
-        request, path = kept.request, kept.request.target.partition("?")[0]
+        request = kept.request
+        path = kept.request.target.partition("?")[0]
         is_short = max(len(kept.body), kept.size or 0) <= LARGEST_BODY
         content = Content(request.target, request.headers, kept.body if is_short else None)
         route = self._router.route(destination, request, path, content)
@@ -67,10 +68,12 @@ class Opener:
 
     async def _upload_of(self, job: Entry, kept: StoredRequest) -> Upload:
         """All of it is checked before any is sent."""
-        source, size = OwnBody(kept.trailers), len(kept.body) if kept.size is None else kept.size
+        source = OwnBody(kept.trailers)
+        size = len(kept.body) if kept.size is None else kept.size
         upload = Upload(source, kept.request, self._deliveries.spool_space, size)
         try:
-            data, number = kept.body, 0
+            data = kept.body
+            number = 0
             while True:
                 source.add(data, is_last=upload.size + len(data) >= size)
                 upload.absorb()

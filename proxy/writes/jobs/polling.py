@@ -70,12 +70,14 @@ class PolledJobs:
     async def _end_of(self, job: Entry) -> TryEnd | None:
         """None if the proxy stops first."""
         assert job.job is not None
-        courier, clock = self._courier, self._journal.clock
+        courier = self._courier
+        clock = self._journal.clock
         try:
             delivery, search = await courier.opener.open(job)
         except Held as held:
             return _lost(str(held))
-        facts, evidence = delivery.call.facts, evidence_for(delivery)
+        facts = delivery.call.facts
+        evidence = evidence_for(delivery)
         courier.deliveries.end_own(delivery)
         first = await self._journal.reply_of(job)
         if first is None or (polling := self._following.polling_for(facts, unpack_reply(first))) is None:
@@ -98,7 +100,8 @@ def _jobs_of(connection: Sql, lines: list[Line], known: set[str]) -> list[Entry]
 
 def _as_end(ending: Ending, evidence: Evidence) -> TryEnd:
     evidence.add(*ending)
-    outcome, (proof, why) = ending.outcome, evidence.judgement()
+    outcome = ending.outcome
+    (proof, why) = evidence.judgement()
     if isinstance(outcome, Reply):
         return TryEnd(_EVENT_OF[proof], {"proof": proof, "status": outcome.status, "error": None, "note": why})
     return TryEnd(

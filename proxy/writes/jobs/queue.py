@@ -146,12 +146,14 @@ class Queue:
 
     async def _start_next(self) -> bool:
         """Returns False if there is nothing to do for now."""
-        journal, now = self._courier.journal, self._now()
+        journal = self._courier.journal
+        now = self._now()
         if not self._knows_its_lanes:
             for name in await journal.read(lambda connection: line.side_lanes(connection, self._line)):
                 self._schedule.lane(name)
             self._knows_its_lanes = True
-        places, busy = self._schedule.places_due(now), set(self.under_way)
+        places = self._schedule.places_due(now)
+        busy = set(self.under_way)
         # Jobs that stand aside are the oldest, and would otherwise take every turn.
         last = {one.lane for one in places if self._last_stood_aside and self._schedule.stands_aside(one.lane)}
         found = await journal.read(lambda connection: line.next_job(connection, self._line, places, busy, last))

@@ -76,7 +76,9 @@ class Schedule:
         self._setbacks += 1
 
     def after(self, tried: Tried, settings: Backoff, now: float) -> list[Move]:
-        job, outcome, latest = tried.job, tried.outcome, tried.latest
+        job = tried.job
+        outcome = tried.outcome
+        latest = tried.latest
         lane = self.lane(lane_of(job))
         if tried.event in (Event.SAVED, Event.ACCEPTED, Event.REFUSED):
             self._setbacks = 0
@@ -124,12 +126,14 @@ class Schedule:
 
     def _await_clients_limit(self, job: Entry, until: float) -> list[Move]:
         """Its client's jobs leave a lane that they may share with others'."""
-        name, source = lanes_for(job.identity)[2], lane_of(job)
+        name = lanes_for(job.identity)[2]
+        source = lane_of(job)
         self.lane(name).paused_until = until
         return [] if source == name else [Move(source, name, "client", job.identity.client)]
 
     def _put_aside(self, job: Entry, source: Lane, settings: Backoff, now: float) -> Move:
-        name, not_before = lane_for_refused(job), now + self._backoff(settings, _SETBACKS_OF_ONE_ASIDE)
+        name = lane_for_refused(job)
+        not_before = now + self._backoff(settings, _SETBACKS_OF_ONE_ASIDE)
         self.lanes.get(name, Lane(name, not_before=not_before, setbacks=_SETBACKS_OF_ONE_ASIDE))
         if job.reference is None:
             return Move(source.name, name, "url", job.identity.url)

@@ -40,7 +40,8 @@ def safe_until(delivery: Delivery, key_since: float | None) -> float:
 
 
 def end_of_try(job: Entry, delivery: Delivery, evidence: Evidence, clock: Clock) -> TryEnd:
-    now, judgement = clock.epoch(), evidence.judgement()
+    now = clock.epoch()
+    judgement = evidence.judgement()
     is_from_the_future = job.key_since is not None and job.key_since > now + 1  # the date was set back
     is_repeatable = now < safe_until(delivery, None if is_from_the_future else job.key_since)
     event = event_of_try(evidence, is_repeatable=is_repeatable, streak=job.job.streak if job.job else 0)
@@ -99,7 +100,8 @@ class Try:
         self._key_since = job.key_since
 
     def send(self) -> Awaitable[Outcome]:
-        delivery, clock = self.delivery, self._journal.clock
+        delivery = self.delivery
+        clock = self._journal.clock
         delivery.bookkeeper = self
         if self.job.proof is Proof.UNKNOWN:
             age = inf if self._key_since is None else clock.epoch() - self._key_since
@@ -127,7 +129,8 @@ class Try:
         return self._journal.insist(steps.end_try(self.job, end, self._journal.room))
 
     async def note(self) -> None:
-        delivery, job = self.delivery, self.job
+        delivery = self.delivery
+        job = self.job
         if self._journal.is_behind:  # it may have yet to record a write that overtook this job
             raise Failure("outbox_failed", detail="the journal has yet to catch up")
         if delivery.idempotency.keyed and self._key_since is None:
@@ -161,8 +164,11 @@ class Try:
             await read_more(self.delivery, self.delivery.attempt, LONGEST_REPLY, 1)
 
     def _end_of(self, outcome: Outcome) -> TryEnd:
-        job, delivery, journal = self.job, self.delivery, self._journal
-        attempts, bookkeeper = delivery.call.record.attempts, delivery.bookkeeper
+        job = self.job
+        delivery = self.delivery
+        journal = self._journal
+        attempts = delivery.call.record.attempts
+        bookkeeper = delivery.bookkeeper
         is_own_fault = isinstance(outcome, Failure) and outcome.detail == "internal_error"
         if is_own_fault and bookkeeper is not None and bookkeeper.was_sent:
             return TryEnd(Event.DOUBTED, {"proof": Proof.UNKNOWN, "error": "internal_error"}, attempts)

@@ -29,7 +29,9 @@ _AT_ONCE = 200
 
 class CarryOver:
     def __init__(self, config: Config, keys: Keys) -> None:
-        self._folder, self._keys, self._scope = config.server.state_folder, keys, config.scope
+        self._folder = config.server.state_folder
+        self._keys = keys
+        self._scope = config.scope
         self._old_scope = path_of(config.path)
         self._liveness = Liveness(self._folder)
         logins = (rule.policy.oauth2 for rule in config.rules())
@@ -48,7 +50,8 @@ class CarryOver:
             ("journal", FORMAT, self._entries),
             ("outbox", FORMAT, self._jobs),
         )
-        in_use, self._obstacles = self._folder_is_in_use(), set()
+        in_use = self._folder_is_in_use()
+        self._obstacles = set()
         for name, form, step in steps:
             try:
                 if (self._folder / f"{form.name}.db").exists():
@@ -87,7 +90,8 @@ class CarryOver:
         return sum(self._token(connection, name) for name in self._token_names)
 
     def _token(self, connection: Connection, name: str) -> bool:
-        query, chain = "SELECT sealed, holder, in_doubt FROM tokens WHERE id = ?", None
+        query = "SELECT sealed, holder, in_doubt FROM tokens WHERE id = ?"
+        chain = None
         with in_folder(self._folder, tokens.FORMAT, writes=True) as folder:
             sealed, holder, in_doubt = folder.execute(query, (name,)).fetchone() or (b"", "", False)
             is_stuck = holder not in ("", tokens.MOVED) and self._liveness.is_alive(holder.partition(" ")[0])
@@ -125,7 +129,8 @@ class CarryOver:
         connection.execute("COMMIT")
         wanted = f"kind < 2 AND ({table.one_of(OPEN)} OR (kind = 1 AND closed_at IS NOT NULL AND hold IS NOT NULL))"
         page = f"WHERE id > ? AND {wanted} AND NOT instr(coalesce(note, ''), ?) ORDER BY id LIMIT {_AT_ONCE}"
-        count, last = 0, ""
+        count = 0
+        last = ""
         while True:
             with in_folder(self._folder, FORMAT, writes=False) as folder:
                 if not (found := table.select(folder, page, last, mark)):
@@ -141,7 +146,8 @@ class CarryOver:
 
     def _jobs(self, connection: Connection) -> int:
         """This file's alone, and only once no proxy delivers them from the folder."""
-        on_the_way, count = table.ON_THE_WAY + self._old_scope, 0
+        on_the_way = table.ON_THE_WAY + self._old_scope
+        count = 0
         with in_folder(self._folder, FORMAT, writes=True) as folder:
             leaders = folder.execute("SELECT owner FROM job_leaders WHERE scope = ?", (self._old_scope,)).fetchall()
             ours = [one for one in table.tallies(folder) if one.scope == self._old_scope and one.state in UNDELIVERED]

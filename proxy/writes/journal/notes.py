@@ -59,7 +59,8 @@ class Notes:
 
     def add(self, note: Note) -> int | None:
         """Returns its slot, or None if it is not in the file."""
-        image, free = self._image, self._free
+        image = self._image
+        free = self._free
         if self._timer is None:  # after a quiet time
             self._check()
         if self._file is None or (not free and len(image) >= _MOST_SLOTS * _SLOT):

@@ -52,7 +52,9 @@ class KeyedSuccess(NamedTuple):
     entry: Entry
 
     def settles(self, earlier: Entry) -> bool:
-        write, own, its = self.entry, self.entry.identity, earlier.identity
+        write = self.entry
+        own = self.entry.identity
+        its = earlier.identity
         if earlier.job is not None or earlier.id == write.id or earlier.time > write.time:
             return False
         is_same_call = all(getattr(earlier, name) == getattr(write, name) for name in _OF_A_KEYED_CALL)

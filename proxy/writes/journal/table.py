@@ -190,7 +190,9 @@ def size_of(entry: Entry) -> int:
 
 def entry_of(row: Sequence[Any]) -> Entry:
     own = list(row[:_IDENTITY_AT])
-    own[_STATE], own[_PROOF], own[_STANDING] = State(own[_STATE]), Proof(own[_PROOF]), Standing(own[_STANDING])
+    own[_STATE] = State(own[_STATE])
+    own[_PROOF] = Proof(own[_PROOF])
+    own[_STANDING] = Standing(own[_STANDING])
     job = Job(*row[_JOB_AT:]) if row[_JOB_AT] else None
     return Entry._make((*own, Identity(*row[_IDENTITY_AT:_JOB_AT]), job))
 

@@ -143,7 +143,8 @@ class Lookups:
         return True
 
     async def _round(self, lookup: Lookup) -> Finding:
-        job, after = lookup.entry.job, lookup.search.settings.after
+        job = lookup.entry.job
+        after = lookup.search.settings.after
         async with self._job_slots[job.queue] if job and not lookup.waiters else nullcontext():
             lookup.is_due = False
             is_ripe = after is None or self._clock.now() >= lookup.since + after
@@ -164,7 +165,8 @@ class Lookups:
 
     async def _is_settled_by(self, lookup: Lookup, finding: Finding) -> bool:
         """Records the finding. Returns False if another round may show more."""
-        before, prospect = lookup.entry, lookup.prospect
+        before = lookup.entry
+        prospect = lookup.prospect
         if finding.conclusion is Conclusion.FOUND:
             step = self.record(before, lookup.search, finding)
         elif finding.conclusion is Conclusion.MISSING:

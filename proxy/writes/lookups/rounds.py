@@ -142,7 +142,8 @@ class Rounds:
         return True
 
     async def _look(self, search: Search, reference: str) -> Result:
-        write, deliveries = search.facts, self._deliveries
+        write = search.facts
+        deliveries = self._deliveries
         destination = write.route.destination
         request, body = search.request_for(reference)
         if request.target.startswith(f"{destination.url.path}/"):  # a reverse listener's own path, as in `match`

@@ -66,7 +66,8 @@ class Search(NamedTuple):
 
     def request_for(self, reference: str) -> tuple[Request, bytes | None]:
         """With the write's credentials. No cache may answer it."""
-        settings, values = self.settings, {**self.values, "reference": reference}
+        settings = self.settings
+        values = {**self.values, "reference": reference}
         request = request_about(self.facts, fill_url(settings.url, values))
         request.method = settings.method
         for name, value in settings.headers.items():
@@ -103,7 +104,8 @@ def control_key(destination: str, route: str, account: str, sender: str | None) 
 
 def search_of(facts: Facts, content: Content, reference: str, control_keys: ControlKeys) -> Search | None:
     """None for a write that no lookup can find."""
-    settings, method = facts.route.policy.lookup, facts.request.method
+    settings = facts.route.policy.lookup
+    method = facts.request.method
     assert settings is not None
     # The record of an update or a deletion was there before. A route that names PUT or PATCH may create with it.
     if method == "DELETE" or (method in ("PUT", "PATCH") and facts.route.rule.route_method != method):
