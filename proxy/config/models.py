@@ -188,7 +188,7 @@ class _Assumed(str):
 
 
 @dataclass(frozen=True, slots=True)
-class Idempotency(Settings):
+class IdempotencySettings(Settings):
     header: Annotated[f.HeaderName | None, f.OrOff] = _Assumed("Idempotency-Key")  # noqa: RUF009 (a string)
     """A call that carries this header is repeatable."""
     generate: bool = False
@@ -408,7 +408,7 @@ class Policy(Settings):
     """Which waiting calls go first: `high`, `normal` or `low`."""
     breaker: Breaker | None = None
     """Refuse calls at once while the API keeps failing."""
-    idempotency: Idempotency = field(default_factory=Idempotency)
+    idempotency: IdempotencySettings = field(default_factory=IdempotencySettings)
     """How writes are made safe to repeat."""
     reference: f.Reference = ()
     """A selector for a write's business key, such as `{json: order_no}`, or a list. The first is shown unmasked."""

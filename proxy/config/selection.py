@@ -9,7 +9,7 @@ from proxy.config import apis
 from proxy.config.apis import Profile, ProfileRoute
 from proxy.config.document import Table
 from proxy.config.inherit import inherit
-from proxy.config.models import Idempotency, Policy, ReplyRule, Retry
+from proxy.config.models import IdempotencySettings, Policy, ReplyRule, Retry
 from proxy.config.rules import Host, Rule
 from proxy.config.selectors import Content
 from proxy.config.validation import Validator
@@ -33,7 +33,7 @@ class Selection(NamedTuple):
         defaults, *inner = rule.layers
         of_profile = reduce(inherit, [profile.settings, *([route.settings] if route else [])], Table(defaults.place))
         if "generate" in (keys := of_profile.get("idempotency", {})) and "header" not in keys:
-            keys.put("header", Idempotency().header, keys.places["generate"])
+            keys.put("header", IdempotencySettings().header, keys.places["generate"])
         if inner and "dedupe" in keys:  # the profile exempts a poll or a login from the host's `dedupe`
             inner[0] = _without_dedupe(inner[0])
         layers = [layer.only(*MERGED) for layer in (defaults, _not_turned_off(of_profile, defaults), *inner)]

@@ -354,9 +354,14 @@ class Gate:
         self._stop_waiting(permit)
         pauses = _pauses_beyond(self._limiters(permit, now := self._now()), now)
         learned = self.throttles[permit.keys.throttle].learned
-        told = next((pause.told for pause in pauses if pause.told), learned.told(permit) if learned else None)
-        if told is not None:
-            refusal.fields = told.updated(now, refusal.retry_after or 0, is_by_the_api=refusal.code == "paused")
+        limit_headers = next(
+            (pause.limit_headers for pause in pauses if pause.limit_headers),
+            learned.limit_headers(permit) if learned else None,
+        )
+        if limit_headers is not None:
+            refusal.fields = limit_headers.updated(
+                now, refusal.retry_after or 0, is_by_the_api=refusal.code == "paused"
+            )
         permit.refusal = refusal
         permit.waiter.wake()
 

@@ -20,7 +20,7 @@ from proxy.limits.scope import Endpoint, Hinted, Scope
 from proxy.limits.trial import Trial
 from proxy.policy import backoff
 from proxy.policy.credentials import digest
-from proxy.policy.told import Told
+from proxy.policy.limit_headers import LimitHeaders
 from proxy.policy.verdict import Verdict
 from proxy.recent import Recent
 
@@ -117,8 +117,8 @@ class LearnedLimits:
         is_paced = any(pace and pace.allowed(now) < inf for pace in paces)
         return permit.waiter.refusals >= FEW_ATTEMPTS and self._hopeless.exist(now) and not is_paced
 
-    def told(self, permit: Permit) -> Told | None:
-        return self.endpoint_of(permit).told or self.credential.told
+    def limit_headers(self, permit: Permit) -> LimitHeaders | None:
+        return self.endpoint_of(permit).limit_headers or self.credential.limit_headers
 
     def affected_by(self, permit: Permit) -> Iterator[Limiter]:
         """The limiters that the reply to this call, or its end, may have opened."""
@@ -177,7 +177,7 @@ class LearnedLimits:
         self._counts_by_resource |= hints.is_by_resource
         endpoint = self.endpoint_of(permit) if hints.is_by_resource else numbers.endpoint
         if hints.fields:
-            endpoint.told = self.credential.told = Told(hints.fields, now, hints.date)
+            endpoint.limit_headers = self.credential.limit_headers = LimitHeaders(hints.fields, now, hints.date)
         if permit.keys.adaptive:
             sent = self.credential.sent
             self.counts.learn(endpoint, hints, numbers.at_credential, sent, now, throttled=verdict.throttled)
@@ -228,8 +228,8 @@ class LearnedLimits:
                 scope.refused_at = now
             is_a_guess = seconds > _ROUNDING and not is_by_a_rule
             pause = scope.hold(seconds, now, asked=asked, trial=Trial(self._refusal_took) if is_a_guess else None)
-        if (told := self.credential.told) is not None and told.at == now:
-            pause.told = told
+        if (limit_headers := self.credential.limit_headers) is not None and limit_headers.at == now:
+            pause.limit_headers = limit_headers
         if pause.refusal_holds(now) and (self._longest_pause is None or self._longest_pause.until < pause.until):
             self._longest_pause = pause
         return pause

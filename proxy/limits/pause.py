@@ -5,7 +5,7 @@ from math import inf
 
 from proxy.limits.limiter import Limiter
 from proxy.limits.trial import Trial
-from proxy.policy.told import Told
+from proxy.policy.limit_headers import LimitHeaders
 
 LONGEST_PAUSE = 86_400.0
 _PROBE_AFTER = 60.0
@@ -54,7 +54,7 @@ class Ramp(Limiter):
 
 
 class Pause(Limiter):
-    __slots__ = ("refusal", "began", "until", "ramp", "streak", "trial", "told", "_probe_at")
+    __slots__ = ("refusal", "began", "until", "ramp", "streak", "trial", "limit_headers", "_probe_at")
 
     def __init__(self) -> None:
         self.refusal = None
@@ -62,7 +62,7 @@ class Pause(Limiter):
         self.ramp = Ramp()
         self.streak = 0  # pauses with no success between them
         self.trial: Trial | None = None  # set while it is only a guess which calls the API meant
-        self.told: Told | None = None  # the rate-limit headers of the refusal that asked for it
+        self.limit_headers: LimitHeaders | None = None  # of the refusal that asked for it
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from proxy.limits.pause import Pause
 from proxy.limits.remaining import RemainingCount
 from proxy.limits.trial import Trial
 from proxy.policy import backoff
-from proxy.policy.told import Told
+from proxy.policy.limit_headers import LimitHeaders
 
 _OUT_OF_TURN = 1  # calls whose refusal may simply not have arrived yet
 
@@ -26,14 +26,14 @@ class Hinted(NamedTuple):
 
 
 class Scope(Traffic):
-    __slots__ = ("pause", "pace", "detector", "told", "_last_hinted", "_sent_before_pause")
+    __slots__ = ("pause", "pace", "detector", "limit_headers", "_last_hinted", "_sent_before_pause")
 
     def __init__(self) -> None:
         super().__init__()
         self.pause: Pause | None = None
         self.pace: Pace | None = None
         self.detector = ThrottleDetector()
-        self.told: Told | None = None  # the latest rate-limit headers
+        self.limit_headers: LimitHeaders | None = None  # the latest
         self._last_hinted: Hinted | None = None
         self._sent_before_pause = 0
 

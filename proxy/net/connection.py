@@ -12,7 +12,7 @@ from typing import cast
 
 from proxy.clock import SYSTEM_CLOCK, Clock
 from proxy.net.descriptors import DESCRIPTORS
-from proxy.net.intake import INTAKE, LARGE_READ, SMALL_READ
+from proxy.net.read_budget import LARGE_READ, READ_BUDGET, SMALL_READ
 
 _READ_AHEAD = LARGE_READ  # the largest head has to fit
 _SALVAGED = 256 << 10
@@ -112,13 +112,15 @@ class Connection(asyncio.BufferedProtocol):
         DESCRIPTORS.used += 1
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return INTAKE.window[: max(_READ_AHEAD - len(self.buffer), SMALL_READ)] if self.buffer else INTAKE.window
+        return (
+            READ_BUDGET.window[: max(_READ_AHEAD - len(self.buffer), SMALL_READ)] if self.buffer else READ_BUDGET.window
+        )
 
     def buffer_updated(self, nbytes: int) -> None:
-        self.data_received(INTAKE.window[:nbytes])
-        if nbytes >= SMALL_READ and not INTAKE.has_room_after(nbytes) and not self.lost:
+        self.data_received(READ_BUDGET.window[:nbytes])
+        if nbytes >= SMALL_READ and not READ_BUDGET.has_room_after(nbytes) and not self.lost:
             self.transport.pause_reading()
-            INTAKE.enqueue(self._read_on)
+            READ_BUDGET.enqueue(self._read_on)
 
     def data_received(self, data: bytes | bytearray | memoryview) -> None:
         if self.tls is None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from proxy.net.connection import Connection
-from proxy.net.intake import INTAKE
+from proxy.net.read_budget import READ_BUDGET
 
 assert sys.platform == "linux"
 
@@ -134,7 +134,7 @@ class _Transport(asyncio.Transport):
 
     def read(self) -> None:
         connection = self.connection
-        window = connection.get_buffer(-1) if connection.buffer else INTAKE.window
+        window = connection.get_buffer(-1) if connection.buffer else READ_BUDGET.window
         try:
             size = os.readv(self.fd, (window,))
         except BlockingIOError:

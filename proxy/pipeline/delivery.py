@@ -28,7 +28,7 @@ _LONGEST_SIGNED_BODY = 16 << 10
 
 
 class Bookkeeper(Protocol):
-    """Keeps a write in sight. These are called in this order, the middle ones for each attempt."""
+    """Tells the journal of a write. These are called in this order, the middle ones for each attempt."""
 
     is_noted: bool
     was_sent: bool

@@ -79,7 +79,7 @@ class Following:
             while polling.ending is None:
                 time.check_running(waits=True)
                 delivery.observe_client(now := time.now())
-                # One that closed at once may still read, or else means each of its writes, so no copy may join.
+                # A client that closed at once has not given up: it may have half-closed, and still read.
                 if now >= deadline or time.gave_up or delivery.withdrawn:
                     return None
                 await delivery.waker.wait(deadline)

@@ -49,7 +49,7 @@ def with_access_of(call: ResolvedRoute, read: ResolvedRoute, own_headers: tuple[
 
 @cached_in_route
 def tried_once(read: ResolvedRoute) -> ResolvedRoute:
-    """Its rounds are its retries, and no client's timeout applies to it."""
+    """A lookup or a poll asks again by itself, so it needs no retry. No client's timeout applies to it."""
     policy = read.policy
     timeouts = replace(policy.timeouts, total=inf)
     retry = replace(policy.retry, attempts=1, throttled_attempts=1)

@@ -64,7 +64,7 @@ def _split(url: str) -> tuple[Url, str]:
 
 
 def _without_credentials(request: Request, target: str, origin: Url) -> Request:
-    """Any header may be one."""
+    """Any header may be a credential, so only a few are kept."""
     for name in {name for name in request.headers if name.lower() not in _FOR_ANY_ORIGIN}:
         request.remove(name)
     request.target = target

@@ -20,7 +20,7 @@ class RecentCosts:
         self._costs: deque[tuple[float, float]] | None = None  # when, and how much
 
     def add(self, cost: float, now: float) -> None:
-        """The estimate is high, as too much is soon given back. Yet one dear call is to hold no cheap ones."""
+        """The estimate errs high, since a surplus is soon given back. It skips the dearest, which may be a one-off."""
         self._costs = self._costs or deque(maxlen=_SAMPLES)
         self._costs.append((now, cost))
         costs = sorted(one for at, one in self._costs if at > now - _RECENT)

@@ -41,7 +41,7 @@ class Operation(NamedTuple):
     is_confirmed: bool = False  # a reply has said in so many words that it succeeded
     redirects: int = 0  # in a row
     redirected_from: str | None = None  # for this poll only, so the next goes there again
-    why: str = ""  # it failed, or is lost
+    why: str = ""  # why it failed, or is lost
 
     @property
     def has_ended(self) -> bool:
@@ -78,9 +78,7 @@ def begun_by(settings: Follow, method: str, url: str, reply: Reply, content: Con
 
 def needs_body(settings: Follow, operation: Operation) -> bool:
     """Whether the next reply has to be read before it can be judged."""
-    selectors = [one.selector for one in (*settings.until, *settings.failed)] + [settings.result] * bool(
-        settings.result
-    )
+    selectors = [settings.result, *(one.selector for one in (*settings.until, *settings.failed))]
     is_selected = any(selector and selector.needs_body for selector in selectors)
     return operation.phase is Phase.RUNNING and (operation.is_monitored or is_selected)
 

@@ -47,7 +47,7 @@ class RequestTokens:
 
 
 class ReplyTokens:
-    """Its start stands for all of it."""
+    """Counts the start of a reply, and takes the rest to be like it."""
 
     def __init__(self) -> None:
         self._sample = bytearray()

@@ -59,7 +59,7 @@ class WriteParts:
     @property
     def is_settling(self) -> bool:
         """Whether a lookup or a poll may yet say how a write has ended."""
-        return self.lookups.has_hope_for_writes or self.operations.follows_writes
+        return self.lookups.may_settle_a_write or self.operations.follows_writes
 
     async def tend_journal(self) -> None:
         self.under_way.tend()

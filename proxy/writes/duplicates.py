@@ -48,7 +48,7 @@ class NewWrite(NamedTuple):
     dedupe: bool = False
     since: float = inf  # the copies of writes from after this date are stopped
     waited_for: frozenset[str] = frozenset()  # it shares the outcome of these, however long they took
-    is_fresh: bool = False  # it came so lately that the journal may not show yet that another process's client left
+    is_fresh: bool = False  # it has just come, so the journal may not show yet that its client left another process
     position: int = 0  # at which it arrived
     has_left: bool = False  # its client
     has_lookup: bool = False

@@ -192,7 +192,8 @@ class Writes:
             if self._intake.may_undo_a_job(write, queue):
                 raise Failure("outbox_failed", detail=str(error), retry_after=5) from None
             return Decision(Action.SEND)
-        is_blind = self._books.journal.lacks_key and decision.action is Action.SEND  # to its copies and its account
+        # Without the key, neither its copies nor its account's jobs can be recognised.
+        is_blind = self._books.journal.lacks_key and decision.action is Action.SEND
         if is_blind and self._intake.may_undo_a_job(write, queue):
             raise Failure("outbox_failed", detail="the key is not at hand", retry_after=5)
         return decision

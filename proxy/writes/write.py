@@ -1,4 +1,4 @@
-"""Keeps one client's write in sight: notes it before it is sent, and records how it ended."""
+"""One client's write, as the journal is told of it: notes it before it is sent, and records how it ended."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -297,7 +297,7 @@ class Write:
             self._note_stored()
         else:
             self._slot = self._add_note() if original is None else None
-            # Or else another process might still give out the reply that says that the record is there.
+            # A DELETE is awaited, or another process might still answer that its record is there.
             is_a_shared_delete = entry.method == "DELETE" and books.journal.overview.has_peers
             is_awaited = guard.stops_copies or self._slot is None or is_a_shared_delete
             claiming = books.journal.keep(step, is_awaited=is_awaited, on_stored=self._note_stored)

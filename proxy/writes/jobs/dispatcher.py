@@ -27,7 +27,7 @@ from proxy.writes.jobs.schedule import Latest
 from proxy.writes.jobs.survey import OTHER_ACCOUNT, Survey, plan_chores, reconsider, resign, survey
 from proxy.writes.jobs.tries import Try
 from proxy.writes.journal.rows import Rows
-from proxy.writes.lookups.lookups import GOES_ON_FOR, Prospect
+from proxy.writes.lookups.lookups import GOES_ON_FOR, Chance
 from proxy.writes.lookups.rounds import Rounds
 from proxy.writes.lookups.search import Search
 from proxy.writes.proof import Evidence
@@ -148,13 +148,13 @@ class Dispatcher:
             await self.tend()
             before = left
             left = sum(one.jobs for one in self.survey.tallies if one.state in UNDELIVERED)
-            prospect = self._prospect()
-            if prospect is Prospect.NONE:
+            chance = self._prospect()
+            if chance is Chance.NONE:
                 if left in (0, settled) or self._journal.failing:
                     return
                 settled = left
                 self._courier.lookups.hurry()  # what was delivered since may be their control
-            if left != before or (prospect is Prospect.GOOD and not self._journal.failing):
+            if left != before or (chance is Chance.GOOD and not self._journal.failing):
                 hopeful_at = self._clock.now()
             await asyncio.sleep(_DRAIN_POLL)
 
@@ -269,16 +269,16 @@ class Dispatcher:
             due = search and self._clock.epoch() + (search.settings.after or 0) + 2 * GOES_ON_FOR
             await self._journal.run(steps.change(job, partial(_with_lookup_due, due)))
 
-    def _prospect(self) -> Prospect:
-        prospects = [self._courier.lookups.prospect, *(queue.prospect for queue in self._queues.values())]
+    def _prospect(self) -> Chance:
+        prospects = [self._courier.lookups.chance, *(queue.chance for queue in self._queues.values())]
         if self._polled.running or any(self._may_send(_line_of(job)) for job in self.survey.to_look_up):
-            prospects.append(Prospect.GOOD)
+            prospects.append(Chance.GOOD)
         blocked = {one.queue for one in self.survey.tallies if one.state == State.JOB_UNKNOWN}
         for one in self.survey.tallies:
             may_go = one.state in ACTIVE and not one.held and (one.in_line or one.queue not in blocked)
             is_anothers = one.account not in self.survey.leads and one.account == self._account_of(one.queue).name
             if may_go and (is_anothers or one.state == State.SENDING):
-                prospects.append(Prospect.POOR)  # another process has them, and only their number shows how it fares
+                prospects.append(Chance.POOR)  # another process has them, and only their number shows how it fares
         return max(prospects)
 
     def _hosts_with_an_outbox(self) -> list[Host]:

@@ -26,7 +26,7 @@ from proxy.writes.jobs.opening import Held, Opener
 from proxy.writes.jobs.schedule import BRIEF_PAUSE, Latest, Move, Schedule, Tried, pause_after
 from proxy.writes.jobs.tries import Try
 from proxy.writes.journal.journal import Journal
-from proxy.writes.lookups.lookups import Lookups, Prospect
+from proxy.writes.lookups.lookups import Chance, Lookups
 from proxy.writes.states import State
 
 log = structlog.get_logger()
@@ -69,9 +69,9 @@ class Queue:
         return self._worker is None and not self.under_way
 
     @property
-    def prospect(self) -> Prospect:
+    def chance(self) -> Chance:
         is_failing = self._schedule.is_failing or (len(self._schedule.lanes) > 1 and not self.under_way)
-        return Prospect.NONE if self.is_idle else Prospect.POOR if is_failing else Prospect.GOOD
+        return Chance.NONE if self.is_idle else Chance.POOR if is_failing else Chance.GOOD
 
     def wake(self, *, may_send: bool) -> None:
         """Its jobs may have changed."""

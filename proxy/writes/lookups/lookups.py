@@ -33,8 +33,8 @@ _JOBS_AT_ONCE = 4  # for each host
 _OF_ITS_AGE = 1 / 20  # so that writes which stay unknown do not eat the limit for days
 
 
-class Prospect(IntEnum):
-    """Of getting on without a person."""
+class Chance(IntEnum):
+    """That a write will be settled without a person."""
 
     NONE = 0
     POOR = 1  # the API fails
@@ -51,8 +51,8 @@ class Lookup:
         self.first_controls: dict[str, KnownSaved] = {}  # for each credential
         self.since = since  # no attempt of the write was under way after this
         self.waker = waker
-        self.prospect = Prospect.GOOD
-        self.why: str | None = None  # it has proved nothing so far
+        self.chance = Chance.GOOD
+        self.why: str | None = None  # why it has proved nothing so far
         self.reply: Reply | None = None  # the record, once that is known to be this write's
         self.has_ended = False
         self.is_due = True  # a round is wanted at once
@@ -61,7 +61,7 @@ class Lookup:
 
     def hurry(self) -> None:
         self.is_due = True
-        self.prospect = Prospect.GOOD
+        self.chance = Chance.GOOD
         self.waker.wake()
 
 
@@ -78,13 +78,13 @@ class Lookups:
         self._is_closed = False
 
     @property
-    def prospect(self) -> Prospect:
-        return max((one.prospect for one in self.running.values()), default=Prospect.NONE)
+    def chance(self) -> Chance:
+        return max((one.chance for one in self.running.values()), default=Chance.NONE)
 
     @property
-    def has_hope_for_writes(self) -> bool:
-        """For those that are no jobs, whose lookups end with this process."""
-        return any(one.prospect for one in self.running.values() if one.entry.job is None)
+    def may_settle_a_write(self) -> bool:
+        """Whether a lookup may yet settle a write that is no job. Such lookups end with this process."""
+        return any(one.chance for one in self.running.values() if one.entry.job is None)
 
     def start(self, entry: Entry, search: Search, age: float = 0) -> Lookup:
         """A round goes at once, with the credentials of `search`. `age` is the least time since the last attempt."""
@@ -152,8 +152,8 @@ class Lookups:
             if finding.conclusion is Conclusion.UNKNOWN and lookup.first_search is not None:
                 by_its_own = await self._ask(lookup, lookup.first_search, is_ripe)
                 finding = finding if by_its_own.conclusion is Conclusion.UNKNOWN else by_its_own
-        by_time = Prospect.NONE if is_ripe and not lookup.is_due else Prospect.GOOD
-        lookup.prospect = Prospect.POOR if finding.shows is Shows.NO_ANSWER else by_time
+        by_time = Chance.NONE if is_ripe and not lookup.is_due else Chance.GOOD
+        lookup.chance = Chance.POOR if finding.shows is Shows.NO_ANSWER else by_time
         return finding
 
     async def _ask(self, lookup: Lookup, search: Search, is_ripe: bool) -> Finding:
@@ -166,7 +166,7 @@ class Lookups:
     async def _is_settled_by(self, lookup: Lookup, finding: Finding) -> bool:
         """Records the finding. Returns False if another round may show more."""
         before = lookup.entry
-        prospect = lookup.prospect
+        chance = lookup.chance
         if finding.conclusion is Conclusion.FOUND:
             step = self.record(before, lookup.search, finding)
         elif finding.conclusion is Conclusion.MISSING:
@@ -175,9 +175,9 @@ class Lookups:
             step = steps.explain(before, why)
         else:
             return False
-        lookup.prospect = Prospect.GOOD  # so that `exec` waits for the record
+        lookup.chance = Chance.GOOD  # so that `exec` waits for the record
         entry = await (self._journal.insist(step) if before.job else self._journal.keep(step, is_awaited=True))
-        lookup.prospect = Prospect.GOOD if lookup.is_due else prospect
+        lookup.chance = Chance.GOOD if lookup.is_due else chance
         if entry is None or entry.sends != before.sends:
             return True
         lookup.entry = entry
@@ -195,7 +195,7 @@ class Lookups:
         by_backoff = backoff.delay(lookup.search.facts.route.policy.retry.backoff, rounds, self._random)
         age = now - lookup.since if lookup.waiters else max(now - lookup.since, self._clock.epoch() - lookup.entry.time)
         due = now + max(by_backoff, min(age * _OF_ITS_AGE, GOES_ON_FOR), backoff.LEAST)
-        return min(due, ripe) if lookup.prospect is Prospect.GOOD or now < ripe else due
+        return min(due, ripe) if lookup.chance is Chance.GOOD or now < ripe else due
 
     def _cancel(self, entry_id: str) -> None:
         if (lookup := self.running.get(entry_id)) is not None and lookup.task is not None:

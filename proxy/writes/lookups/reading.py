@@ -46,7 +46,7 @@ class Record(NamedTuple):
 class Result(NamedTuple):
     shows: Shows
     records: Sequence[Record] = ()
-    why: str | None = None  # it is unclear
+    why: str | None = None  # why it is unclear
     was_answered: bool = True
 
 
@@ -109,14 +109,11 @@ def _names_a_next_page(reply: Reply, found: Selector, content: Content) -> bool:
     if any(map(_LINK_TO_NEXT.search, reply.headers.getall("Link", ()))):
         return True
     body = content.plain_body()
+    fields = []
     if found.kind == "json" and body:
         fields = _json_fields(json_found("@", body), "")
-    else:
-        fields = (
-            [field for record in _xml_records("*", bytes(body)) for field in record.fields]
-            if found.kind == "xml" and body
-            else []
-        )
+    elif found.kind == "xml" and body:
+        fields = [field for record in _xml_records("*", bytes(body)) for field in record.fields]
     return any(
         value not in ("", "None", "False", "false", "0") and any(map(_NEXT_FIELD.search, path))
         for path, value in fields

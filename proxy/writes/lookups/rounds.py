@@ -35,7 +35,7 @@ class Conclusion(StrEnum):
 
 
 class KnownSaved(NamedTuple):
-    """A control."""
+    """A control: the latest write that is known to be saved. A search that cannot find it proves nothing."""
 
     reference: str
     time: float
@@ -47,7 +47,7 @@ class Finding(NamedTuple):
     conclusion: Conclusion
     shows: Shows  # what the search for the write itself last showed
     reply: Reply | None = None  # the record that was found, as its client gets it
-    why: str | None = None  # nothing is proved
+    why: str | None = None  # why nothing is proved
     control: KnownSaved | None = None  # the one that was at hand
     was_answered: bool = True  # the API could be reached
 
@@ -99,7 +99,7 @@ class Rounds:
         return finding._replace(control=latest, was_answered=result.was_answered)
 
     def _note_trouble(self, search: Search, finding: Finding, result: Result) -> None:
-        """An API that cannot be reached is its host's trouble."""
+        """For the status. An API that cannot be reached is left out, since its host's state shows that."""
         labels = search.facts.route.series.host, search.facts.route.series.route
         if finding.conclusion is not Conclusion.UNKNOWN:
             self.troubles.pop(labels, None)
@@ -132,7 +132,7 @@ class Rounds:
         return None
 
     async def _may_be_gone(self, reference: str) -> bool:
-        """A later write for its record may have deleted it."""
+        """Whether a later write for that control's record may have deleted it."""
         clauses = "INDEXED BY writes_by_reference WHERE reference = ? AND proof = 'saved' ORDER BY time DESC LIMIT 1"
         with suppress(StoreError):
             latest = await self._journal.read(

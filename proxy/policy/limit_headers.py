@@ -13,7 +13,7 @@ _IETF_RESET = re.compile(r"\b(t|reset)=([0-9]{1,9})\b")
 _IETF_REMAINING = re.compile(r"\b(r|remaining)=[0-9]+")
 
 
-class Told(NamedTuple):
+class LimitHeaders(NamedTuple):
     fields: tuple[tuple[str, str], ...]
     at: float
     date: float  # the same moment

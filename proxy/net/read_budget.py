@@ -15,7 +15,7 @@ _EACH_TURN = 8 << 20
 _SCRATCH = memoryview(bytearray(LARGE_READ))  # shared, since each read is copied out before the next
 
 
-class Intake:
+class ReadBudget:
     __slots__ = ("window", "_read", "_waiting", "_turn_is_due")
 
     def __init__(self) -> None:
@@ -51,4 +51,4 @@ class Intake:
             self._await_turn()
 
 
-INTAKE = Intake()
+READ_BUDGET = ReadBudget()
