@@ -134,7 +134,7 @@ class EarlierWrites:
         except StoreError as error:
             raise Failure("outbox_failed", detail=str(error), retry_after=5) from None
         write.call.record.journal_entry = entry.id
-        self._under_way.left_open(entry)
+        write.report_listing(listing)
 
     async def _kept_reply(self, earlier: Entry) -> Reply | None:
         with suppress(StoreError):

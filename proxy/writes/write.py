@@ -28,6 +28,10 @@ from proxy.writes.resemblance import Resemblance
 from proxy.writes.states import OPEN, Event, State
 
 _JOINED_AFTER_A_RESTART_FOR = 600.0  # without `once`. Much later, the same write may be the next run's.
+_LEFT_IN_A_STALL = (
+    "Its client closed while the proxy stood still, so it was not sent. That client may have sent it again, "
+    "so check the API before you do."
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +86,14 @@ class Write:
     def is_named(self) -> bool:
         """By an idempotency key or a reference."""
         return self.guard is not None and self.guard.as_new_write().is_named
+
+    @property
+    def may_be_meant_twice(self) -> bool:
+        """Whether only its client knows if it is a resend, or a second write that looks the same."""
+        if self.guard is None:
+            return True
+        new = self.guard.as_new_write()
+        return not (new.is_named or new.dedupe or new.is_repeatable)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -245,6 +257,12 @@ class Write:
             resend_waits_until = -inf if self._was_left_unseen else self.clock.epoch() + DEPARTURE_SHOWS_IN
         journal.keep(steps.abandon(self.id, resend_waits_until))
 
+    def report_listing(self, listing: "asyncio.Future[Entry | None]") -> None:
+        """Once a step has ended that may have listed it as unsent."""
+        if (entry := listing.result()) is not None:
+            self._books.under_way.left_open(entry)
+            log_entry(entry)
+
     def store_note(self, *, is_awaited: bool = False) -> "asyncio.Future[None]":
         """As a row, which the status and other processes see."""
         self.entry = self.as_entry()
@@ -382,7 +400,7 @@ class Write:
             "proof": ending.proof,
             "status": status,
             "error": self._error(),
-            "note": self.evidence.judgement(self._reply).why if self.evidence else None,
+            "note": self._why(ending),
             "is_told": was_taken and event is not Event.DOUBTED,
         }
         self.entry = entry.after(event, books.clock.epoch(), owner=None, client_at=None, **changes)
@@ -398,7 +416,9 @@ class Write:
         outcome = self._outcome
         proof = self.proof
         took_effect = self.was_sent and retries is not None and retries.progress is not Progress.UNSENT
-        is_unheard = self.delivery.is_left_to_the_proxy and not was_taken and not self.call.time.met_a_stall
+        has_met_its_copy = guard is not None and bool(guard.waited_for or self.was_preempted)
+        is_a_resend = has_met_its_copy and self.call.time.gave_up and not self.may_be_meant_twice
+        is_unheard = self.delivery.is_left_to_the_proxy and not was_taken and not is_a_resend
         return Ending(
             proof=Proof.UNKNOWN if is_doubted and proof is Proof.NOT_SAVED else proof,
             is_recorded=self.entry is not None or self.call.record.reference is not None,
@@ -407,6 +427,11 @@ class Write:
             is_under_once=guard is not None and guard.once is not None,
             must_not_vanish=not took_effect and (is_unheard or (guard is not None and guard.replaces_missing)),
         )
+
+    def _why(self, ending: Ending) -> str | None:
+        if ending.must_not_vanish and self.call.time.closed_at_once and self.call.time.gave_up:
+            return _LEFT_IN_A_STALL
+        return self.evidence.judgement(self._reply).why if self.evidence else None
 
     def _error(self) -> str | None:
         if isinstance(self._outcome, Failure):
@@ -429,10 +454,24 @@ class Write:
         if self.guard is not None and other.identity.copy in self.guard.near_copies:
             step = steps.answered_by_resemblance(other, self.as_entry(), was_taken=is_told)
         else:
+            if not is_its_own and self.may_be_meant_twice:
+                self._list_unless_a_resend(other, is_told)
+                # Or a client that never waits would have all its writes of that day join the job.
+                is_told |= other.job is not None and not self._may_be_resent()
             step = steps.answered(other, was_taken=is_told, is_a_duplicate=not is_its_own)
         # At once, or another process would take this client's next write for the resend too.
         self._books.journal.keep(step, is_awaited=not (other.is_told or is_its_own_job))
         self._has_ended |= not is_its_own
+
+    def _list_unless_a_resend(self, other: Entry, is_told: bool) -> None:
+        """A client that closes at once may never have waited for the other's answer, and so have missed none."""
+        if self.call.time.closed_at_once:
+            step = steps.list_as_unsent(self.as_entry(), other)
+        elif is_told:
+            step = steps.list_unless_first(self.as_entry(), other)
+        else:
+            return
+        self._books.journal.keep(step).add_done_callback(self.report_listing)
 
     def _tells_of(self, other: Entry) -> bool:
         """Whether its answer says how that write has ended. Under `once`, `duplicate` tells its sender enough."""

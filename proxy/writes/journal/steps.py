@@ -26,7 +26,7 @@ SAVED_BEFORE = "A lookup found its reference, but that may be the record of anot
 OWNER_IS_SILENT = "A lookup did not find it, but the instance that was sending it may only be frozen."
 _TAKEN_FOR_A_RESEND = "It was taken for a resend, and not sent. If it was a write of its own, send it again."
 _ONLY_RESEMBLED = f"differed from {{}} only in clock readings or nonces. {_TAKEN_FOR_A_RESEND}"
-_ONLY_A_COPY = f"was identical to job {{}}, whose client may or may not have had an answer. {_TAKEN_FOR_A_RESEND}"
+_ONLY_A_COPY = f"was identical to {{}}, whose client may or may not have had an answer. {_TAKEN_FOR_A_RESEND}"
 _LEARNED_UNDER_WAY = ("identity", "account", "key_id", "guarded_until", "body_sha256", "body_bytes")
 _TOLD = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.REFUSED, Proof.UNKNOWN: Event.UNPROVED}
 _END_OF_AN_OPERATION = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.FAILED, Proof.UNKNOWN: Event.DOUBTED}
@@ -171,13 +171,23 @@ def abandon(entry_id: str, resend_waits_until: float) -> Step[None]:
     return Step(queries.by_id(entry_id), apply)
 
 
-def list_as_unsent(entry: Entry, job: Entry) -> Step[None]:
-    """For a write that gets this job's answer, with no proof that it is that job's resend."""
+def list_as_unsent(entry: Entry, earlier: Entry) -> Step[Entry | None]:
+    """For a write that gets the earlier one's answer, with no proof that it is that one's resend."""
 
-    def apply(rows: Rows) -> None:
-        _put_as_unsent(rows, entry, _ONLY_A_COPY.format(job.short_id))
+    def apply(rows: Rows) -> Entry | None:
+        return _put_as_unsent(rows, entry, _ONLY_A_COPY.format(earlier.short_id))
 
     return Step(queries.by_id(entry.id), apply, is_durable=True)
+
+
+def list_unless_first(entry: Entry, earlier: Entry) -> Step[Entry | None]:
+    """Several copies may take the earlier write's answer at once, but only one of them is its resend."""
+
+    def apply(rows: Rows) -> Entry | None:
+        stored = rows.get(earlier.id)
+        return list_as_unsent(entry, earlier).apply(rows) if stored is not None and stored.is_told else None
+
+    return Step(queries.by_ids(entry.id, earlier.id), apply, known=[earlier])
 
 
 def answered(entry: Entry, *, was_taken: bool, is_a_duplicate: bool) -> Step[None]:
@@ -354,9 +364,10 @@ def _learned(entry: Entry, *more: str) -> dict[str, Any]:
     return {name: getattr(entry, name) for name in (*_LEARNED_UNDER_WAY, *more)}
 
 
-def _put_as_unsent(rows: Rows, entry: Entry, why: str) -> None:
-    if rows.get(entry.id) is None:
-        rows.put(entry.after(Event.FAILED, rows.now, client_at=None, note=f"It {why}") or entry)
+def _put_as_unsent(rows: Rows, entry: Entry, why: str) -> Entry | None:
+    if rows.get(entry.id) is not None:
+        return None
+    return rows.put(entry.after(Event.FAILED, rows.now, client_at=None, note=f"It {why}") or entry)
 
 
 def _is_replaced_by(earlier: Entry, entry: Entry) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from tests.support.simulation.disk import FAILS, SUCCEEDS, Fate
 from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
 from tests.support.simulation.peers import reply
-from tests.support.simulation.stage import later, on_stage
+from tests.support.simulation.stage import later, on_stage, together
 
 pytestmark = pytest.mark.usefixtures("both_engines")
 
@@ -280,3 +280,58 @@ async def test_line_of_an_order_is_not_sent_while_another_instances_job_cannot_b
     await sleep(3)
     stage.store.fate_of = lambda writes: FAILS
     assert ((await stage.post("/orders/a/lines")).error, stage.requests) == ("outbox_failed", [])
+
+
+async def abandon_a_job(stage):
+    await sleep(3)
+    stage.stall_store(2)
+    await stage.post("/lines", timeout=1)
+    await sleep(10)
+
+
+@on_stage(**AT_ONCE)
+async def test_of_nameless_writes_that_join_a_job_at_once_all_but_one_are_listed(stage):
+    await abandon_a_job(stage)
+    await together(stage.post("/lines") for _ in range(4))
+    await sleep(1)
+    assert (len(stage.requests), len(stage.journal()), len(stage.logged("journal_entry"))) == (1, 3, 3)
+
+
+@on_stage(**AT_ONCE)
+async def test_abandoned_job_takes_and_lists_only_one_write_of_a_client_that_never_waits(stage):
+    await abandon_a_job(stage)
+    for _ in range(4):
+        await stage.post("/lines", timeout=0)
+        await sleep(5)
+    assert (len(stage.requests), len(stage.journal())) == (4, 1)
+
+
+async def close_during_a_freeze(stage, paths, **options):
+    await sleep(1)
+    frozen = create_task(stage.instances[0].freeze(2))
+    await together(stage.post(path, timeout=0, **options) for path in paths)
+    await frozen
+    await sleep(5)
+    return [entry for entry in stage.journal() if entry.state.shown == "not_saved"]
+
+
+@pytest.mark.parametrize("policy", [AT_ONCE, {"outbox": True}, {}], ids=["job", "first try", "no outbox"])
+def test_identical_writes_whose_clients_closed_in_a_stall_are_sent_or_listed(policy):
+    @on_stage(**policy)
+    async def scenario(stage):
+        unsent = await close_during_a_freeze(stage, ["/lines"] * 6)
+        assert (len(stage.requests), len(unsent)) == (1, 5)
+
+    scenario()
+
+
+@on_stage()
+async def test_such_writes_are_not_listed_if_their_key_shows_them_to_be_resends(stage):
+    unsent = await close_during_a_freeze(stage, ["/lines"] * 6, headers={"Idempotency-Key": "a"})
+    assert (len(stage.requests), unsent) == (1, [])
+
+
+@on_stage(rate_limit="1/s")
+async def test_write_whose_client_closed_in_a_stall_is_listed_if_it_would_have_to_wait(stage):
+    unsent = await close_during_a_freeze(stage, ["/a", "/b", "/c"])
+    assert len(stage.requests) == 1 and ["stood still" in entry.note for entry in unsent] == [True, True]
