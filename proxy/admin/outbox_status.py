@@ -14,7 +14,7 @@ from proxy.writes.jobs.dispatcher import Dispatcher
 from proxy.writes.journal.journal import Journal
 from proxy.writes.states import ACTIVE, UNDELIVERED, State
 
-_LEFT = tuple(state.shown for state in UNDELIVERED)
+_LEFT = tuple(dict.fromkeys(state.shown for state in UNDELIVERED))  # two states are shown by one name
 
 
 def counts_of(outbox: Dispatcher) -> Counter[tuple[str, str]]:

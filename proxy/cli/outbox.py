@@ -67,7 +67,7 @@ def _counts(server: Server) -> Counter[str]:
 
 def _say_what_is_left(server: Server, file: Path | None) -> int:
     left = ", ".join(f"{count} {name}" for name, count in _counts(server).items())
-    advice = with_file("`outrigger outbox` lists them.", file)
+    advice = with_file("`outrigger outbox` lists them, with what each last got.", file)
     print(f"Jobs left: {left}. {advice}" if left else f"No job is left in {place_of(server)}.")
     return int(_point_out_the_folder(server) or bool(left))
 

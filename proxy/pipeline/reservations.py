@@ -78,7 +78,9 @@ class Reservations:
         """For a call that got no reservation."""
         now = delivery.call.time.now()
         if now + seconds > delivery.send_window(now).closes:
-            raise Failure("rate_limited", retry_after=seconds)
+            limits = " and ".join(limit.name for limit in attempt.permit.limits)
+            message = f"The call was not sent, since {limits} has no room for it in time. Retry after Retry-After."
+            raise Failure("rate_limited", message, retry_after=seconds)
         await self._hold(delivery, attempt, seconds - (self._random.uniform(0, _HORIZON) if seconds > _HORIZON else 0))
 
     def release(self, attempt: Attempt) -> None:

@@ -175,6 +175,11 @@ class UnderWay:
         if self.own_run is not None and entry.state not in CLOSED:
             self.own_run.unfinished.add(entry.id)
 
+    def recount(self, entry_id: str, finished: "asyncio.Future[Entry | None]") -> None:
+        """For a write that was `left_open`, once the journal has said whether it needs an entry."""
+        if self.own_run is not None and finished.result() is None:
+            self.own_run.unfinished.discard(entry_id)
+
     def answered(self, entry: Entry, *, is_a_duplicate: bool) -> None:
         """A client was given this entry's answer."""
         if self.own_run is not None and is_a_duplicate:

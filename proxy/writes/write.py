@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 
 from proxy.clock import Clock
@@ -408,7 +409,10 @@ class Write:
         control = search.as_control(status) if search else None
         step = steps.finish(entry, event, changes, self._kept_reply(entry, event, ending), control)
         is_urgent = is_awaited or event is Event.REPLY_MISSED
-        return books.journal.keep(step, is_awaited=is_urgent, on_stored=self._erase_note)
+        finishing = books.journal.keep(step, is_awaited=is_urgent, on_stored=self._erase_note)
+        if event is Event.FAILED:  # it leaves no entry if another write has taken its place
+            finishing.add_done_callback(partial(books.under_way.recount, entry.id))
+        return finishing
 
     def _ending(self, was_taken: bool, is_doubted: bool) -> Ending:
         guard = self.guard

@@ -300,3 +300,10 @@ async def test_read_on_a_guarded_route_does_not_hide_that_no_write_matches_it(st
     for _ in range(3):
         await stage.post("/orders")
     assert gaps(status) == ["route_unmatched"]
+
+
+def test_no_series_of_the_metrics_stands_twice():
+    with Outrigger(hosts={HOST: {"outbox": True, "cache": True, "rate_limit": "100/day", "https": "tunnel"}}) as proxy:
+        series = [line.rpartition(" ")[0] for line in proxy.admin("/metrics")[1].splitlines()]
+    series = [one for one in series if not one.startswith("#")]
+    assert len(series) == len(set(series)) > 10

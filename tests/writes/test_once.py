@@ -6,6 +6,7 @@ from asyncio import create_task, sleep
 import pytest
 
 from proxy.failure import StartError
+from proxy.writes.under_way import OwnRun
 from tests.support.simulation.disk import FAILS, IN_DOUBT, SUCCEEDS, Fate
 from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
 from tests.support.simulation.peers import RESET, reply
@@ -369,3 +370,13 @@ async def test_no_reply_is_given_again_while_the_journal_cannot_show_a_delete(st
     assert (await first).status == 201
     await sleep(0.1)
     assert (await order(stage, "a")).error == "journal_failed"
+
+
+@on_stage(**ONCE)
+async def test_resend_that_hung_up_while_it_waited_is_not_counted_as_left_open(stage):
+    run = stage.instances[0].parts.writes.under_way.own_run = OwnRun()
+    stage.script((5, 201))
+    for timeout in (1, 1, 9):
+        await order(stage, "a", timeout=timeout)
+    await sleep(1)
+    assert run.unfinished <= stage.store.database.entries().keys()
