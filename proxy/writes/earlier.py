@@ -58,8 +58,9 @@ class EarlierWrites:
         action, earlier = decision
         assert earlier is not None
         record = write.call.record
-        if action is Action.JOIN and earlier.may_be_told and not write.is_named:
-            await self._list_as_unsent(write, earlier)
+        may_be_another_write = write.may_be_meant_twice or (earlier.may_be_told and not write.is_named)
+        if action is Action.JOIN and may_be_another_write:
+            await self._record_joining(write, earlier)
         write.answer_of = earlier
         is_replayed = action is Action.REPLAY or (action is Action.JOIN and earlier.state is State.DELIVERED)
         reply = await self._kept_reply(earlier) if is_replayed else None
@@ -126,14 +127,15 @@ class EarlierWrites:
         age = self._journal.clock.epoch() - earlier.changed_at - _CLOCKS_DIFFER_BY if earlier.changed_at else 0
         return self._lookups.start(earlier, search.for_the_write_of(earlier), max(age, 0))
 
-    async def _list_as_unsent(self, write: Write, job: Entry) -> None:
+    async def _record_joining(self, write: Write, job: Entry) -> None:
         """Before it is answered, since it may be a write of its own, which nobody is going to send again."""
-        listing = self._journal.run(steps.list_as_unsent(entry := write.as_entry(), job))
+        listing = self._journal.run(steps.join(write.as_entry(), job))
         try:
             await attend(write.delivery, listing, lambda: Failure("outbox_failed", retry_after=5))
         except StoreError as error:
             raise Failure("outbox_failed", detail=str(error), retry_after=5) from None
-        write.call.record.journal_entry = entry.id
+        if listing.result() is not None:
+            write.call.record.journal_entry = write.id
         write.report_listing(listing)
 
     async def _kept_reply(self, earlier: Entry) -> Reply | None:

@@ -83,7 +83,7 @@ class Entry(NamedTuple):
     owner: str | None = None  # the process that may be sending it
     client_at: str | None = None  # the process at which a client waits for its first answer
     is_told: bool = False  # a client has taken an answer for it
-    may_be_told: bool = False  # a kill or a stall may have hidden its 202, or its resend, from the journal
+    may_be_told: bool = False  # a client may have had its answer, though a kill or a stall hides that
     standing: Standing = Standing.LATEST
     is_deleted: bool = False  # a DELETE of its record has followed it
     once: float | None = None  # the seconds for which it holds its reference

@@ -471,7 +471,7 @@ class Write:
         """A client that closes at once may never have waited for the other's answer, and so have missed none."""
         if self.call.time.closed_at_once:
             step = steps.list_as_unsent(self.as_entry(), other)
-        elif is_told:
+        elif is_told and other.job is None:  # for a job, that was settled as it joined
             step = steps.list_unless_first(self.as_entry(), other)
         else:
             return

@@ -1,13 +1,14 @@
 """Writes that meet across listeners, processes and commands."""
 
 import json
+import signal
 import socket
 import sys
 import time
 
 import pytest
 
-from tests.support.peers import Client, answer, at_once, call, message, post, reset
+from tests.support.peers import Client, answer, call, message, post, reset
 from tests.support.programs import HOST, Outrigger, outrigger, unused_port, wait_for
 
 ONCE = {"reference": {"json": "no"}, "once": True}
@@ -33,15 +34,16 @@ def test_once_holds_between_a_reverse_listener_with_a_path_and_the_proxy_port(ap
     assert [one.target for one in erp.calls] == ["/v1/orders"]
 
 
-def test_six_half_closed_clients_that_read_their_202s_have_six_jobs(api, with_policy):
+def test_writes_of_clients_that_half_close_during_a_stall_are_jobs_or_are_listed(api, with_policy, keep):
     erp, proxy = api(201), with_policy(outbox={"after": 0})
-
-    def send(_):
-        with Client(proxy.port) as client:
-            client.send(message("POST", f"{erp.url}/tick", body=b"1")).socket.shutdown(socket.SHUT_WR)
-            return client.reply().headers["Outrigger-Job"]
-
-    assert len(set(at_once(6, send))) == 6
+    proxy.process.send_signal(signal.SIGSTOP)
+    clients = [keep(Client(proxy.port)) for _ in range(6)]
+    for client in clients:
+        client.send(message("POST", f"{erp.url}/tick", body=b"1")).socket.shutdown(socket.SHUT_WR)
+    time.sleep(0.8)
+    proxy.process.send_signal(signal.SIGCONT)
+    jobs = {client.reply().headers["Outrigger-Job"] for client in clients}
+    wait_for(lambda: len(jobs) + len(proxy.journal()) == 6, 15)
 
 
 def test_write_under_another_file_overtakes_a_job_in_the_same_folder(api, start):

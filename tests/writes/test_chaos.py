@@ -41,6 +41,7 @@ RARE = {
     "a claim that waits in memory does not hide the job that its write has become": 254353,
     "a job whose commit stalled past a DELETE stands for the order after that": 258752,
     "a nameless write after a job's 201 is a new one, though that reply had been cut short": 276314,
+    "a write that differs from a delayed one only in its nonce is named by that one's open entry": 501374,
 }
 
 

@@ -198,8 +198,19 @@ async def test_listing_of_a_resend_survives_a_commit_that_was_made_in_doubt(stag
     stage.script((3, 201))
     await order(stage, timeout=0.7)
     await sleep(5)
-    fates = iter([Fate(error=IN_DOUBT)])
+    fates = iter([SUCCEEDS, Fate(error=IN_DOUBT)])  # the first commit lets it join
     stage.store.fate_of = lambda writes: next(fates, SUCCEEDS) if writes else SUCCEEDS
     await order(stage)
     await sleep(10)
     assert ([entry.state.shown for entry in stage.journal()], len(stage.requests)) == (["not_saved"], 1)
+
+
+@on_stage(rate_limit="1/s")
+async def test_of_copies_that_take_one_missed_reply_at_once_all_but_one_are_listed(stage):
+    stage.script(200, (3, 201))
+    await stage.get()
+    await stage.post(timeout=2)
+    await sleep(5)
+    await together(stage.post() for _ in range(3))
+    await sleep(1)
+    assert ([entry.state.shown for entry in stage.journal()], len(stage.requests)) == (["not_saved"] * 2, 2)

@@ -180,6 +180,19 @@ def list_as_unsent(entry: Entry, earlier: Entry) -> Step[Entry | None]:
     return Step(queries.by_id(entry.id), apply, is_durable=True)
 
 
+def join(entry: Entry, job: Entry) -> Step[Entry | None]:
+    """Before a nameless write gets this job's answer. Only one is its resend, so any other is listed as unsent."""
+
+    def apply(rows: Rows) -> Entry | None:
+        stored = rows.get(job.id)
+        if stored is None or stored.is_told or stored.may_be_told:
+            return list_as_unsent(entry, job).apply(rows)
+        rows.put(stored._replace(may_be_told=True))
+        return None
+
+    return Step(queries.by_ids(entry.id, job.id), apply, is_durable=True)
+
+
 def list_unless_first(entry: Entry, earlier: Entry) -> Step[Entry | None]:
     """Several copies may take the earlier write's answer at once, but only one of them is its resend."""
 

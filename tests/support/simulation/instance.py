@@ -35,6 +35,7 @@ class Record(NamedTuple):
     correlation_id: str
     is_open: bool  # it is listed as needing a person
     is_job: bool
+    note: str
 
 
 class CacheDatabase:
@@ -84,6 +85,7 @@ def _record(entry):
         correlation_id=entry.correlation_id,
         is_open=entry.needs_a_person,
         is_job=entry.job is not None,
+        note=entry.note or "",
     )
 
 

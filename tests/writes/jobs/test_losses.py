@@ -10,6 +10,7 @@ from tests.support.simulation.disk import FAILS, SUCCEEDS, Fate
 from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
 from tests.support.simulation.peers import reply
 from tests.support.simulation.stage import later, on_stage, together
+from tests.support.simulation.wire import raw_client, request_head
 
 pytestmark = pytest.mark.usefixtures("both_engines")
 
@@ -306,6 +307,14 @@ async def test_abandoned_job_takes_and_lists_only_one_write_of_a_client_that_nev
     assert (len(stage.requests), len(stage.journal())) == (4, 1)
 
 
+@on_stage(**AT_ONCE)
+async def test_six_half_closed_clients_have_six_jobs(stage):
+    for _ in range(6):
+        (await raw_client(stage, request_head("POST"))).transport.write_eof()
+    await sleep(3)
+    assert (stage.states(), stage.journal()) == (["delivered"] * 6, [])
+
+
 async def close_during_a_freeze(stage, paths, **options):
     await sleep(1)
     frozen = create_task(stage.instances[0].freeze(2))
@@ -335,3 +344,14 @@ async def test_such_writes_are_not_listed_if_their_key_shows_them_to_be_resends(
 async def test_write_whose_client_closed_in_a_stall_is_listed_if_it_would_have_to_wait(stage):
     unsent = await close_during_a_freeze(stage, ["/a", "/b", "/c"])
     assert len(stage.requests) == 1 and ["stood still" in entry.note for entry in unsent] == [True, True]
+
+
+@on_stage(**AT_ONCE)
+async def test_write_after_a_kill_is_listed_if_a_resend_had_just_joined_that_job(stage):
+    await abandon_a_job(stage)
+    await stage.post("/lines")
+    stage.kill_and_restart()
+    await sleep(1)
+    await stage.post("/lines")
+    await sleep(1)
+    assert len(stage.requests) + len(stage.journal()) == 2

@@ -182,6 +182,8 @@ class Checks:
         has_same_content = send.body == other.body or (self._plan.ignores_stamps and one.fields == its.fields)
         if (one.client, one.path) != (its.client, its.path) or not has_same_content:
             return False
+        if any(record.is_open and f"{send.name}) differed from this one" in record.note for record in self._records):
+            return True  # the proxy had delayed the other, whose entry stays open and names this one
         is_listed = any(record.is_open and record.correlation_id == send.name for record in self._records)
         # The other lay in a frozen instance or a stalled commit while the writes between went, and so stands for it.
         between = self._writes[self._writes.index(its) + 1 : self._writes.index(one)]
