@@ -310,7 +310,9 @@ async def test_abandoned_job_takes_and_lists_only_one_write_of_a_client_that_nev
 @on_stage(**AT_ONCE)
 async def test_six_half_closed_clients_have_six_jobs(stage):
     for _ in range(6):
-        (await raw_client(stage, request_head("POST"))).transport.write_eof()
+        client = await raw_client(stage, request_head("POST"))
+        await sleep(0.0001)
+        client.transport.write_eof()
     await sleep(3)
     assert (stage.states(), stage.journal()) == (["delivered"] * 6, [])
 
