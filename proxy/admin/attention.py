@@ -187,7 +187,8 @@ def _of_journal(journal: dict[str, Any], run: Commands) -> Iterator[dict[str, An
         )
     if counts := +Counter(journal["counts"]):
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-        cause = f"{states}." + " Send those that were not saved again." * ("not_saved" in counts)
+        cause = f"{states}."
+        cause += " Send those that were not saved again, after you have read their notes." * ("not_saved" in counts)
         cause += " Check those in doubt with the API, then close them." * (counts.keys() != {"not_saved"})
         yield attention_item(
             "open_writes", counted(counts.total(), "open write"), cause, run.offer("List them", "journal")
