@@ -27,9 +27,9 @@ windows:
 bench: .venv/installed
 	$(BIN)/python -m bench $(ONLY)
 
-# Fewer calls: make soak ONLY=30000
+# Fewer calls: make soak ONLY=30000. A system's OpenSSL file may prefer a slow curve, which only makes it longer.
 soak: .venv/installed
-	$(BIN)/python -m bench.soak $(ONLY)
+	OPENSSL_CONF= $(BIN)/python -m bench.soak $(ONLY)
 
 # One seed, such as 4711: make chaos ONLY="1 4711". Real stores that stall: make chaos ONLY=stores
 chaos: .venv/installed

@@ -23,6 +23,7 @@ from tests.support.programs import HOST, Outrigger
 
 CLIENTS = 64
 FEWEST_TO_WARM_UP = 12_000  # calls, which fill the cache and the journal
+QUIET_FOR = 33  # seconds without a call, by which the pool has closed its idle connections
 NAMED = {"shop": {"password": "secret", "priority": "high"}, "batch": {"addresses": [HOST]}}
 ONCE = {"reference": {"header": "X-Reference"}, "once": "30s"}
 ORDERS = {
@@ -129,13 +130,23 @@ class Soak:
                 await asyncio.to_thread(self.proxy.replace)
             await asyncio.wait([calling], timeout=1)
         await calling
-        await asyncio.sleep(33)  # until the pool has closed its idle connections
+        async with asyncio.timeout(300):  # jobs and lookups go on after the last client
+            while (seconds := self.api.last_call_at + QUIET_FOR - time.monotonic()) > 0:
+                await asyncio.sleep(seconds)
         return {
-            "descriptors": psutil.Process(self.proxy.process.pid).num_fds(),  # before a scrape adds its own
+            "descriptors": await self.lasting_descriptors(),  # before a scrape adds its own
             **{name: round(self.proxy.metric(name)) for name in ("queued", "in_flight", "tasks")},
             "memory, MB": self.proxy.memory() // 10**6,
             **{f"{files}, MB": self.megabytes_of(files) for files in STORES},
         }
+
+    async def lasting_descriptors(self):
+        """The proxy's chores open files for a moment. One that has leaked is there at every look."""
+        counts = []
+        for _ in range(5):
+            counts.append(psutil.Process(self.proxy.process.pid).num_fds())
+            await asyncio.sleep(0.3)
+        return min(counts)
 
     def megabytes_of(self, files):
         return round(sum(path.stat().st_size for path in self.proxy.state.glob(files)) / 1e6, 1)
@@ -145,7 +156,7 @@ def check_calls(soak, logged):
     outcomes, saved, jobs = soak.clients.outcomes, soak.api.saved, set(soak.clients.jobs.values())
     listed = orjson.loads(soak.proxy.run("outbox", "--json").stdout)
     left = {f"/orders/{job['reference']}" for job in listed}
-    left_by_state = Counter(f"jobs left {job['state']}" for job in listed)  # a starved proxy lets some expire
+    left_by_state = Counter(f"jobs left {job['state']}" for job in listed)
     must_happen = {
         **{f"200s from {host}": number for host, number in soak.clients.successes.items()},
         "reloads": logged["config_loaded"] - logged["listening"],
@@ -161,6 +172,7 @@ def check_calls(soak, logged):
     must_not_happen = {
         "writes saved twice": sum(times > 1 for times in saved.values()),
         "jobs lost": len(jobs - saved.keys() - left),
+        "jobs starved": sum(job["state"] in ("waiting", "sending", "expired") for job in listed),
         "internal errors": logged["internal_error"],
     }
     table("Events", ["", "Count"], [*must_happen.items(), *left_by_state.items(), *must_not_happen.items()])

@@ -24,12 +24,14 @@ class Api:
         self.versions = Counter()  # of the items, by path
         self.token_ends = {}
         self.refused_tokens = 0
+        self.last_call_at = 0
 
     async def serve(self, reader, writer):
         with suppress(*BROKEN):
             while True:
                 (method, path, _), headers = await read_head(reader)
                 await read_body(reader, headers)
+                self.last_call_at = time.monotonic()
                 reply = self.reply_to(method, path, headers)
                 fault = self.random.choices([None, "reset", "cut", "stall"], [977, 10, 10, 3])[0]
                 writer.write(reply[: self.random.randrange(len(reply))] if fault else reply)

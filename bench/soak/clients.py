@@ -54,7 +54,9 @@ class Clients:
         connection = None
         while self.outcomes.total() < until:
             connection = connection or await self.connect()
-            if not await asyncio.wait_for(self.call(connection), 60):
+            async with asyncio.timeout(60):
+                is_reusable = await self.call(connection)
+            if not is_reusable:
                 self.random.choice([connection.writer.close, connection.writer.transport.abort])()
                 connection = None
         if connection:
@@ -139,6 +141,6 @@ class Clients:
             if call.method == "POST":
                 self.written_versions[call.path] = max(self.written_versions[call.path], item["version"])
         else:
-            assert body in (echo(call.path, SHORT), echo(call.path, LONG)), seen
+            assert any(body == echo(call.path, times) for times in (SHORT, LONG)), seen
         if "X-Reference" in call.headers and status in (200, 201):
             assert self.api.saved[call.path] == 1, seen
