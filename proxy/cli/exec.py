@@ -10,8 +10,10 @@ from typing import NamedTuple
 from proxy.addresses import ANY_PORT
 from proxy.app import loop
 from proxy.app.bypass import Watcher
+from proxy.app.parts import World
 from proxy.app.program import run_program
 from proxy.app.proxy import Proxy
+from proxy.ca.loader import Certificates
 from proxy.cli.behind_a_proxy import client_in, own_log, program_environment
 from proxy.cli.chaining import chained
 from proxy.cli.draining import deliver_the_rest
@@ -57,7 +59,10 @@ def main(arguments: Namespace) -> int:
 
 async def _run(config: Config, options: _Options, writer: LogWriter) -> tuple[int, list[str]]:
     """Returns the exit status and the summary."""
-    async with Proxy(config, writer, log_follows_file=False) as proxy:
+    certificates = Certificates(config.server)
+    if config.intercepts:  # the program's environment needs it in this process, so no other has to make it
+        await certificates.authority()
+    async with Proxy(config, writer, log_follows_file=False, world=World(certificates=certificates)) as proxy:
         own = OwnRun()
         proxy.parts.writes.under_way.own_run = own
         environment = await asyncio.to_thread(program_environment, config, proxy, options.program[0], options.client)

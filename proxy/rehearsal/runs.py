@@ -90,6 +90,7 @@ class Runner:
 
     async def _run_behind_a_proxy(self, observer: RunObserver, server: Server) -> None:
         run = observer.run
+        await self._certificates.authority()  # the program's environment needs it in this process anyway
         world = World(certificates=self._certificates, store_of_tokens=self._file, observer=observer)
         # With no path, an edit of the file during the rehearsal is not loaded.
         config = replace(self._intercepting, server=server, path=None)
