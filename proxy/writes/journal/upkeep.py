@@ -56,10 +56,10 @@ def look(connection: Sql, rows: Rows, liveness: Alive, scope: str, state_folder:
             (_of_state("time < ? ORDER BY time", kind), (State.UNDER_WAY.value, rows.now - _SLOW_AFTER))
             for kind in (0, 1)
         ),
-        *((_of_state("TRUE ORDER BY time DESC", kind), (state.value,)) for state in OPEN for kind in (0, 1)),
     ]
-    counts, guard_keys, hosts, job_keys, jobs, old, verdicts, owners, *lists = run_all(connection, queries)
-    listed = [entry_of(row) for found in lists for row in found]
+    counts, guard_keys, hosts, job_keys, jobs, old, verdicts, owners, *slow = run_all(connection, queries)
+    latest = [(_of_state("TRUE ORDER BY time DESC", kind), (state,)) for state, _ in counts for kind in (0, 1)]
+    listed = [entry_of(row) for found in (*slow, *run_all(connection, latest)) for row in found]
     has_notes = state_folder is not None and bool(notes.files_of_the_dead(state_folder, liveness))
     return Overview(
         counts=NOTHING_KNOWN.counts | {State(state).shown: count for state, count in counts},
