@@ -5,11 +5,13 @@ import errno
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from proxy.net.connection import Connection
 
 _BACKLOG = 4096
+_SPARE_PORTS = 10
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
 
@@ -19,6 +21,13 @@ class Listener(Protocol):
 
 def bind(host: str, port: int) -> list[socket.socket]:
     """One socket for each address of the host. `::` stands for those of IPv4 too."""
+    for _ in range(_SPARE_PORTS if port == 0 else 0):
+        with suppress(OSError):  # the port that the kernel chose at the first address may be taken at another
+            return _bind_each_address(host, port)
+    return _bind_each_address(host, port)
+
+
+def _bind_each_address(host: str, port: int) -> list[socket.socket]:
     names = (host, "0.0.0.0") if host == "::" else (host,)
     infos = [info for name in names for info in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)]
     found = dict.fromkeys((info[0], info[4]) for info in infos)

@@ -109,3 +109,17 @@ def test_every_ipv6_address_stands_for_every_ipv4_one_too():
     finally:
         for one in sockets:
             one.close()
+
+
+def test_port_that_the_kernel_chose_is_given_up_if_it_is_taken_at_another_address(monkeypatch, keep):
+    create_server = socket.create_server
+    rivals = []
+
+    def after_a_rival(address, **options):
+        if address[0] == "0.0.0.0" and address[1] and not rivals:
+            rivals.append(keep(create_server(address)))
+        return create_server(address, **options)
+
+    monkeypatch.setattr(socket, "create_server", after_a_rival)
+    [port] = {keep(one).getsockname()[1] for one in listener.bind("::", 0)}
+    assert port not in [rival.getsockname()[1] for rival in rivals]
