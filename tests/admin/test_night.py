@@ -101,7 +101,7 @@ def test_incident_outlives_a_kill(on_either, api):
     proxy, server = on_either(retry=False), api(503)
     for _ in range(4):
         get(proxy, server.url)
-    wait_for(lambda: json.loads(proxy.admin("/night.json")[1])["incidents"])
+    wait_for(lambda: night(proxy)["incidents"], 30)  # not /night.json, which keeps a slow count for long
     proxy.stop(signal.SIGKILL)
     assert [(one["host"], one["state"]) for one in night(proxy)["incidents"]] == [(HOST, "down")]
 

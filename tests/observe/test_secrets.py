@@ -216,13 +216,25 @@ def test_journal_entry_leads_to_a_curl_command_that_repeats_the_call_and_runs_no
     assert not list(tmp_path.iterdir()) and "\x1b" not in said
 
 
-def test_snapshots_are_private_chosen_and_limited_in_time(with_policy, api):
-    server, proxy = api(200, 200, 500), with_policy(snapshots={"ids": "../chosen", "window": 2, "keep": 2})
+def test_snapshots_are_private_and_chosen(with_policy, api):
+    server, proxy = api(200, 200, 500), with_policy(snapshots={"ids": "../chosen"})
     for name in ("fine", "../chosen", "failed"):
         get(proxy, server.url, {"X-Correlation-ID": name})
     files = wait_for(lambda: len(found := list(proxy.state.glob("snapshots/*"))) == 2 and found)
     assert all(path.stat().st_mode & 0o777 == 0o600 and "debugging" in path.read_text() for path in files)
     assert "../chosen" in proxy.run("snapshots").stdout
-    time.sleep(2)
-    get(proxy, server.url)
-    wait_for(lambda: not list(proxy.state.glob("snapshots/*")), 12)
+
+
+def test_snapshots_end_with_their_window(with_policy, api):
+    proxy = with_policy(snapshots={"window": "10ms"})
+    time.sleep(0.02)
+    assert get(proxy, api(400).url).status == 400 and proxy.stop() == 0
+    assert not (proxy.state / "snapshots").exists()
+
+
+def test_snapshot_is_deleted_after_keep(with_policy, api):
+    proxy = with_policy(snapshots={"keep": 1})
+    get(proxy, api(400).url)
+    wait_for((proxy.state / "snapshots").exists, 30)
+    time.sleep(1)
+    wait_for(lambda: not list(proxy.state.glob("snapshots/*")), 30)
