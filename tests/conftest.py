@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import ssl
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.journals import engine
 from tests.support.peers import Api
-from tests.support.programs import HOST, Outrigger, find, forks
+from tests.support.programs import HOST, ROOT, SYSTEM_ROOT, Outrigger, find, forks
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -20,6 +21,30 @@ forks.allowed = True
 gc.set_threshold(50_000, 100)  # the simulations make much garbage
 
 SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
+FOLDERS_OF_PLAIN_HTTP = {
+    "admin",
+    "auth",
+    "cache",
+    "limits",
+    "notify",
+    "observe",
+    "pipeline",
+    "store",
+    "tracing",
+    "writes",
+}
+
+
+def pytest_configure(config):
+    """Programs trust one root in place of the machine's 150, which each would take 50 ms to read.
+
+    The tests that install packages keep the machine's, for the sake of their index.
+    """
+    if config.option.markexpr != "installs":
+        for name in list(os.environ):
+            if re.search("CERT|_CA_|CAINFO", name):
+                del os.environ[name]
+        os.environ["SSL_CERT_FILE"] = str(SYSTEM_ROOT)
 
 
 def pytest_collection_finish():
@@ -46,6 +71,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
+def machines_roots(monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+
+
+@pytest.fixture
 def keep():
     """Enters a context until the test ends."""
     with ExitStack() as stack:
@@ -58,12 +88,19 @@ def api(keep):
 
 
 @pytest.fixture
-def start(keep):
-    """Starts a proxy on these sections of the file. No test may make it log a fault of its own."""
-    started = []
+def start(request, keep):
+    """Starts a proxy on these sections of the file. No test may make it log a fault of its own.
 
-    def run(**sections):
-        started.append(keep(Outrigger(**{"defaults": SHORT_BACKOFF} | sections)))
+    Making a CA is most of a start. So where tests use plain HTTP, a host is intercepted only if it says so.
+    """
+    started = []
+    folder = request.path.relative_to(ROOT / "tests").parts[0]
+    is_plain = folder in FOLDERS_OF_PLAIN_HTTP and "pki" not in request.fixturenames
+
+    def run(defaults=SHORT_BACKOFF, **sections):
+        if is_plain:
+            defaults = {"https": "tunnel"} | defaults
+        started.append(keep(Outrigger(defaults=defaults, **sections)))
         return started[-1]
 
     yield run

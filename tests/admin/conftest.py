@@ -7,31 +7,46 @@ from tests.support.programs import HOST, OUTRIGGER, ROOT, find
 
 # The page asks again as soon as a test wants, and not after its own two seconds.
 HURRY = "const later = setTimeout; window.setTimeout = (run, ms) => later(run, ms === 2000 ? 200 : ms)"
+DESKTOP = {"width": 1280, "height": 800}
+# Chromium draws parts of its own window as web pages, even when it is headless.
+NO_TOOLBAR = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton,InitialWebUI"
 
 
 @pytest.fixture(scope="module")
-def window():
-    """Each test gets a tab, since a window costs a second."""
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=find("chromium")) as browser:
-        (window := browser.new_context(viewport={"width": 1280, "height": 800})).new_page()  # which keeps it open
-        yield window
+def tab():
+    """One for a file's tests, since a new one costs as much as most of them."""
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=find("chromium"), args=[NO_TOOLBAR]) as browser,
+    ):
+        page = browser.new_page()
+        page.add_init_script(HURRY)
+        yield page
 
 
 @pytest.fixture
-def visit(window):
+def visit(tab):
     """Opens a proxy's page. It may ask nobody else, and may not fail."""
-    page, asked, homes = window.new_page(), [], []
-    page.add_init_script(HURRY)
-    page.on("request", lambda request: asked.append(request.url))
-    page.on("pageerror", lambda error: asked.append(str(error)))
+    asked = []
+    homes = []
+    listeners = {
+        "request": lambda request: asked.append(request.url),
+        "pageerror": lambda error: asked.append(str(error)),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size(DESKTOP)
+    tab.emulate_media(color_scheme="light")
 
     def run(proxy, query=""):
         homes.append(f"http://{HOST}:{proxy.admin_port}/")
-        page.goto(homes[-1] + query)
-        return page
+        tab.goto(homes[-1] + query)
+        return tab
 
     yield run
-    page.close()
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert [url for url in asked if not url.startswith(tuple(homes))] == []
 
 

@@ -188,7 +188,7 @@ def test_a_host_with_no_calls_a_routes_limit_and_pauses_with_their_scope(start, 
 
 
 def test_a_change_that_needs_a_restart_and_a_client_that_comes_to_trust_the_ca(start, api, visit):
-    hosts = {"localhost": to(api())}
+    hosts = {"localhost": to(api(), https="intercept")}
     page = visit(proxy := start(hosts=hosts, server={"unlisted": "deny"}))
     reads(page.locator("#details"), "Refused, as unlisted is deny")
     with suppress(ssl.SSLError), Client(proxy.port) as client:

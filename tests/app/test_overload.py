@@ -83,8 +83,11 @@ def test_log_reader_that_fails_stalls_no_call(api, reader):
         stack.push(proxy.start(stdout=write_end))
         stack.callback(os.close, write_end)
         os.close(read_end) if reader == "closes" else stack.callback(os.close, read_end)
-        with Client(proxy.port) as client:
-            for _ in range(8000):
-                assert client.call("GET", f"{server.url}{'/long' * 190}").status == 200
-        wait_for(lambda: proxy.metric("log_lines_dropped_total"))
+        client = stack.enter_context(Client(proxy.port))
+        for _ in range(50):
+            is_dropping = proxy.metric("log_lines_dropped_total")
+            assert {client.call("GET", f"{server.url}{'/long' * 190}").status for _ in range(200)} == {200}
+            if is_dropping:
+                break
+        assert is_dropping
         assert is_healthy(proxy, server) and proxy.stop() == 0

@@ -21,7 +21,7 @@ def pem_of(folder):
     return Authority(folder).pem
 
 
-def test_processes_that_start_at_once_end_with_one_private_ca(tmp_path):
+def test_processes_that_start_at_once_end_with_one_private_ca(tmp_path, machines_roots):
     with ProcessPoolExecutor(4, get_context("spawn")) as pool:  # a fork could inherit a lock that a thread holds
         assert set(pool.map(pem_of, [tmp_path] * 4)) == {(tmp_path / "public/ca.pem").read_bytes()}
     assert (tmp_path / "ca.key").stat().st_mode & 0o777 == 0o600
@@ -85,6 +85,6 @@ def test_unusable_ca_is_explained_and_left_alone(tmp_path):
 
 
 @pytest.mark.needs("keytool")
-def test_java_finds_trusted_entries_in_the_truststore(tmp_path):
+def test_java_finds_trusted_entries_in_the_truststore(tmp_path, machines_roots):
     command = ["keytool", "-list", "-storepass", "changeit", "-keystore", Authority(tmp_path).public.truststore]
     assert subprocess.check_output(command, text=True).count("trustedCertEntry") > 10

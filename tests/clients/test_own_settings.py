@@ -9,7 +9,7 @@ import pytest
 from tests.clients.catalogue import CLIENTS
 from tests.support.programs import Outrigger
 
-pytestmark = pytest.mark.usefixtures("bare_machine")
+pytestmark = pytest.mark.usefixtures("bare_machine", "machines_roots")
 
 
 @pytest.mark.parametrize(

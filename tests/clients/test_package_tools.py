@@ -11,7 +11,7 @@ import pytest
 from tests.support.peers import answer
 from tests.support.programs import OUTRIGGER, Outrigger
 
-pytestmark = pytest.mark.usefixtures("bare_machine")
+pytestmark = pytest.mark.usefixtures("bare_machine", "machines_roots")
 
 
 def proxy_for(server, **variables):

@@ -13,15 +13,14 @@ from asyncio import sleep
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import jsonschema
 import pytest
 import yaml
 
 from proxy.config import apis
 from proxy.config.load import compile_config
-from proxy.config.schema import json_schema
 from proxy.config.selection import MERGED
 from tests.support.programs import ROOT
+from tests.support.schema import validate
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import on_stage
 
@@ -147,7 +146,7 @@ async def test_call_to_a_model_waits_out_a_minute_unless_the_file_says_less(stag
 @pytest.mark.parametrize("name", apis.names())
 def test_profile_is_in_the_language_of_the_file_and_in_the_manual(name):
     policy = yaml.safe_load(apis.text_of(name))["policy"]
-    jsonschema.validate({"hosts": {"a.test": policy}}, json_schema())
+    validate({"hosts": {"a.test": policy}})
     compile_config(json.dumps({"hosts": {"a.test": policy}}).encode())
     assert f"`{name}`" in (ROOT / "docs/rules.md").read_text().partition("## Profiles")[2].partition("\n## ")[0]
 

@@ -5,7 +5,6 @@ import sys
 import tracemalloc
 import zlib
 
-import jsonschema
 import pytest
 import yaml
 from hypothesis import given
@@ -13,9 +12,9 @@ from hypothesis import strategies as st
 from multidict import CIMultiDict
 
 from proxy.config.load import ConfigError, compile_config
-from proxy.config.schema import json_schema
 from proxy.config.selectors import LARGEST_BODY, Content, Selector, one_value, shown_reference
 from tests.support.programs import Outrigger
+from tests.support.schema import validate
 
 SOAP = b'<s:E xmlns:s="u"><No>0</No><s:Order><o:No xmlns:o="v"> 1&amp;<![CDATA[<]]> </o:No><No>2</No></s:Order></s:E>'
 
@@ -129,7 +128,7 @@ defaults: {reference: {json: a}}
 hosts:
   a.test: {routes: [{match: /a, reference: {xml: b}}, {match: /b, reference: false}]}
 """
-    jsonschema.validate(yaml.safe_load(text), json_schema())
+    validate(yaml.safe_load(text))
     found = [rule.policy.reference for rule in compile_config(text.encode()).rules()]
     assert found == [(Selector("json", "a"),), (Selector("json", "a"),), (Selector("xml", "b"),), ()]
 

@@ -3,7 +3,6 @@
 import json
 import re
 import ssl
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ import yaml
 from tests.clients.catalogue import PASCAL_UNITS, Client, compiled_java, php
 from tests.rehearsal import model_apis
 from tests.support.peers import Api
-from tests.support.programs import OUTRIGGER, environment, outrigger
+from tests.support.programs import outrigger
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -118,8 +117,8 @@ class Setup:
 
     def rehearse(self, file, *options):
         self._model.runs.clear()
-        words = [*OUTRIGGER, "rehearse", "-c", file, *self._options, *options, "--", *self._command]
-        done = subprocess.run(words, cwd=self.folder, env=environment(), capture_output=True, text=True, timeout=600)
+        words = ["rehearse", "-c", file, *self._options, *options, "--", *self._command]
+        done = outrigger(*words, cwd=self.folder, timeout=600)
         assert done.returncode in (0, 1) and done.stdout, done.stderr
         # Its progress names each run, and so says which of the API's counts belongs to it.
         titles = re.findall(r"^outrigger: (?:\[\d+/\d+\] |(?=Running))(.*)", done.stderr, re.M)

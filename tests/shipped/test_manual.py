@@ -20,6 +20,7 @@ from proxy.failure import KINDS, StartError
 from tests.support.manual import PAGES, code_blocks, code_spans, commands, fenced, reference
 from tests.support.peers import answer, close, get, post
 from tests.support.programs import HOST, ROOT, Redis, wait_for
+from tests.support.schema import validate
 
 FILES = {
     str(path.relative_to(ROOT)): path.read_text()
@@ -69,7 +70,7 @@ def test_file_passes_check_and_the_schema(name, monkeypatch, pki, tmp_path):
         (tmp_path / secret).write_text(URLS.get(secret, "postgresql://db.test/a"))  # which does for any other secret
     text = re.sub(SECRET_FILE, rf"${{file:{tmp_path}/\1}}", FILES[name])
     assert not compile_config(re.sub(r"[\w/.-]+\.(?:pem|key|json)\b", str(pem), text).encode()).blank
-    jsonschema.validate(yaml.safe_load(FILES[name]), json_schema())
+    validate(yaml.safe_load(FILES[name]))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_file_passes_check_and_the_schema(name, monkeypatch, pki, tmp_path):
 )
 def test_schema_catches_mistakes(text):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(yaml.safe_load(text), json_schema())
+        validate(yaml.safe_load(text))
 
 
 def test_shipped_schema_is_current():

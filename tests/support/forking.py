@@ -67,11 +67,11 @@ class Fork:
             self.returncode = int(self._report.readline())
 
 
-def run_fork(words, env, timeout, input=""):
+def run_fork(words, env, timeout, input="", cwd=None):
     with TemporaryFile("w+") as stdin, TemporaryFile("a+") as stdout, TemporaryFile("a+") as stderr:
         stdin.write(input)
         stdin.seek(0)
-        fork = Fork(words, [file.fileno() for file in (stdin, stdout, stderr)], env, Path.cwd())
+        fork = Fork(words, [file.fileno() for file in (stdin, stdout, stderr)], env, cwd or Path.cwd())
         try:
             fork.wait(timeout)
         finally:

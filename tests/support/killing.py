@@ -9,7 +9,7 @@ from pathlib import Path
 from proxy.store.postgres.connection import Connection
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, "proxy.app.stores", "proxy.config.load"])
+_processes.set_forkserver_preload([__name__, "tests.support.stored"])
 
 
 def statements_of(function, argument, file):

@@ -23,6 +23,7 @@ from tests.support.forking import Fork, can_fork, run_fork
 
 HOST = "127.0.0.1"
 ROOT = Path(__file__).parents[2]
+SYSTEM_ROOT = ROOT / "tests/support/system_root.pem"
 OUTRIGGER = [sys.executable, "-m", "proxy"]
 _SLOWER = 10 if sys.platform == "win32" else 1  # as under Wine, on an emulated processor
 forks = SimpleNamespace(allowed=False)  # the tests allow them; benchmarks measure whole processes
@@ -41,11 +42,15 @@ def unused_port():
 
 
 def wait_for(condition, seconds=5):
+    """A costly condition, such as one that runs a command, is asked less often, or it would fill a core."""
     deadline = time.monotonic() + seconds * _SLOWER
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.01 * _SLOWER)
-    return result
+    while True:
+        asked_at = time.monotonic()
+        if result := condition():
+            return result
+        assert asked_at < deadline, f"still false after {seconds} s"
+        took = time.monotonic() - asked_at
+        time.sleep(min(0.01 * _SLOWER + 5 * took, 0.3))
 
 
 def find(name):
@@ -68,10 +73,11 @@ def launch(words, stdout, stderr, env, cwd):
         return Fork(words[len(OUTRIGGER) :], [nothing.fileno(), stdout, stderr], env, cwd)
 
 
-def outrigger(*words, env=None, **options):
+def outrigger(*words, env=None, timeout=90 * _SLOWER, **options):
     """Runs a command to its end."""
-    line, env, timeout = [*OUTRIGGER, *words], environment() if env is None else env, 90 * _SLOWER
-    if _is_forked(line, env) and options.keys() <= {"input"}:
+    line = [*OUTRIGGER, *words]
+    env = environment() if env is None else env
+    if _is_forked(line, env) and options.keys() <= {"input", "cwd"}:
         return run_fork(words, env, timeout, **options)
     return subprocess.run(line, capture_output=True, text=True, env=env, timeout=timeout, **options)
 

@@ -85,6 +85,7 @@ class Released:
         self.proxy = Outrigger(env={"API": serve(self.hosts).url})
         self.settings = yaml.safe_load((FOLDER / "settings.yaml").read_text())
         self.settings["defaults"]["retry"]["backoff"] = {"base": "20ms", "max": "200ms"}
+        self.settings["defaults"]["https"] = "tunnel"  # all calls are plain, and making a CA is most of a start
         if database:
             self.settings["server"] = {"database": database, "outbox_key": self._facts["outbox_key"]}
             self.load_database(database)

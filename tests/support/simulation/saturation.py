@@ -88,6 +88,7 @@ def against_a_limit(kind, per_second, latency, condition, seed=0, paths=("/items
 
     async def run():
         async with playing(ProxiedStage(seed)) as stage:
+            stage.shortest_round = 60  # reads leave the journal nothing to do
             await asyncio.sleep(stage.random.uniform(0, 60))
             _serve(stage, limit, latency, outcome, told=kind.endswith("headers"))
             running = [_clients(stage, clients, outcome, paths=paths)]
