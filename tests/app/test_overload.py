@@ -29,7 +29,8 @@ def test_ten_thousand_connections_with_heads_that_trickle(keep, api):
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     server, proxy = api(), Outrigger()
     proxy.prefix = ["prlimit", "--nofile=1024:"]  # the usual soft limit, which it has to raise
-    before = descriptors(keep(proxy))
+    keep(proxy).logged("listening")  # its ports are open a moment before its last descriptors are
+    before = descriptors(proxy)
     with ExitStack() as stack:
         clients = [
             stack.enter_context(Client(proxy.port, timeout=45)).send(b"GET http://a.test/ HT") for _ in range(10_000)
