@@ -33,7 +33,7 @@ def in_a_console(*words, **options):
 
 
 def press(key, process):
-    in_a_console("-c", _PRESS, process.pid, key).wait(PATIENCE)
+    assert in_a_console("-c", _PRESS, process.pid, key).wait(PATIENCE) == 0
 
 
 def admitted(path):

@@ -59,7 +59,8 @@ def test_kill_leaves_open_writes_listed_and_jobs_delivered_once(start, api, keep
     for process in family:
         process.kill()
     psutil.wait_procs(family, PATIENCE)
-    assert [(entry["state"], entry["path"]) for entry in proxy.journal()] == [("unknown", "/direct")]
+    listed = [(entry["state"], entry["path"]) for entry in proxy.journal()]
+    assert listed == [("unknown", "/direct"), ("unknown", "/jobs")]
 
     proxy.start()
     wait_for(lambda: len(server.calls) == 4, PATIENCE)
