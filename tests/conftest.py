@@ -21,6 +21,7 @@ forks.allowed = True
 gc.set_threshold(50_000, 100)  # the simulations make much garbage
 
 SHORT_BACKOFF = {"retry": {"backoff": {"base": "5ms"}}}
+HOST_OF_THE_TESTS = re.compile(r"(.*\.test|localhost|127\.0\.0\.1)(:\d+)?")
 FOLDERS_OF_PLAIN_HTTP = {
     "admin",
     "auth",
@@ -98,7 +99,8 @@ def start(request, keep):
     is_plain = folder in FOLDERS_OF_PLAIN_HTTP and "pki" not in request.fixturenames
 
     def run(defaults=SHORT_BACKOFF, **sections):
-        if is_plain:
+        # A tunnel to a vendor's name would leave this machine.
+        if is_plain and all(map(HOST_OF_THE_TESTS.fullmatch, sections.get("hosts", ()))):
             defaults = {"https": "tunnel"} | defaults
         started.append(keep(Outrigger(defaults=defaults, **sections)))
         return started[-1]

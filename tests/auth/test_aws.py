@@ -219,7 +219,7 @@ def test_recipe_saves_each_of_boto3s_sends_once_after_an_outage_that_outlasts_th
     ((host, policy),) = recipe("docs/credentials.md", "AWS")["hosts"].items()
     port = unused_port()
     policy |= {"upstream": f"http://{HOST}:{port}", "retry": {"backoff": {"max": "100ms"}}, "timeouts": {"total": "1s"}}
-    proxy = start(env=KEYS_AS_VARIABLES, hosts={host: policy | {"https": "intercept"}})
+    proxy = start(env=KEYS_AS_VARIABLES, hosts={host: policy})
     sqs = boto3_client("sqs", proxy)
     for number in range(20):
         sent = sqs.send_message(QueueUrl=f"https://{host}/1/orders", MessageBody=str(number))
@@ -236,7 +236,7 @@ def test_recipe_saves_each_of_boto3s_sends_once_after_an_outage_that_outlasts_th
 def test_boto3s_upload_in_unsigned_chunks_flows_through(start, api):
     server, began = api(answer(200, b""), invites_body=True), time.time()
     policy = {"aws": AWS, "upstream": server.url, "retry": {"max_body": 0}}
-    s3 = boto3_client("s3", start(hosts={"*.amazonaws.com": policy | {"https": "intercept"}}))
+    s3 = boto3_client("s3", start(hosts={"*.amazonaws.com": policy}))
     s3.put_object(Bucket="shop", Key="a b+é//../c", Body=b"data" * 50_000, Metadata={"by": "two  spaces"})
     (seen,) = server.calls
     assert seen.headers["x-amz-content-sha256"] == "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
