@@ -69,6 +69,7 @@ class _Switch:
     def __init__(self, shared: _Shared, cases: list[tuple[Condition, _Route]]) -> None:
         first = cases[0][1]
         self.order = first.order
+        self.orders = [route.order for _, route in cases]
         self.accepts = first._replace(when=shared.when).accepts
         self._selector = shared.selector
         self._routes = {route.order: _without(condition, route) for condition, route in cases}
@@ -123,6 +124,12 @@ class Routes(Generic[Found]):
             elif wanted is None or wanted(self._found[order]):
                 return self._found[order]
         return None
+
+    def at(self, path: str) -> list[Found]:
+        """The routes that may take a call to this path, with some method and content."""
+        candidates = self._candidates([unquote(segment, "latin-1") for segment in path.split("/")[1:]])
+        orders = (one.orders if isinstance(one, _Switch) else [order] for order, one in candidates)
+        return [self._found[order] for some in orders for order in some]
 
     def hiding(self, found: Found) -> Found | None:
         """An earlier route that takes every call which this one matches."""

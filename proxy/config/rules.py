@@ -16,6 +16,8 @@ from proxy.config.selectors import Selector
 from proxy.config.substitution import files_of
 from proxy.message import printable
 
+_MOST_SEGMENTS = 24
+
 
 def scope_of(path: Path | None, server: Server) -> str:
     """The owner of the jobs that this file accepts: its path, or the database that several instances share."""
@@ -84,13 +86,13 @@ class Host:
     def has_outbox(self) -> bool:
         return any(rule.policy.outbox for rule in self.rules)
 
-    @property
-    def has_once(self) -> bool:
-        return any(rule.policy.once for rule in self.rules)
-
-    @property
-    def has_references(self) -> bool:
-        return any(rule.policy.reference for rule in self.rules)
+    def policies_above(self, path: str, *, or_at_it: bool) -> Iterator[Policy]:
+        """Those that a write may have whose record this path is, or lies below: `/orders` for `/orders/17/lines`."""
+        segments = path.removesuffix("/").split("/", _MOST_SEGMENTS)
+        for depth in range(1, len(segments) + or_at_it):
+            above = "/".join(segments[:depth])
+            routes = (*self.routes.at(above), *self.routes.at(f"{above}/")) if self.routes else ()
+            yield from (rule.policy for rule in (self.rule, *routes))
 
     @property
     def keeps_records(self) -> bool:

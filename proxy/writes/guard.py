@@ -1,9 +1,12 @@
 """What a write's route asks of the journal, and what the journal has said of it so far."""
 
+from collections.abc import Iterator
 from math import inf
 
 from proxy.clock import Clock
+from proxy.config.models import Policy
 from proxy.pipeline.delivery import Delivery
+from proxy.pipeline.facts import Facts
 from proxy.pipeline.routing import Destination
 from proxy.writes.duplicates import NewWrite
 from proxy.writes.entry import Entry
@@ -19,6 +22,16 @@ def queue_of(destination: Destination) -> str:
     return f"{destination.url.scheme}://{destination.url.authority}"
 
 
+def policies_above(facts: Facts, *, or_at_it: bool = False) -> Iterator[Policy]:
+    destination = facts.route.destination
+    return destination.host.policies_above(destination.url.path + facts.path, or_at_it=or_at_it)
+
+
+def _may_delete_under_once(facts: Facts) -> bool:
+    """A PUT under `once` is for the record at its own path, so that path counts too."""
+    return facts.request.method == "DELETE" and any(policy.once for policy in policies_above(facts, or_at_it=True))
+
+
 class Guard:
     def __init__(
         self, delivery: Delivery, identified: Identified, journal: Journal, clock: Clock, *, looks_back: bool
@@ -29,8 +42,7 @@ class Guard:
         self.identified = identified
         self.once = policy.once if identified.reference else None
         # Unrecorded, a DELETE would leave the journal answering that its record is there.
-        is_a_delete = delivery.request.method == "DELETE"
-        self.needs_the_disk = bool(self.once or (is_a_delete and delivery.call.facts.route.destination.host.has_once))
+        self.needs_the_disk = bool(self.once) or _may_delete_under_once(delivery.call.facts)
         self.dedupe = policy.idempotency.dedupe or (None if identified.reference else policy.once)
         # A reference is never used twice where it is looked up, so a copy is a resend for as long as the lookup runs.
         self.window = self.dedupe or (search and (search.settings.after or 0) + GOES_ON_FOR) or 0

@@ -190,6 +190,12 @@ async def test_delete_is_not_sent_unless_the_journal_has_taken_it(stage):
     assert ((await stage.call("DELETE", "/orders/a")).error, len(stage.requests)) == ("journal_failed", 1)
 
 
+@on_stage(routes=[{"match": "POST /orders", **ONCE}])
+async def test_delete_of_anything_else_goes_on_while_the_journal_fails(stage):
+    stage.store.fate_of = lambda writes: FAILS
+    assert (await stage.call("DELETE", "/sessions/a")).status == 200
+
+
 @on_stage(**ONCE, headers={"set": {"X-Api-Key": "ann"}}, tls={"required": False})
 async def test_reply_is_not_given_under_another_accounts_key(stage):
     await order(stage, "a")

@@ -18,7 +18,7 @@ from proxy.pipeline.routing import Destination
 from proxy.policy.verdict import Effect
 from proxy.store.database import Sql, StoreError
 from proxy.writes.entry import Entry, Job
-from proxy.writes.guard import queue_of
+from proxy.writes.guard import policies_above, queue_of
 from proxy.writes.jobs import answers, policies, steps
 from proxy.writes.jobs.dispatcher import Dispatcher
 from proxy.writes.jobs.tries import end_of_try, safe_until, with_reply
@@ -68,7 +68,7 @@ class Intake:
             return False
         is_named = write.is_named
         may_have_unseen_jobs = self._is_shared or self._dispatcher.may_have_unseen_jobs()
-        may_be_for_a_record = write.identity.replaces or write.call.facts.route.destination.host.has_references
+        may_be_for_a_record = write.identity.replaces or any(one.reference for one in policies_above(write.call.facts))
         if queue in self._storing or (may_have_unseen_jobs and (is_named or may_be_for_a_record)):
             return True
         return self._dispatcher.has_jobs(queue, (*BLOCKING, State.DELIVERED) if is_named else BLOCKING)

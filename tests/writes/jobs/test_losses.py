@@ -281,6 +281,7 @@ async def test_line_of_an_order_is_not_sent_while_another_instances_job_cannot_b
     await sleep(3)
     stage.store.fate_of = lambda writes: FAILS
     assert ((await stage.post("/orders/a/lines")).error, stage.requests) == ("outbox_failed", [])
+    assert (await stage.post("/comments/a")).status == 200
 
 
 async def abandon_a_job(stage):
