@@ -27,7 +27,15 @@ _NO_RESUMPTION_FOR = 3600.0
 
 
 class Upstream(Connection):
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "opened_at")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.opened_at = 0.0
+
+    @property
+    def was_answered(self) -> bool:
+        return self.idle_since > self.opened_at or (self.tls is not None and self.tls.established)
 
 
 class Dialer:
@@ -42,9 +50,12 @@ class Dialer:
         self._balked: Recent[str, float] = Recent(_MOST_SESSIONS)
 
     def is_own(self, peer: tuple[str, int], host: str) -> bool:
-        """Whether a client is this proxy's own connection to `host`, which a firewall rule has sent back."""
+        """Whether a client is this proxy's own connection to `host`, which a firewall rule has sent back.
+
+        The kernel may give a client the same port for another destination. So one that has had an answer is no loop.
+        """
         found = self._open.get((*peer, host))
-        return found is not None and not found.lost
+        return found is not None and not (found.lost or found.was_answered)
 
     async def secure(self, connection: Connection, waker: Waker, origin: Origin, trust: Trust) -> None:
         context = self._contexts.get(trust) or await self._load_context(trust)

@@ -59,7 +59,7 @@ class Connector:
                 raise Failure("connect_timeout", transient=True, timeout=("connect", timeout)) from None
             raise
         connection.on_event = unobserved
-        connection.idle_since = connection.clock.now()
+        connection.idle_since = connection.opened_at = connection.clock.now()
         return connection
 
 
