@@ -76,18 +76,16 @@ class Session(Client):
                 await self._linger()
             self._finish()
 
-    def _next(self) -> Awaitable[None]:
+    def _next(self, raw: bytearray | None = None) -> Awaitable[None]:
         """Not a coroutine itself: every level of them costs each call, at each of its waits."""
-        if self.buffer[0] == HANDSHAKE and self._may_tunnel():
+        if raw is None and self.buffer[0] == HANDSHAKE and self._may_tunnel():
             return self._tunnels.by_server_name(self._arrivals)
         try:
-            raw = take_head(self, 0)
-            return self._await_head() if raw is None else self._begin(raw)
+            if (raw := raw or take_head(self, 0)) is None:
+                return self._await_head()
+            request = parse_request(raw)
         except Failure as failure:
             return self._arrivals.refuse(failure)
-
-    def _begin(self, raw: bytearray) -> Awaitable[None]:
-        request = parse_request(raw)
         if request.method == "CONNECT" and self._may_tunnel():
             return self._tunnels.by_connect(self._arrivals, request)
         return self._arrivals.serve(request)
@@ -119,7 +117,7 @@ class Session(Client):
     async def _await_head(self) -> None:
         try:
             if (raw := await self._rest_of_head()) is not None:
-                await self._begin(raw)
+                await self._next(raw)
         except Failure as failure:
             await self._arrivals.refuse(failure)
 

@@ -117,6 +117,10 @@ class Connection(asyncio.BufferedProtocol):
         )
 
     def buffer_updated(self, nbytes: int) -> None:
+        if self.tls is None and nbytes < SMALL_READ and not self.buffer:  # as most calls and replies are
+            self.buffer += READ_BUDGET.window[:nbytes]
+            self.on_event()
+            return
         self.data_received(READ_BUDGET.window[:nbytes])
         if nbytes >= SMALL_READ and not READ_BUDGET.has_room_after(nbytes) and not self.lost:
             self.transport.pause_reading()
@@ -173,11 +177,25 @@ class Connection(asyncio.BufferedProtocol):
             self._paused = True
             self.transport.pause_reading()
 
-    def write(self, data: bytes | bytearray) -> None:
-        if (tls := self.tls) is not None:
-            self._encrypt(tls, data)
-        else:
-            self._send(data)
+    def write(self, data: bytes | bytearray, is_sealed: bool = False) -> None:
+        """Small writes wait for the end of the loop's turn, and leave together.
+
+        A system call between each two calls' work empties the processor's caches and wakes the peer anew. With
+        32 clients, batching them saves a fifth of the CPU.
+        """
+        if self.tls is not None and not is_sealed and not (data := self._sealed(self.tls, data)):
+            return
+        if self._unwritten is not None:
+            self._unwritten = b"".join((self._unwritten, data))
+            self.flush()
+            return
+        self._unwritten = data
+        if len(data) > _SMALL:
+            self.flush()
+            return
+        if not _unflushed:
+            asyncio.get_running_loop().call_soon(_flush_all)
+        _unflushed.append(self)
 
     def flush(self) -> None:
         if (data := self._unwritten) is not None:
@@ -260,24 +278,6 @@ class Connection(asyncio.BufferedProtocol):
         if not self._paused and not self.transport.is_closing():
             self.transport.resume_reading()
 
-    def _send(self, data: bytes | bytearray) -> None:
-        """Small writes wait for the end of the loop's turn, and leave together.
-
-        A system call between each two calls' work empties the processor's caches and wakes the peer anew. With
-        32 clients, batching them saves a fifth of the CPU.
-        """
-        if self._unwritten is not None:
-            self._unwritten = b"".join((self._unwritten, data))
-            self.flush()
-            return
-        self._unwritten = data
-        if len(data) > _SMALL:
-            self.flush()
-            return
-        if not _unflushed:
-            asyncio.get_running_loop().call_soon(_flush_all)
-        _unflushed.append(self)
-
     def _salvage(self) -> None:
         """A peer that answers early and closes fails our next write, with its answer still unread."""
         self.lost = True
@@ -308,17 +308,17 @@ class Connection(asyncio.BufferedProtocol):
         self._pass_on(tls)
         return len(self.buffer) > size or self.ended or tls.established != established
 
-    def _encrypt(self, tls: _Tls, data: bytes | bytearray) -> None:
+    def _sealed(self, tls: _Tls, data: bytes | bytearray) -> bytes:
         try:
-            if data:
-                self._send(tls.seal(data))
+            return tls.seal(data) if data else b""
         except ssl.SSLError as error:
             self.error = error
             self.abort()
+            return b""
 
     def _pass_on(self, tls: _Tls) -> None:
         if tls.outgoing.pending:
-            self._send(tls.outgoing.read())
+            self.write(tls.outgoing.read(), is_sealed=True)
 
     def _say_goodbye(self) -> None:
         if (tls := self.tls) is not None and tls.established and self.error is None:

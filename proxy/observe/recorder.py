@@ -11,7 +11,7 @@ from multidict import istr
 
 from proxy.exchange import UNLOGGED, Exchange, Retried
 from proxy.failure import Failure
-from proxy.message import Reply, from_wire, printable
+from proxy.message import Headers, Reply, from_wire, printable
 from proxy.observe import mask
 from proxy.observe.failures import Failures
 from proxy.observe.log import Event, LogWriter
@@ -98,7 +98,6 @@ class Recorder:
 
     def call(self, exchange: Exchange, series: Series, arrived: float, now: float) -> Event:
         reply = exchange.reply
-        failure = exchange.failure
         method = exchange.method
         waited = exchange.waited
         assert reply is not None
@@ -107,15 +106,15 @@ class Recorder:
         series.requests[method if method in METHODS else "OTHER", status] += 1
         series.durations[bisect_left(BUCKETS, duration)] += 1
         series.duration_sum += duration
-        series.waits[bisect_left(BUCKETS, waited) if waited else 0] += 1
-        series.wait_sum += waited
+        if waited:
+            series.waits[bisect_left(BUCKETS, waited)] += 1
+            series.wait_sum += waited
+        else:
+            series.waits[0] += 1
         if exchange.attempts:
             series.answered_at = now
         headers = reply.headers
-        for name in _REQUEST_IDS:
-            if (request_id := headers.get(name)) is not None:
-                request_id = printable(request_id[:200])
-                break
+        request_id = None if headers.keys().isdisjoint(_REQUEST_IDS) else _request_id_in(headers)
         # Straight to the writer: structlog's chain would add a tenth to the cost of a call.
         event: Event = {
             "timestamp": datetime.now(UTC),
@@ -125,7 +124,7 @@ class Recorder:
             "client": exchange.client_address,
             "method": method[:32],
             "host": exchange.host,
-            "path": shown_path(exchange),
+            "path": exchange.masked_path or shown_path(exchange),
             "route": series.route or None,
             "status": status,
             "error": None,
@@ -140,14 +139,15 @@ class Recorder:
         event["upstream_request_id"] = request_id
         if series.host != exchange.host and series.host.startswith("*."):
             event["host_key"] = series.host
+        failure = exchange.failure
         if exchange.reference is not None:
             event["reference"] = exchange.reference
         if exchange.client_name is not None:
             event["client_name"] = exchange.client_name
             usage = self.metrics.clients[exchange.client_name, series.host]
-            usage.calls = usage.calls + 1
-            usage.attempts = usage.attempts + exchange.attempts
-            usage.waited = usage.waited + waited
+            usage.calls += 1
+            usage.attempts += exchange.attempts
+            usage.waited += exchange.waited
         if exchange.log_fields is not None:
             event.update(exchange.log_fields)
             if _is_own(event):
@@ -197,6 +197,10 @@ class Recorder:
             self.failures.of(series.host).local += 1
         else:
             self.failures.add(exchange, series.host, event, now)
+
+
+def _request_id_in(headers: Headers) -> str:
+    return printable(next(headers[name] for name in _REQUEST_IDS if name in headers)[:200])
 
 
 def _is_own(event: Event) -> bool:

@@ -70,7 +70,10 @@ class Admission:
                 if not time.is_prompt:
                     _check_in_time(delivery, attempt.permit, now, _LATE_AT_THE_WIRE)
                 must_wait = (
-                    retry_in is not None or not is_clients_turn or self._must_go_back(delivery, attempt.permit, now)
+                    retry_in is not None
+                    or not is_clients_turn
+                    or self._gate.paused_for(attempt.permit, now) > 0  # a pause may have begun meanwhile
+                    or (not time.is_prompt and _is_just_before_a_mark(delivery, now))
                 )
                 if not must_wait and stream.is_usable():
                     attempt.sent_at = now
@@ -155,15 +158,6 @@ class Admission:
         finally:
             delivery.call.record.held_by = permit.held_by.name if permit.held_by else _BY_A_MARK
 
-    def _must_go_back(self, delivery: Delivery, permit: Permit, now: float) -> bool:
-        """Whether a pause has begun meanwhile, or connecting has carried a write to just before a likely timeout."""
-        if self._gate.paused_for(permit, now):
-            return True
-        if delivery.call.time.is_prompt:
-            return False
-        opens, closes, _ = delivery.send_window(now)
-        return now < min(opens, closes, delivery.send_window(now - _LATE_AT_THE_GATE).opens)
-
     def _reused_stream(self, delivery: Delivery, attempt: Attempt, now: float) -> Stream | None:
         """A call that could not simply be sent again stays clear of the upstream's idle close."""
         call = delivery.call
@@ -177,6 +171,12 @@ class Admission:
         timeouts = delivery.policy.timeouts
         opening = self._upstreams.open(call.facts.route.origin, call.link.pinned, timeouts.connect)
         return attend(delivery, opening, lambda: Failure("connect_timeout", timeout=("total", timeouts.total)))
+
+
+def _is_just_before_a_mark(delivery: Delivery, now: float) -> bool:
+    """Whether connecting has carried a held write to just before a likely timeout."""
+    opens, closes, _ = delivery.send_window(now)
+    return now < min(opens, closes, delivery.send_window(now - _LATE_AT_THE_GATE).opens)
 
 
 def _explained(refusal: Failure, delivery: Delivery, permit: Permit) -> Failure:

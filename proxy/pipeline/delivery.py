@@ -1,7 +1,6 @@
 """A request on its way to the API. It owns the body and the attempts. A client only waits for it, and may leave."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from math import inf
 from typing import Protocol
 
@@ -50,33 +49,55 @@ class Bookkeeper(Protocol):
         """However the call ended."""
 
 
-@dataclass(slots=True, eq=False)
 class Delivery:
-    call: Call  # a delivery that outlives its client gets another, so do not keep it across a wait
-    policy: Policy
-    upload: Upload | None
-    request: Request = field(init=False)  # as it goes upstream
-    idempotency: Idempotency = field(init=False)
-    credential: str = ""  # of the request as it goes
-    token: str | None = None  # that the proxy gave its latest attempt
-    waker: Waker = field(init=False)
-    bookkeeper: Bookkeeper | None = None
-    captures: tuple[Capture, Capture] | None = None  # of the request's body and the reply's
-    attempt: Attempt | None = None  # the latest, which stays open while its reply flows
-    retries: Retries | None = None
-    doubt_until: float | None = None  # if an earlier send may have been saved: until when its key makes a resend safe
-    refusals: int = 0  # attempts that the API throttled
-    withdrawn: bool = False  # an attempt under way goes on, and no other begins
-    is_patient: bool = False  # attempts that had no effect are repeated until it is withdrawn
-    is_refused_alone: bool = False  # others get through, so its refusals say nothing of the API's limits
-    has_a_stand_in: bool = False  # a stale reply, for its client should it be refused
-    longest_pause: float = inf  # it is refused rather than wait out a longer one
-    _endpoint: str = ""
-    _signature: Signature | None = None
+    __slots__ = (
+        "call",
+        "policy",
+        "upload",
+        "request",
+        "idempotency",
+        "credential",
+        "token",
+        "waker",
+        "bookkeeper",
+        "captures",
+        "attempt",
+        "retries",
+        "doubt_until",
+        "refusals",
+        "withdrawn",
+        "is_patient",
+        "is_refused_alone",
+        "has_a_stand_in",
+        "longest_pause",
+        "_endpoint",
+        "_signature",
+    )
 
-    def __post_init__(self) -> None:
-        self.request = self.call.facts.request
-        self.waker = self.call.link.waker
+    idempotency: Idempotency  # once its request is edited
+
+    def __init__(self, call: Call, policy: Policy, upload: Upload | None) -> None:
+        self.call = call  # a delivery that outlives its client gets another, so do not keep it across a wait
+        self.policy = policy
+        self.upload = upload
+        self.request = call.facts.request  # as it goes upstream
+        self.credential = ""  # of the request as it goes
+        self.token: str | None = None  # that the proxy gave its latest attempt
+        self.waker = call.link.waker
+        self.bookkeeper: Bookkeeper | None = None
+        self.captures: tuple[Capture, Capture] | None = None  # of the request's body and the reply's
+        self.attempt: Attempt | None = None  # the latest, which stays open while its reply flows
+        self.retries: Retries | None = None
+        # If an earlier send may have been saved: until when its key makes a resend safe.
+        self.doubt_until: float | None = None
+        self.refusals = 0  # attempts that the API throttled
+        self.withdrawn = False  # an attempt under way goes on, and no other begins
+        self.is_patient = False  # attempts that had no effect are repeated until it is withdrawn
+        self.is_refused_alone = False  # others get through, so its refusals say nothing of the API's limits
+        self.has_a_stand_in = False  # a stale reply, for its client should it be refused
+        self.longest_pause = inf  # it is refused rather than wait out a longer one
+        self._endpoint = ""
+        self._signature: Signature | None = None
 
     @property
     def is_on_the_wire(self) -> bool:

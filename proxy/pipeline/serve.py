@@ -10,7 +10,7 @@ from proxy.message import Reply
 from proxy.pipeline.answering import begin_reply, break_reply, flow, flow_from, has_taken
 from proxy.pipeline.call import Call
 from proxy.pipeline.deliveries import Deliveries, as_failure
-from proxy.pipeline.delivery import Delivery, Outcome, content_of
+from proxy.pipeline.delivery import Bookkeeper, Delivery, Outcome, content_of
 from proxy.pipeline.errors import error_reply
 from proxy.pipeline.facts import Facts
 from proxy.pipeline.link import ClientLink
@@ -52,13 +52,29 @@ class Pipeline:
         try:
             try:
                 deliveries.prepare(delivery, chain)
-                if outcome is None and upload is not None and _is_due(upload, request.length):
-                    await read_body(delivery, most=_READ_FIRST, patience=_BODY_FOLLOWS_WITHIN)
+                if outcome is None and upload is not None:
+                    upload.absorb()
+                    is_more_due = not (upload.source.done or upload.is_full or upload.awaits_continue)
+                    if is_more_due and request.length > 0:
+                        await read_body(delivery, most=_READ_FIRST, patience=_BODY_FOLLOWS_WITHIN)
                 if outcome is None:
                     outcome = await chain.handler(delivery)
             except Exception as error:
                 outcome = as_failure(delivery, error)
-            await self._answer(call, client, delivery, outcome)
+            reply = outcome if isinstance(outcome, Reply) else _reply_to(outcome, call, delivery)
+            if delivery.captures is not None and delivery.call is call:
+                delivery.captures[1].add(reply.body)
+            begin_reply(call, client, delivery.upload, reply)
+            came_late = False
+            attempt = delivery.attempt
+            if not reply.whole or call.feed is not None or (attempt is not None and attempt.stream is not None):
+                came_late = await self._pass_rest(call, client, delivery, reply)
+            if (bookkeeper := delivery.bookkeeper) is not None:
+                may_have_left = client.ended or not time.is_prompt
+                was_taken = (
+                    await _was_taken(call, client, bookkeeper, reply, came_late) if may_have_left else reply.whole
+                )
+                bookkeeper.answered(was_taken)
         finally:
             if call.feed is not None:
                 call.feed.close()
@@ -93,17 +109,11 @@ class Pipeline:
         upload.keep_at_most(_room_for(facts.route.policy))
         return facts, upload, None
 
-    async def _answer(self, call: Call, client: ClientLink, delivery: Delivery, outcome: Outcome) -> None:
-        is_ours = delivery.call is call
-        attempt = delivery.attempt if is_ours and delivery.attempt and delivery.attempt.outcome is outcome else None
-        if isinstance(outcome, Reply):
-            reply = outcome
-        else:
-            call.record.failure = outcome
-            reply = error_reply(outcome, call.facts.correlation_id, keyed=delivery.idempotency.keyed)
-        if is_ours and delivery.captures is not None:
-            delivery.captures[1].add(reply.body)
-        begin_reply(call, client, delivery.upload, reply)
+    async def _pass_rest(self, call: Call, client: ClientLink, delivery: Delivery, reply: Reply) -> bool:
+        """Returns whether any of it went to a client that had already closed its side."""
+        attempt = delivery.attempt
+        if attempt is not None and not (delivery.call is call and attempt.outcome is reply):
+            attempt = None
         came_late = False
         if call.feed is not None and call.feed.reply is reply:
             came_late = await flow_from(call.feed, call, client, delivery.bookkeeper)
@@ -113,29 +123,31 @@ class Pipeline:
         elif reply.status == 101:
             connection = attempt.stream.hand_over()
             self._deliveries.release_attempt(delivery, handed_over=True)
-            call.record.bytes_up, call.record.bytes_down = await client.take_over(
-                connection, delivery.policy.timeouts.idle
-            )
+            idle = delivery.policy.timeouts.idle
+            call.record.bytes_up, call.record.bytes_down = await client.take_over(connection, idle)
         else:
             try:
                 came_late = await flow(delivery, client, attempt, reply, attempt.stream)
             except Failure as failure:
                 break_reply(call, client, reply, failure.with_traceback(None))
             self._deliveries.release_attempt(delivery)
-        if (bookkeeper := delivery.bookkeeper) is not None:
-            was_taken = await has_taken(call, client, reply, came_late=came_late) if client.ended else reply.whole
-            if was_taken and not (call.time.is_prompt or client.ended) and bookkeeper.was_sent:
-                call.time.ended_at = call.time.now()
-                was_taken = await client.was_still_there()  # if the proxy's delay made it miss this, it will resend
-            bookkeeper.answered(was_taken)
+        return came_late
+
+
+def _reply_to(failure: Failure, call: Call, delivery: Delivery) -> Reply:
+    call.record.failure = failure
+    return error_reply(failure, call.facts.correlation_id, keyed=delivery.idempotency.keyed)
+
+
+async def _was_taken(call: Call, client: ClientLink, write: Bookkeeper, reply: Reply, came_late: bool) -> bool:
+    if client.ended:
+        return await has_taken(call, client, reply, came_late=came_late)
+    if not (reply.whole and write.was_sent):
+        return reply.whole
+    call.time.ended_at = call.time.now()
+    return await client.was_still_there()  # if the proxy's delay made it miss this, it will resend
 
 
 def _room_for(policy: Policy) -> int:
     """Under `once`, enough to read a reference."""
     return max(policy.retry.max_body, LARGEST_BODY) if policy.once else policy.retry.max_body
-
-
-def _is_due(upload: Upload, length: int) -> bool:
-    """Whether more of the body is about to arrive."""
-    upload.absorb()
-    return not (upload.source.done or upload.is_full or upload.awaits_continue or length < 0)

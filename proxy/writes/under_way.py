@@ -94,8 +94,9 @@ class UnderWay:
         if self._writes.get(write.id) is write:
             del self._writes[write.id]
             self.delayed.discard(write.id)
-            for wake in self._followers.pop(write.id, ()):
-                wake()
+            if write.id in self._followers:
+                for wake in self._followers.pop(write.id):
+                    wake()
         if write in self._replaceable.places:
             self._replaceable.remove(write)
 

@@ -1,7 +1,6 @@
 """One client's write, as the journal is told of it: notes it before it is sent, and records how it ended."""
 
 import asyncio
-from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 
@@ -9,7 +8,6 @@ from proxy.clock import Clock
 from proxy.failure import KINDS, Failure
 from proxy.message import Data, Reply
 from proxy.pipeline.attempt import Attempt
-from proxy.pipeline.call import Call
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.send import read_more
 from proxy.policy.progress import DOUBTFUL, Progress
@@ -35,37 +33,61 @@ _LEFT_IN_A_STALL = (
 )
 
 
-@dataclass(slots=True, eq=False)
 class Write:
-    delivery: Delivery
-    _books: Books
-    call: Call = field(init=False)  # its client's, which a job outlives
-    id: str = field(init=False)
-    is_noted: bool = False
-    was_sent: bool = False
-    was_preempted: bool = False  # another write took its reference, or a job got ahead of it, while it waited
-    is_overtaken: bool = False
-    has_lost_its_operation: bool = False  # so its client gets an error in place of the API's 202
-    is_still_followed: bool = False  # its client gets only the reply that named an operation
-    guard: Guard | None = None  # set if it has a row from the start, by which other writes find it
-    entry: Entry | None = None  # as this process last wrote it, once it has a row
-    evidence: Evidence | None = None
-    lookup: Lookup | None = None  # of its own doubt
-    answer_of: Entry | None = None  # the entry whose answer its client gets, in place of the API's
-    _identified: Identified | None = None
-    _resemblance: Resemblance | None = None
-    _note: Note | None = None
-    _slot: int | None = None
-    _outcome: Outcome | None = None
-    _reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
-    _has_ended: bool = False
-    _is_plain: bool = False  # it went at once, the API has answered, and no other write has to find it
-    _is_stored: bool = False  # so other processes can find it
-    _was_left_unseen: bool = False  # by its client, before they could
+    __slots__ = (
+        "delivery",
+        "_books",
+        "call",
+        "id",
+        "is_noted",
+        "was_sent",
+        "was_preempted",
+        "is_overtaken",
+        "has_lost_its_operation",
+        "is_still_followed",
+        "guard",
+        "entry",
+        "evidence",
+        "lookup",
+        "answer_of",
+        "_identified",
+        "_resemblance",
+        "_note",
+        "_slot",
+        "_outcome",
+        "_reply",
+        "_has_ended",
+        "_is_plain",
+        "_is_stored",
+        "_was_left_unseen",
+    )
 
-    def __post_init__(self) -> None:
-        self.call = self.delivery.call
-        self.id = self._books.journal.new_id() if self.delivery.policy.outbox is None else new_job_id()
+    def __init__(self, delivery: Delivery, books: Books) -> None:
+        self.delivery = delivery
+        self._books = books
+        self.call = delivery.call  # its client's, which a job outlives
+        self.id = books.journal.new_id() if delivery.policy.outbox is None else new_job_id()
+        self.is_noted = False
+        self.was_sent = False
+        self.was_preempted = False  # another write took its reference, or a job got ahead of it, while it waited
+        self.is_overtaken = False
+        self.has_lost_its_operation = False  # so its client gets an error in place of the API's 202
+        self.is_still_followed = False  # its client gets only the reply that named an operation
+        self.guard: Guard | None = None  # set if it has a row from the start, by which other writes find it
+        self.entry: Entry | None = None  # as this process last wrote it, once it has a row
+        self.evidence: Evidence | None = None
+        self.lookup: Lookup | None = None  # of its own doubt
+        self.answer_of: Entry | None = None  # the entry whose answer its client gets, in place of the API's
+        self._identified: Identified | None = None
+        self._resemblance: Resemblance | None = None
+        self._note: Note | None = None
+        self._slot: int | None = None
+        self._outcome: Outcome | None = None
+        self._reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
+        self._has_ended = False
+        self._is_plain = False  # it went at once, the API has answered, and no other write has to find it
+        self._is_stored = False  # so other processes can find it
+        self._was_left_unseen = False  # by its client, before they could
         self.call.time.on_left = self._note_departure
 
     @property
