@@ -28,8 +28,8 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
     else:
         if not (upload.source.done or delivery.idempotency.repeatable or delivery.policy.resends_any):
             upload.keep_at_most(0)
-        upload.rewind()
-        stream.send_head(request, target, facts.id_field, upload.next(), upload.trailers)
+        data, trailers = upload.begin()
+        stream.send_head(request, target, facts.id_field, data, trailers)
 
     since = now = attempt.sent_at
     may_check_line = stream.may_be_stale and upload is None and not delivery.idempotency.write

@@ -106,14 +106,15 @@ class Upload:
     def absorb(self) -> bool:
         """Reads on while the call waits, since only a connection that is read shows its client leaving."""
         size = self.size
-        while not (self._unkept or self.source.done) and (data := self._read()):
+        while not (self.source.done or self._unkept) and (data := self._read()):
             if self.size > self._room or not self._spool.append(data):
                 self._unkept = data
         return self.size > size
 
-    def rewind(self) -> None:
+    def begin(self) -> tuple[Data, str | None]:
+        """An attempt's first bytes, and its `trailers`."""
         self._cursor = 0
-        self.sent = False
+        return self.next(), self.source.trailers if self.sent else None
 
     def next(self) -> Data:
         """The next bytes for the upstream. Nothing, if the client has yet to send them."""

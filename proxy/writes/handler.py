@@ -73,16 +73,17 @@ class Writes:
 
     async def _write(self, delivery: Delivery, send: Handler, is_recorded: bool, has_jobs: bool) -> Outcome:
         under_way = self._books.under_way
+        call = delivery.call
         write = delivery.bookkeeper = Write(delivery, self._books)
         try:
             if under_way.siblings is not None:
                 await under_way.siblings.catch_up()
-                write.call.time.count_as_held(write.call.time.heard_at)
+                call.time.count_as_held(call.time.heard_at)
             if under_way.delayed:  # the client of one of them may have left just before it sent this
                 for _ in range(TURNS_TO_SEE_A_DEPARTURE):
                     await asyncio.sleep(0)
-            is_suspect = write.call.time.met_a_stall or (under_way.watched and under_way.is_watched(write.call.facts))
-            is_suspect = is_suspect or write.call.record.host in self._books.journal.overview.guarded_hosts
+            is_suspect = call.time.met_a_stall or (under_way.watched and under_way.is_watched(call.facts))
+            is_suspect = is_suspect or call.record.host in self._books.journal.overview.guarded_hosts
             if is_recorded or is_suspect:
                 outcome = await self._guarded(
                     write, send, looks_back=bool(has_jobs or is_suspect or delivery.policy.follow)
@@ -94,7 +95,7 @@ class Writes:
         except Exception as error:
             outcome = as_failure(delivery, error)
         if self._operations.has_read:
-            self._operations.note_write(write.call.record.host)
+            self._operations.note_write(call.record.host)
         if write.has_more_to_settle(outcome):
             await write.settle(outcome)
         return outcome

@@ -187,11 +187,12 @@ class Write:
         self.is_noted = True
         books = self._books
         upload = self.delivery.upload
-        self._note = self._as_note(books.clock.epoch())
+        identity = None if self.guard is None else self.identity
+        self._note = note = books.identifier.note_of(self.delivery, self.id, books.clock.epoch(), identity)
         if upload is not None and not upload.source.done:
             upload.observers.append(self._note_whole_body)
         if self.guard is None:
-            self._slot = self._add_note()
+            self._slot = None if books.journal.notes is None else books.journal.notes.add(note)
             books.under_way.enter(self)
             if self._slot is None:
                 await books.wait_briefly(self.delivery, self.store_note(is_awaited=True))

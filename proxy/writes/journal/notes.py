@@ -63,6 +63,7 @@ class Notes:
         free = self._free
         if self._timer is None:  # after a quiet time
             self._check()
+            self._timer = self._loop.call_later(_ERASED_WITHIN, self._erase_in_next_turn)
         if self._file is None or (not free and len(image) >= _MOST_SLOTS * _SLOT):
             return None
         if not free:
