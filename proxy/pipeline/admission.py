@@ -51,30 +51,28 @@ class Admission:
             if time.waited:
                 for step in steps.after_waiting:
                     await step(delivery)
-            for check in checks:
-                check(delivery)
-            checks = ()
+            if checks:
+                for check in checks:
+                    check(delivery)
+                checks = ()
             stream = self._reused_stream(delivery, attempt, now) or await self._new_stream(delivery)
             stream.watch(delivery.waker.wake)
             retry_in = None
-            is_clients_turn = True
+            must_wait = False
             try:
                 if bookkeeper is not None and not bookkeeper.is_noted:
                     await bookkeeper.note()
-                if attempt.permit.limits and (own := attempt.permit.client_limit) is not None:
-                    is_clients_turn = await self._is_clients_turn(delivery, attempt, own)
-                if attempt.permit.limits and is_clients_turn:
-                    retry_in = await self._reservations.reserve(delivery, attempt)
+                if attempt.permit.limits:
+                    own = attempt.permit.client_limit
+                    is_clients_turn = own is None or await self._is_clients_turn(delivery, attempt, own)
+                    retry_in = await self._reservations.reserve(delivery, attempt) if is_clients_turn else None
+                    must_wait = retry_in is not None or not is_clients_turn
                 delivery.check_wanted()
                 now = time.now()
                 if not time.is_prompt:
                     _check_in_time(delivery, attempt.permit, now, _LATE_AT_THE_WIRE)
-                must_wait = (
-                    retry_in is not None
-                    or not is_clients_turn
-                    or self._gate.paused_for(attempt.permit, now) > 0  # a pause may have begun meanwhile
-                    or (not time.is_prompt and _is_just_before_a_mark(delivery, now))
-                )
+                    must_wait = must_wait or _is_just_before_a_mark(delivery, now)
+                must_wait = must_wait or self._gate.paused_for(attempt.permit, now) > 0  # one may have begun meanwhile
                 if not must_wait and stream.is_usable():
                     attempt.sent_at = now
                     return stream

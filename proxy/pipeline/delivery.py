@@ -50,29 +50,15 @@ class Bookkeeper(Protocol):
 
 
 class Delivery:
-    __slots__ = (
-        "call",
-        "policy",
-        "upload",
-        "request",
-        "idempotency",
-        "credential",
-        "token",
-        "waker",
-        "bookkeeper",
-        "captures",
-        "attempt",
-        "retries",
-        "doubt_until",
-        "refusals",
-        "withdrawn",
-        "is_patient",
-        "is_refused_alone",
-        "has_a_stand_in",
-        "longest_pause",
-        "_endpoint",
-        "_signature",
-    )
+    # Most never have these set, and so spend no time on them.
+    token: str | None = None  # that the proxy gave its latest attempt
+    refusals = 0  # attempts that the API throttled
+    is_patient = False  # attempts that had no effect are repeated until it is withdrawn
+    is_refused_alone = False  # others get through, so its refusals say nothing of the API's limits
+    has_a_stand_in = False  # a stale reply, for its client should it be refused
+    longest_pause = inf  # it is refused rather than wait out a longer one
+    _endpoint = ""
+    _signature: Signature | None = None
 
     idempotency: Idempotency  # once its request is edited
 
@@ -82,7 +68,6 @@ class Delivery:
         self.upload = upload
         self.request = call.facts.request  # as it goes upstream
         self.credential = ""  # of the request as it goes
-        self.token: str | None = None  # that the proxy gave its latest attempt
         self.waker = call.link.waker
         self.bookkeeper: Bookkeeper | None = None
         self.captures: tuple[Capture, Capture] | None = None  # of the request's body and the reply's
@@ -90,14 +75,7 @@ class Delivery:
         self.retries: Retries | None = None
         # If an earlier send may have been saved: until when its key makes a resend safe.
         self.doubt_until: float | None = None
-        self.refusals = 0  # attempts that the API throttled
         self.withdrawn = False  # an attempt under way goes on, and no other begins
-        self.is_patient = False  # attempts that had no effect are repeated until it is withdrawn
-        self.is_refused_alone = False  # others get through, so its refusals say nothing of the API's limits
-        self.has_a_stand_in = False  # a stale reply, for its client should it be refused
-        self.longest_pause = inf  # it is refused rather than wait out a longer one
-        self._endpoint = ""
-        self._signature: Signature | None = None
 
     @property
     def is_on_the_wire(self) -> bool:

@@ -21,19 +21,21 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
     upload = delivery.upload
     attempt.stream = stream
     facts.route.series.in_flight += 1
-    prefix = facts.route.prefix
-    target = prefix if prefix and request.target == "*" else prefix + request.target  # `*` is the whole server
+    target = request.target
+    if prefix := facts.route.prefix:
+        target = prefix if target == "*" else prefix + target  # `*` is the whole server
+    since = now = attempt.sent_at
+    check_line_at = inf
     if upload is None:
         stream.send_head(request, target, facts.id_field, b"", "")
+        if stream.may_be_stale and not delivery.idempotency.write:
+            check_line_at = now + _ACKNOWLEDGED_WITHIN
     else:
         if not (upload.source.done or delivery.idempotency.repeatable or delivery.policy.resends_any):
             upload.keep_at_most(0)
         data, trailers = upload.begin()
         stream.send_head(request, target, facts.id_field, data, trailers)
 
-    since = now = attempt.sent_at
-    may_check_line = stream.may_be_stale and upload is None and not delivery.idempotency.write
-    check_line_at = now + _ACKNOWLEDGED_WITHIN if may_check_line else inf
     while True:
         time = delivery.call.time
         timeouts = delivery.policy.timeouts
@@ -55,8 +57,10 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
             now = time.now()
             reply = stream.take_reply()
         while reply is not None:
-            if reply.status >= 200 or reply.status == 101:
-                return reply if 200 <= reply.status < 400 else _checked(delivery, attempt, reply)
+            if 200 <= reply.status < 400:
+                return reply
+            if reply.status >= 400 or reply.status == 101:
+                return _checked(delivery, attempt, reply)
             _pass_interim(delivery, reply)
             reply = stream.take_reply()
 

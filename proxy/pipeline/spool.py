@@ -3,7 +3,7 @@
 from proxy.pipeline.spoolfile import BLOCK, SpoolFile
 
 _IN_MEMORY = 64 << 10
-_ALWAYS_KEPT = 8 << 10  # it weighs no more than its call, so large uploads cannot take its room
+_ALWAYS_KEPT = 8 << 10  # such a body weighs no more than its call, so it is not counted, and always has room
 
 
 class SpoolSpace:
@@ -26,18 +26,23 @@ class Spool:
 
     def append(self, data: bytes | bytearray) -> bool:
         """Keeps all of `data`, or says that it kept none. What was kept before stays readable."""
-        space = self._space
-        size = len(data)
-        is_short = self.size + size <= _ALWAYS_KEPT
-        if size > space.free and not is_short:
-            return False
-        if is_short or (not self._blocks and self.size + size <= _IN_MEMORY and size <= space.free_memory):
+        size = self.size + len(data)
+        if size <= _ALWAYS_KEPT:
             self._memory += data
-            space.free_memory -= size
+            self.size = size
+            return True
+        space = self._space
+        uncounted = self.size if self.size <= _ALWAYS_KEPT else 0
+        if len(data) > space.free:
+            return False
+        if not self._blocks and size <= _IN_MEMORY and len(data) <= space.free_memory:
+            self._memory += data
+            space.free_memory -= len(data)
         elif not self._append_to_file(memoryview(data)):
             return False
-        self.size += size
-        space.free -= size
+        space.free_memory -= uncounted
+        space.free -= uncounted + len(data)
+        self.size = size
         return True
 
     def read(self, offset: int) -> bytes | bytearray:
@@ -47,10 +52,11 @@ class Spool:
         return self._space.file.read(self._blocks[index], within, min(BLOCK - within, self.size - offset))
 
     def close(self) -> None:
-        self._space.free += self.size
-        self._space.free_memory += len(self._memory)
+        if self.size > _ALWAYS_KEPT:
+            self._space.free += self.size
+            self._space.free_memory += len(self._memory)
         self.size = 0
-        self._memory = bytearray()
+        self._memory.clear()
         if self._blocks:
             self._space.file.release(self._blocks)
             self._blocks = []
@@ -64,7 +70,7 @@ class Spool:
                     self._blocks.append(file.allocate())
                 file.write(self._blocks[index], within, data[: BLOCK - within])
                 data = data[BLOCK - within :]
-                index = index + 1
+                index += 1
                 within = 0
         except OSError:
             return False

@@ -34,33 +34,17 @@ _LEFT_IN_A_STALL = (
 
 
 class Write:
-    __slots__ = (
-        "delivery",
-        "_books",
-        "call",
-        "id",
-        "is_noted",
-        "was_sent",
-        "was_preempted",
-        "is_overtaken",
-        "has_lost_its_operation",
-        "is_still_followed",
-        "guard",
-        "entry",
-        "evidence",
-        "lookup",
-        "answer_of",
-        "_identified",
-        "_resemblance",
-        "_note",
-        "_slot",
-        "_outcome",
-        "_reply",
-        "_has_ended",
-        "_is_plain",
-        "_is_stored",
-        "_was_left_unseen",
-    )
+    # Most never have these set, and so spend no time on them.
+    was_preempted = False  # another write took its reference, or a job got ahead of it, while it waited
+    is_overtaken = False
+    has_lost_its_operation = False  # so its client gets an error in place of the API's 202
+    is_still_followed = False  # its client gets only the reply that named an operation
+    lookup: Lookup | None = None  # of its own doubt
+    _identified: Identified | None = None
+    _resemblance: Resemblance | None = None
+    _reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
+    _is_stored = False  # so other processes can find it
+    _was_left_unseen = False  # by its client, before they could
 
     def __init__(self, delivery: Delivery, books: Books) -> None:
         self.delivery = delivery
@@ -69,25 +53,15 @@ class Write:
         self.id = books.journal.new_id() if delivery.policy.outbox is None else new_job_id()
         self.is_noted = False
         self.was_sent = False
-        self.was_preempted = False  # another write took its reference, or a job got ahead of it, while it waited
-        self.is_overtaken = False
-        self.has_lost_its_operation = False  # so its client gets an error in place of the API's 202
-        self.is_still_followed = False  # its client gets only the reply that named an operation
         self.guard: Guard | None = None  # set if it has a row from the start, by which other writes find it
         self.entry: Entry | None = None  # as this process last wrote it, once it has a row
         self.evidence: Evidence | None = None
-        self.lookup: Lookup | None = None  # of its own doubt
         self.answer_of: Entry | None = None  # the entry whose answer its client gets, in place of the API's
-        self._identified: Identified | None = None
-        self._resemblance: Resemblance | None = None
         self._note: Note | None = None
         self._slot: int | None = None
         self._outcome: Outcome | None = None
-        self._reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
         self._has_ended = False
         self._is_plain = False  # it went at once, the API has answered, and no other write has to find it
-        self._is_stored = False  # so other processes can find it
-        self._was_left_unseen = False  # by its client, before they could
         self.call.time.on_left = self._note_departure
 
     @property
