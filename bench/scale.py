@@ -28,7 +28,10 @@ from tests.support.simulation.stage import host_with
 
 
 class _Waiter:
-    arrived, is_prompt, refusals, has_a_stand_in = 0, True, 0, False
+    arrived, refusals, has_a_stand_in = 0, 0, False
+
+    def is_prompt(self):
+        return True
 
     def __init__(self, keys):
         self.limit_keys = keys

@@ -7,10 +7,11 @@ import re
 
 from multidict import CIMultiDict, istr
 
-from proxy.message import TOKEN
+from proxy.message import TOKEN, Head
 
 MAX_HEAD = 128 << 10
 MAX_FIELDS = 256
+_MOST_DIGITS = 18
 
 LENGTH = istr("Content-Length")
 _HOST = istr("Host")
@@ -18,13 +19,20 @@ _VALUE = "[ -~]*+(?<! )"  # printable ASCII, with no space at its end
 _FIELD = re.compile(rf"\r\n({TOKEN}+): *+({_VALUE})(?=\r\n)")
 
 
-def strict_fields(text: str) -> CIMultiDict[str] | None:
-    """The fields of a head, from the CRLF that ends its first line, or None if anything is less than perfect."""
+def read_strictly(head: Head, text: str, unframed: int) -> bool:
+    """Gives the head its fields and its length, or returns False if anything is less than perfect.
+
+    `text` begins with the CRLF that ends the first line. `unframed` is the length if no field gives one.
+    """
     pairs = _FIELD.findall(text)
     if len(pairs) != text.count("\n") - 2 or len(pairs) > MAX_FIELDS or not text.endswith("\r\n\r\n"):
-        return None
-    headers: CIMultiDict[str] = CIMultiDict(pairs)
-    lengths = headers.getall(LENGTH, None)
-    if lengths and (len(lengths) > 1 or not lengths[0].isdigit() or len(lengths[0]) > 18):
-        return None
-    return None if len(headers.getall(_HOST, ())) > 1 else headers
+        return False
+    head.headers = headers = CIMultiDict(pairs)
+    head.block = text[:-4]
+    if (lengths := headers.getall(LENGTH, None)) is None:
+        head.length = unframed
+    elif (length := ",".join(lengths)).isdigit() and len(length) <= _MOST_DIGITS:
+        head.length = int(length)
+    else:
+        return False
+    return len(headers.getall(_HOST, ())) < 2

@@ -5,7 +5,7 @@ import re
 from multidict import CIMultiDict, istr
 
 from proxy.failure import Failure
-from proxy.http1.fields import LENGTH, MAX_FIELDS, MAX_HEAD, strict_fields
+from proxy.http1.fields import LENGTH, MAX_FIELDS, MAX_HEAD, read_strictly
 from proxy.message import CHUNKED, HOP_BY_HOP, TOKEN, UNTIL_CLOSE, Head, Reply, Request, from_wire
 from proxy.net.connection import Connection
 
@@ -90,17 +90,13 @@ def parse_reply(raw: bytearray, method: str) -> Reply:
 
 
 def _read_fields(head: Head, fields: str, http11: bool, unframed: int) -> None:
-    headers = strict_fields(fields)
-    if headers is None:
-        headers = _repair(head, fields)
-    else:
-        head.headers = headers
-        head.block = fields[:-4]
+    if not read_strictly(head, fields, unframed):
+        _repair(head, fields)
+        head.length = int(head.headers.get(LENGTH, unframed))
     head.codings = ""
     head.upgrade = None
     head.keep_alive = http11
-    length = headers.get(LENGTH)
-    head.length = unframed if length is None else int(length)
+    headers = head.headers
     if headers.keys().isdisjoint(_HOP_NAMES):
         return
 
@@ -158,7 +154,7 @@ def _follow_codings(head: Head, codings: list[str], http11: bool) -> None:
     head.keep_alive &= http11
 
 
-def _repair(head: Head, text: str) -> CIMultiDict[str]:
+def _repair(head: Head, text: str) -> None:
     """The slow path, for heads that the strict reading refuses. It never reconciles lengths that disagree."""
     of_request = isinstance(head, Request)
     unfolded = re.sub(r"\n[ \t]+", " ", text.replace("\r\n", "\n"))
@@ -197,4 +193,3 @@ def _repair(head: Head, text: str) -> CIMultiDict[str]:
         block.append(f"\r\n{name}:{value}")
     head.headers = headers
     head.block = "".join(block)
-    return headers

@@ -44,7 +44,7 @@ class Gate:
         """The permit comes back granted, refused, or waiting. A waiting one needs `review` until that changes."""
         permit = Permit(waiter, keys := waiter.limit_keys())
         throttle = self.throttles[keys.throttle]
-        if not keys.is_plain or throttle.learned is not None or not waiter.is_prompt:
+        if not keys.is_plain or throttle.learned is not None or not waiter.is_prompt():
             permit.order = next(self._order) - at_front * _AT_FRONT
             self._find_limits(permit)
             self._place(permit, now)
@@ -255,7 +255,7 @@ class Gate:
         limiters = self._limiters(permit, now)
         cost = permit.cost
         blocker = self._queues.blocker(limiters, cost, now, at)
-        if blocker is None and permit.waiter.is_prompt and not (limiters and isinstance(limiters[0], Trial)):
+        if blocker is None and permit.waiter.is_prompt() and not (limiters and isinstance(limiters[0], Trial)):
             self._grant(permit, limiters, now)
             return
         window = opens, closes, likely_closes = permit.waiter.send_window(now)

@@ -21,7 +21,6 @@ class Waiter(Protocol):
     @property
     def arrived(self) -> float: ...
 
-    @property
     def is_prompt(self) -> bool:
         """It has not been held, so it may go at any moment, as it would with no proxy."""
 
@@ -66,26 +65,16 @@ class Numbers(NamedTuple):
 
 
 class Permit:
-    __slots__ = (
-        "waiter",
-        "keys",
-        "granted_at",
-        "refusal",
-        "held_by",
-        "limits",
-        "bucket",
-        "reserved_cost",
-        "passed",
-        "probing",
-        "tried_by",
-        "is_hurried",
-        "has_waited",
-        "answered",
-        "others_in_flight",
-        "order",
-        "endpoint",
-        "numbers",
-    )
+    # Most never have these set, and so spend no time on them.
+    refusal: Failure | None = None
+    held_by: Limiter | None = None  # the last that it waited for, or that refused it
+    bucket: Bucket | None = None
+    reserved_cost = 0.0
+    passed: Sequence[Limiter] = ()
+    probing: Sequence[Pause] = ()  # the pauses that it is let through, to see whether they still hold
+    is_hurried = False  # its client may leave if it waits any longer, so no guess holds it
+    has_waited = False
+    endpoint: Endpoint | None = None
 
     others_in_flight: int  # when it was granted
     order: int  # of arrival, among the calls that wait
@@ -94,17 +83,9 @@ class Permit:
         self.waiter = waiter
         self.keys = keys
         self.granted_at: float | None = None
-        self.refusal: Failure | None = None
-        self.held_by: Limiter | None = None  # the last that it waited for, or that refused it
         self.limits: Sequence[Limit] = ()
-        self.bucket: Bucket | None = None
-        self.reserved_cost = 0.0
-        self.passed: Sequence[Limiter] = ()
-        self.probing: Sequence[Pause] = ()  # the pauses that it is let through, to see whether they still hold
         self.tried_by: Sequence[Trial] = ()  # the trials that have decided whether it is a test
-        self.is_hurried = False  # its client may leave if it waits any longer, so no guess holds it
-        self.has_waited = self.answered = False
-        self.endpoint: Endpoint | None = None
+        self.answered = False
         self.numbers: Numbers | None = None
 
     @property

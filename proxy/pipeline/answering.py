@@ -24,7 +24,7 @@ def begin_reply(call: Call, client: ClientLink, upload: Upload | None, reply: Re
     fields = f"\r\nOutrigger-Attempts: {record.attempts}" if record.attempts > 1 else ""
     if (header := facts.route.policy.correlation.header) is not None and header not in reply.headers:
         fields += facts.id_field or f"\r\n{header}: {to_wire(facts.request.headers[header])}"
-    time.observe_client(time.now(), is_uploading=upload is not None and not upload.source.done, is_answered=True)
+    time.note_answer(upload is not None and not upload.source.done)
     record.reply = reply
     record.bytes_down = 0 if record.method == "HEAD" else len(reply.body)
     client.begin_reply(facts.request, upload, reply, fields)

@@ -164,9 +164,9 @@ class Delivery:
         if self.attempt is not None and self.attempt.stream is not None:
             self.attempt.stream.watch(waker.wake)
 
-    def observe_client(self, now: float, is_answered: bool = False) -> None:
+    def observe_client(self, now: float) -> None:
         is_uploading = self.upload is not None and not self.upload.source.done
-        self.call.time.observe_client(now, is_uploading=is_uploading, is_answered=is_answered)
+        self.call.time.observe_client(now, is_uploading=is_uploading)
 
     def check_wanted(self, waits: bool = False) -> None:
         """Raises if nothing more may be sent."""
@@ -202,7 +202,7 @@ class Delivery:
         call = self.call
         is_held = waits or call.time.waited > 0
         if self.is_left_to_the_proxy:
-            return not (is_held and call.time.met_a_stall)
+            return not (is_held and call.time.met_a_stall())
         may_still_read = call.time.closed_at_once and not call.link.lost
         return may_still_read and not (is_held or call.record.attempts)
 

@@ -25,7 +25,6 @@ class Demand:
     def arrived(self) -> float:
         return self._delivery.call.time.arrived
 
-    @property
     def is_prompt(self) -> bool:
         return self._delivery.call.time.is_prompt
 

@@ -81,7 +81,6 @@ class Timing:
         by = self.shutdown.by
         return inf if by is None else by
 
-    @property
     def met_a_stall(self) -> bool:
         """Whether the proxy stood still while this call was on its way, or under way."""
         return self._keeper.stalls.may_have_delayed(self.arrived, self.now())
@@ -94,7 +93,7 @@ class Timing:
     @property
     def gave_up(self) -> bool:
         """After a stall, a client that gave up long ago seems to have closed at once."""
-        return self._link.ended and (not self.closed_at_once or self.met_a_stall)
+        return self._link.ended and (not self.closed_at_once or self.met_a_stall())
 
     def client_timeout(self, timeouts: Timeouts) -> float:
         learned = self._keeper.client_timeouts.known(self._client_key(), self.now()).timeout
@@ -141,18 +140,23 @@ class Timing:
         if self.now() > since + NOTICEABLE:
             self.is_prompt = False
 
-    def observe_client(self, now: float, *, is_uploading: bool, is_answered: bool = False) -> None:
+    def note_answer(self, is_uploading: bool) -> None:
+        if self._link.ended or self.now() >= self.heard_at + SHORTEST:
+            self.observe_client(self.now(), is_uploading=is_uploading)
+        self._awaits_answer = False
+
+    def observe_client(self, now: float, *, is_uploading: bool) -> None:
         """Learns the client's timeout from whether it still waits for its answer."""
         if not self._awaits_answer:
             return
         link = self._link
-        self._awaits_answer = not (link.ended or is_answered)
+        self._awaits_answer = not link.ended
         if link.ended:
             self.left_after = max(link.ended_at - self.arrived, 0)
             if self.on_left is not None:
                 self.on_left()
         age = (link.ended_at if link.ended else now) - self.heard_at
-        if age < SHORTEST or is_uploading or self.met_a_stall:  # after a stall, it may have left long before
+        if age < SHORTEST or is_uploading or self.met_a_stall():  # after a stall, it may have left long before
             return
         timeouts = self._keeper.client_timeouts
         (timeouts.left if link.ended else timeouts.stayed)(self._client_key(), age, now)

@@ -105,11 +105,24 @@ class Upload:
 
     def absorb(self) -> bool:
         """Reads on while the call waits, since only a connection that is read shows its client leaving."""
-        size = self.size
-        while not (self.source.done or self._unkept) and (data := self._read()):
+        before = self.size
+        source = self.source
+        while not (source.done or self._unkept):
+            try:
+                data = source.read()
+            except BrokenBody as error:
+                raise _refusal_of(error) from None
+            if data:
+                self.size += len(data)
+                self.awaits_continue = False
+                self._hash.update(data)
+            for observe in self.observers:
+                observe(data)
+            if not data:
+                break
             if self.size > self._room or not self._spool.append(data):
                 self._unkept = data
-        return self.size > size
+        return self.size > before
 
     def begin(self) -> tuple[Data, str | None]:
         """An attempt's first bytes, and its `trailers`."""
@@ -152,17 +165,8 @@ class Upload:
         self.resendable = False
         self._spool.close()
 
-    def _read(self) -> Data:
-        try:
-            data = self.source.read()
-        except BodyCutShort as error:
-            raise Failure("cancelled", detail=str(error), unfinished=True) from None
-        except BrokenBody as error:
-            raise Failure("bad_request", f"The request is refused: {error}.", unfinished=True) from None
-        if data:
-            self.size += len(data)
-            self.awaits_continue = False
-            self._hash.update(data)
-        for observe in self.observers:
-            observe(data)
-        return data
+
+def _refusal_of(error: BrokenBody) -> Failure:
+    if isinstance(error, BodyCutShort):
+        return Failure("cancelled", detail=str(error), unfinished=True)
+    return Failure("bad_request", f"The request is refused: {error}.", unfinished=True)

@@ -82,7 +82,7 @@ class Writes:
             if under_way.delayed:  # the client of one of them may have left just before it sent this
                 for _ in range(TURNS_TO_SEE_A_DEPARTURE):
                     await asyncio.sleep(0)
-            is_suspect = call.time.met_a_stall or (under_way.watched and under_way.is_watched(call.facts))
+            is_suspect = call.time.met_a_stall() or (under_way.watched and under_way.is_watched(call.facts))
             is_suspect = is_suspect or call.record.host in self._books.journal.overview.guarded_hosts
             if is_recorded or is_suspect:
                 outcome = await self._guarded(
@@ -141,7 +141,7 @@ class Writes:
         delivery = write.delivery
         books = self._books
         policy = delivery.policy
-        if write.call.time.met_a_stall:
+        if write.call.time.met_a_stall():
             await asyncio.sleep(_BACKLOG_SHOWS_IN)
             await asyncio.sleep(0 if write.call.link.ended else _BACKLOG_SHOWS_IN)  # the abandoned copies go first
         needs_a_form = is_multipart(delivery.request.headers) and any(one.kind == "form" for one in policy.reference)

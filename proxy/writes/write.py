@@ -107,7 +107,7 @@ class Write:
     @property
     def was_delayed(self) -> bool:
         """By the proxy, which therefore answers for what its client does next."""
-        return not self.call.time.is_prompt or self.call.time.met_a_stall
+        return not self.call.time.is_prompt or self.call.time.met_a_stall()
 
     def record_as(self, guard: Guard) -> None:
         self.guard = guard
@@ -222,7 +222,7 @@ class Write:
         retries = self.delivery.retries
         time = self.call.time
         is_plain_answer = isinstance(outcome, Reply) and retries is not None and retries.progress not in DOUBTFUL
-        self._is_plain = is_plain_answer and self.guard is None and time.is_prompt and not time.met_a_stall
+        self._is_plain = is_plain_answer and self.guard is None and time.is_prompt and not time.met_a_stall()
         return not self._is_plain
 
     async def settle(self, outcome: Outcome) -> None:

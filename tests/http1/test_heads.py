@@ -3,9 +3,9 @@
 import pytest
 
 from proxy.failure import Failure
-from proxy.http1.fields import strict_fields
+from proxy.http1.fields import read_strictly
 from proxy.http1.heads import Malformed, parse_reply, parse_request
-from proxy.message import CHUNKED, UNTIL_CLOSE
+from proxy.message import CHUNKED, UNTIL_CLOSE, Head
 
 
 def request(fields, line="POST http://a/ HTTP/1.1"):
@@ -101,4 +101,4 @@ def test_reply_with_two_meanings_is_malformed(fields):
     "fields", ["\r\nA: b\r\n c", "\r\nA:\r\n c", "\r\nA: b\nC: d", "\r\nA : b", "\r\nA: b\rc", "\r\nContent-Length: 1x"]
 )
 def test_strict_parser_passes_nothing_that_would_need_repair(fields):
-    assert strict_fields(f"{fields}\r\n\r\n") is None
+    assert not read_strictly(Head(), f"{fields}\r\n\r\n", 0)
