@@ -3,7 +3,6 @@
 from proxy.pipeline.spoolfile import BLOCK, SpoolFile
 
 _IN_MEMORY = 64 << 10
-_ALWAYS_KEPT = 8 << 10  # such a body weighs no more than its call, so it is not counted, and always has room
 
 
 class SpoolSpace:
@@ -26,23 +25,17 @@ class Spool:
 
     def append(self, data: bytes | bytearray) -> bool:
         """Keeps all of `data`, or says that it kept none. What was kept before stays readable."""
-        size = self.size + len(data)
-        if size <= _ALWAYS_KEPT:
-            self._memory += data
-            self.size = size
-            return True
         space = self._space
-        uncounted = self.size if self.size <= _ALWAYS_KEPT else 0
-        if len(data) > space.free:
+        size = len(data)
+        if size > space.free:
             return False
-        if not self._blocks and size <= _IN_MEMORY and len(data) <= space.free_memory:
+        if not self._blocks and self.size + size <= _IN_MEMORY and size <= space.free_memory:
             self._memory += data
-            space.free_memory -= len(data)
+            space.free_memory -= size
         elif not self._append_to_file(memoryview(data)):
             return False
-        space.free_memory -= uncounted
-        space.free -= uncounted + len(data)
-        self.size = size
+        self.size += size
+        space.free -= size
         return True
 
     def read(self, offset: int) -> bytes | bytearray:
@@ -52,11 +45,10 @@ class Spool:
         return self._space.file.read(self._blocks[index], within, min(BLOCK - within, self.size - offset))
 
     def close(self) -> None:
-        if self.size > _ALWAYS_KEPT:
-            self._space.free += self.size
-            self._space.free_memory += len(self._memory)
+        self._space.free += self.size
+        self._space.free_memory += len(self._memory)
         self.size = 0
-        self._memory.clear()
+        self._memory = bytearray()
         if self._blocks:
             self._space.file.release(self._blocks)
             self._blocks = []

@@ -12,6 +12,7 @@ from proxy.pipeline.spool import Spool, SpoolSpace
 from proxy.upstream.stream import Stream
 
 EMPTY_SHA256 = sha256().hexdigest()
+_ALWAYS_KEPT = 8 << 10  # it weighs no more than its call, so it needs no room in the spool
 _EXPECT = istr("Expect")
 
 
@@ -52,7 +53,10 @@ class Upload:
         "observers",
         "source",
         "_hash",
+        "_space",
+        "_start",
         "_spool",
+        "_kept",
         "_room",
         "_cursor",
         "_unkept",
@@ -66,7 +70,10 @@ class Upload:
         self.observers: list[Callable[[Data], None]] = []
         self.source = source
         self._hash = sha256()
-        self._spool = Spool(space)
+        self._space = space
+        self._start: Data = b""
+        self._spool: Spool | None = None  # for what follows that
+        self._kept = 0  # the size of both
         self._room = max_body if request.length <= max_body else 0
         self._cursor = 0
         self._unkept: Data = b""  # read from the client, with no room to keep it
@@ -92,8 +99,8 @@ class Upload:
     def pieces(self) -> Iterator[Data]:
         """What is at hand."""
         offset = 0
-        while offset < self._spool.size:
-            yield (piece := self._spool.read(offset))
+        while offset < self._kept:
+            yield (piece := self._piece_at(offset))
             offset += len(piece)
         yield self._unkept
 
@@ -120,8 +127,11 @@ class Upload:
                 observe(data)
             if not data:
                 break
-            if self.size > self._room or not self._spool.append(data):
-                self._unkept = data
+            if self.size <= _ALWAYS_KEPT and self.size <= self._room:
+                self._start = b"".join((self._start, data))
+                self._kept = self.size
+            else:
+                self._spool_or_hold(data)
         return self.size > before
 
     def begin(self) -> tuple[Data, str | None]:
@@ -131,15 +141,14 @@ class Upload:
 
     def next(self) -> Data:
         """The next bytes for the upstream. Nothing, if the client has yet to send them."""
-        spool = self._spool
-        if self._cursor == spool.size and not self.source.done:
+        if self._cursor == self._kept and not self.source.done:
             self.absorb()
-        if self._cursor < spool.size:
-            data = spool.read(self._cursor)
+        if self._cursor < self._kept:
+            data = self._piece_at(self._cursor)
             self._cursor += len(data)
         elif data := self._unkept:
             self._give_up_keeping()
-        self.sent = self.source.done and self._cursor == spool.size and not self._unkept
+        self.sent = self.source.done and self._cursor == self._kept and not self._unkept
         return data
 
     def pump(self, stream: Stream) -> bool:
@@ -155,15 +164,30 @@ class Upload:
         return moved
 
     def close(self) -> None:
-        self._spool.close()
+        if self._spool is not None:
+            self._spool.close()
+        self._kept = 0
         self.resendable = False
         self.observers.clear()
 
+    def _spool_or_hold(self, data: Data) -> None:
+        self._spool = self._spool or Spool(self._space)
+        if self.size <= self._room and self._spool.append(data):
+            self._kept = self.size
+        else:
+            self._unkept = data
+
+    def _piece_at(self, offset: int) -> Data:
+        if offset < len(self._start) or self._spool is None:
+            return self._start[offset:]
+        return self._spool.read(offset - len(self._start))
+
     def _give_up_keeping(self) -> None:
         self._unkept = b""
-        self._room = self._cursor = 0
+        self._room = self._cursor = self._kept = 0
         self.resendable = False
-        self._spool.close()
+        if self._spool is not None:
+            self._spool.close()
 
 
 def _refusal_of(error: BrokenBody) -> Failure:

@@ -5,7 +5,9 @@ import psutil
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.message import Request
 from proxy.pipeline.spool import Spool, SpoolSpace
+from proxy.pipeline.upload import OwnBody, Upload
 
 
 def content(spool):
@@ -48,7 +50,21 @@ def test_bodies_past_the_bound_on_memory_share_one_descriptor():
 
 
 def test_short_body_is_kept_though_large_ones_have_taken_all_the_room():
-    assert content(filled(SpoolSpace(size=0), b"bolt")) == b"bolt"
+    (source := OwnBody()).add(b"bolt", is_last=True)
+    upload = Upload(source, Request.made("POST", "/"), SpoolSpace(size=0), max_body=100)
+    assert upload.begin() == upload.begin() == (b"bolt", "")
+
+
+def test_body_is_sent_again_whole_from_its_start_and_the_spool():
+    source, pieces = OwnBody(), [os.urandom(size) for size in (5000, 3000, 5000, 100_000)]
+    upload = Upload(source, Request.made("POST", "/"), SpoolSpace(), max_body=1 << 20)
+    for piece in pieces:
+        source.add(piece, is_last=piece is pieces[-1])
+        upload.absorb()
+    sent = upload.begin()[0]
+    while not upload.sent:
+        sent += upload.next()
+    assert sent == upload.contents() == b"".join(pieces)
 
 
 def test_disk_is_reused_and_given_back():
