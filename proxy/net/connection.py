@@ -17,7 +17,7 @@ from proxy.net.read_budget import LARGE_READ, READ_BUDGET, SMALL_READ
 _READ_AHEAD = LARGE_READ  # the largest head has to fit
 _SALVAGED = 256 << 10
 _SMALL = _TLS_RECORD = 16 << 10
-_TLS_SLICE = 16 << 10  # a memory BIO stays as large as its largest write
+_TLS_SLICE = 8 << 10  # a memory BIO stays as large as its largest write
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 _SILENT_FOR = 60  # before a keepalive probe, and between two; NATs forget a connection within minutes
 _PROBES = 5
