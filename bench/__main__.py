@@ -63,6 +63,7 @@ BENCHMARKS = {
         footprint.start,
         growth.growth,
         growth.growth_of_writes,
+        journal.beside_a_release,
         journal.write_cpu,
         journal.many_references,
         journal.large_jobs,

@@ -58,13 +58,13 @@ def in_turns(measures, count=ROUNDS):
     return {name: median(results[name] for results in rounds) for name in measures}
 
 
-def cpu_per_request(proxy, api, lua="", path="/items/7", scheme="http", clients=32):
+def cpu_per_request(proxy, api, lua="", path="/items/7", scheme="http", clients=32, seconds=SECONDS):
     target = f"http://{HOST}:{api.port}{path}" if scheme == "http" else path
     host = f"{HOST}:{api.port}" if scheme == "http" else "localhost"
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         print(f'wrk.path = "{target}"; wrk.headers["Host"] = "{host}"; {lua}', file=script, flush=True)
         before, url = proxy.cpu_seconds(), f"{scheme}://{HOST if scheme == 'http' else host}:{proxy.port}"
-        words = ["wrk", "-t1", f"-c{clients}", f"-d{SECONDS}s", "-s", script.name, url]
+        words = ["wrk", "-t1", f"-c{clients}", f"-d{seconds}s", "-s", script.name, url]
         said = subprocess.check_output(words, text=True, env=environment(**USUAL_CURVES))
     assert "Non-2xx" not in said, said
     return (proxy.cpu_seconds() - before) / int(re.search(r"(\d+) requests in", said)[1]) * 1e6

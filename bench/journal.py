@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count, product
 from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
+from statistics import median, quantiles
 from uuid import uuid4
 
 from bench.cost import PROXY_CORE, VARIED, cpu_per_request, in_turns, running
@@ -18,11 +19,13 @@ from bench.output import table
 from bench.piles import DEDUPE, JOBS, ONCE, PATIENT, REFERENCE
 from bench.rivals import Nginx
 from proxy.store.sealing import Keys
-from proxy.writes.identity import located, plain_hash
+from proxy.writes.identity import located, plain_hash, sorted_by
 from proxy.writes.journal.table import INSERT, PUT_PART, REPLY_PART, part_of, row_of, select
 from tests.support.peers import message
 from tests.support.programs import HOST, Outrigger, unused_port
 
+_PAIRS = 4
+_ROUNDS_OF_A_PAIR = 10
 _MANY = 1_000_000
 _STORED_WITHIN = 12 * 3600  # so each still has its reply, and stands in every index
 _IDLE_FOR = 10  # two of the journal's longer rounds
@@ -72,6 +75,31 @@ def _pinned(proxy):
     return proxy
 
 
+def beside_a_release():
+    """CPU for a kept-alive call, beside the `outrigger` that EARLIER_OUTRIGGER names"""
+    if "EARLIER_OUTRIGGER" not in os.environ:
+        print("\nEARLIER_OUTRIGGER is not set, so there is no release to compare with.")
+        return
+    kinds = {"GET": VARIED, "Keyless POST": f'wrk.method = "POST"; wrk.body = string.rep("x", 200); {VARIED}'}
+    pairs = range(_PAIRS)  # two processes of one program differ by some per cent
+
+    def proxies(api):
+        return {(release, pair): release() for pair in pairs for release in (EarlierRelease, Outrigger)}
+
+    def row(kind, lua):
+        rounds = [
+            [cpu_per_request(started[release, pair], api, lua, seconds=1) for release in (EarlierRelease, Outrigger)]
+            for _, pair in product(range(_ROUNDS_OF_A_PAIR), pairs)
+        ]
+        ratios = [now / before for before, now in rounds]
+        costs = (f"{median(column):.1f}" for column in zip(*rounds, strict=True))
+        return [kind, *costs, f"{median(ratios):.3f}", "{:.2f} to {:.2f}".format(*quantiles(ratios)[::2])]
+
+    with running(proxies) as (api, started):
+        heads = ["", "Earlier release", "Outrigger", "Median ratio", "Its middle half"]
+        table("CPU for each request, µs", heads, (row(kind, lua) for kind, lua in kinds.items()))
+
+
 def write_cpu():
     """CPU for each kind of write, and for a job"""
     releases = {"Outrigger": Outrigger}
@@ -117,7 +145,8 @@ def fill(proxy, api, size, age_of):
 
 def _variant(real, number, age):
     reference = f"A-{number}"
-    hashes = {name: plain_hash((name, number)) for name in ("content", "copy", "namesake", "record")}
+    hashes = {name: plain_hash((name, number)) for name in ("content", "copy")}
+    hashes |= {name: sorted_by(reference, (name, number)) for name in ("namesake", "record")}
     home = located(real.destination, real.path, "", reference).home
     return real._replace(
         id=f"{real.id}{number}",

@@ -1,9 +1,9 @@
 """Turns the record of a call into its log line and its metrics."""
 
-import logging
 import re
 from bisect import bisect_left
 from datetime import UTC, datetime
+from logging import INFO, WARNING
 from zlib import crc32
 
 import structlog
@@ -185,7 +185,7 @@ class Recorder:
             series.failed_under_400 += status < 400
         if error or status >= 400:
             self._failed(exchange, series, event, now)
-        if self.writer.level <= (logging.WARNING if error else logging.INFO) and exchange.log_fields is not UNLOGGED:
+        if self.writer.level <= (WARNING if error else INFO) and exchange.log_fields is not UNLOGGED:
             self.writer.emit(event)
         return event
 

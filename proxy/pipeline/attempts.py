@@ -96,14 +96,16 @@ class AttemptLoop:
     ) -> Outcome:
         """Leaves the attempt with its verdict. Raises what keeps it from being made at all."""
         delivery.attempt = attempt
-        for prepare in steps.before:
-            await prepare(delivery)
+        if steps.before:
+            for prepare in steps.before:
+                await prepare(delivery)
         try:
             stream = await self._admission.admit(delivery, demand, attempt, steps)
             if delivery.bookkeeper is not None:
                 _begin_write(delivery, attempt, stream, retries, delivery.bookkeeper)
-            for complete in steps.before_sending:
-                complete(delivery)
+            if steps.before_sending:
+                for complete in steps.before_sending:
+                    complete(delivery)
             reply = attempt.outcome = await send(delivery, attempt, stream)
         except Failure as failure:
             if failure.code in _NOT_AN_ATTEMPT and not failure.sent:
@@ -115,8 +117,9 @@ class AttemptLoop:
             self._judge(delivery, attempt, reply, None, None)
         if not reply.whole:
             await _hold_back(delivery, attempt, reply, retries, steps)
-        for conceal in steps.conceal:
-            conceal(delivery, reply)
+        if steps.conceal:
+            for conceal in steps.conceal:
+                conceal(delivery, reply)
         upload = delivery.upload
         is_over = reply.whole and (upload is None or upload.sent or reply.status >= 300)
         if attempt.broke or (is_over and reply.status != 101):
@@ -229,8 +232,9 @@ def _count(delivery: Delivery, attempt: Attempt, steps: AttemptSteps) -> None:
     if attempt.verdict.throttled:
         delivery.refusals += 1
         series.throttled += 1
-    for step in steps.after:
-        step(delivery, attempt)
+    if steps.after:
+        for step in steps.after:
+            step(delivery, attempt)
     if delivery.bookkeeper is not None:
         delivery.bookkeeper.attempted(attempt)
 

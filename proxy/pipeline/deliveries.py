@@ -60,8 +60,9 @@ class Deliveries:
         policy = delivery.policy
         if self._recorder.writer.level <= DEBUG:
             self._recorder.started(call.record)
-        for step in chain.on_request:
-            step(delivery)
+        if chain.on_request:
+            for step in chain.on_request:
+                step(delivery)
         request = delivery.request
         delivery.idempotency = idempotency_of(policy, request)
         if credential := credential_of(request, policy.idempotency.header):
@@ -88,8 +89,9 @@ class Deliveries:
             delivery.upload.close()
         if call.record.reply is not None:
             self.report(call)
-            for step in chain.on_end:
-                step(delivery)
+            if chain.on_end:
+                for step in chain.on_end:
+                    step(delivery)
 
     def report(self, call: Call) -> None:
         record = call.record

@@ -40,7 +40,9 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
         time = delivery.call.time
         timeouts = delivery.policy.timeouts
         if upload is None or upload.sent:
-            deadline = delivery.deadline_under_way("attempt", timeouts.attempt, since, now)
+            deadline = since + timeouts.attempt
+            if now >= deadline or delivery.call.link.ended or time.shutdown.by is not None:
+                deadline = delivery.deadline_under_way("attempt", timeouts.attempt, since, now)
         elif _has_pumped(delivery, upload, stream, now):
             since = now
             continue

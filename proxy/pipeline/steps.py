@@ -10,7 +10,10 @@ from proxy.pipeline.delivery import Delivery, Handler
 
 @dataclass(slots=True)
 class AttemptSteps:
-    """Within the attempt loop. The first three may refuse an attempt, by raising Failure."""
+    """Within the attempt loop. The first three may refuse an attempt, by raising Failure.
+
+    Most routes have none, so each list is tested before its loop: even an empty loop makes an iterator.
+    """
 
     before: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)
     after_waiting: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)

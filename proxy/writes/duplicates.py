@@ -51,6 +51,7 @@ class NewWrite(NamedTuple):
     is_fresh: bool = False  # it has just come, so the journal may not show yet that its client left another process
     position: int = 0  # at which it arrived
     has_left: bool = False  # its client
+    has_peers: bool = False  # other processes may be using the journal
     has_lookup: bool = False
     is_named: bool = False  # by an idempotency key or a reference
     key_lifetime: float = 0  # for which an earlier write's key makes it safe to send again
@@ -177,7 +178,9 @@ def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
     is_missed = earlier.state is State.REPLY_MISSED and not earlier.is_told and (write.dedupe or not was_refused)
     if not (is_missed or _was_found_unheard(earlier)):
         return None
-    if earlier.reply_size and _is_under_same_file(write, earlier):
+    # Another process may have taken a different write for its record meanwhile, which the old reply would hide.
+    may_be_outdated = is_missed and write.has_peers and write.is_harmless_twice
+    if earlier.reply_size and _is_under_same_file(write, earlier) and not may_be_outdated:
         return Action.REPLAY
     return Action.RESEND if may_repeat and is_missed else Action.UNKNOWN
 

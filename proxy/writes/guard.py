@@ -81,6 +81,7 @@ class Guard:
             is_fresh=self._clock.now() < self._fresh_until,
             position=self._first_position,
             has_left=self._delivery.call.link.ended,
+            has_peers=self._journal.overview.has_peers,
             has_lookup=self.identified.search is not None,
             is_named=has_own_key or self.identified.reference is not None,
             key_lifetime=settings.lifetime if honours_keys and not idempotency.conditional else 0,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_plus, unquote_to_bytes
 
 from proxy.config.models import Policy
+from proxy.config.selectors import shown_reference
 from proxy.message import Request
 from proxy.policy.credentials import credential_headers, credential_of, is_key_in_query, unsigned
 
@@ -28,6 +29,7 @@ INCIDENTAL = re.compile(
 )
 _HASH_OF_THE_BODY = re.compile(r"content-md5|(?:content-|repr-)?digest|x-\w+-content-sha256|x-amz-checksum-\w+")
 _BOUNDARY = re.compile(r';\s*boundary=(?:"[^"]*"|[^;]*)', re.I)
+_SORTED_BY = 16
 _SEGMENT_DIGITS = 12
 _MOST_SEGMENTS = 24  # the rest of a path counts as one
 
@@ -111,7 +113,8 @@ def identity_of(sent: Sent, keyed: Hash) -> Identity:
         # Not the route's `match`, which adds nothing to the path. An edit of it would free every reference.
         named = (path_hashes(sent.destination, path), request.method, sent.route_conditions, sent.references)
         record = (sent.destination, sent.route, sent.references)
-        identity = identity._replace(namesake=plain_hash(named), record=plain_hash(record))
+        reference = sent.references[0]
+        identity = identity._replace(namesake=sorted_by(reference, named), record=sorted_by(reference, record))
     credential = credential_of(request, settings.header)
     identity = identity._replace(caller=keyed(credential) if credential else None)
     if sent.body is None:
@@ -160,6 +163,11 @@ def homes_around(url: str) -> list[str]:
     """Every `home` that this URL lies within."""
     hashes = url.partition("?")[0]
     return [hashes[:end] for end in range(2 * _SEGMENT_DIGITS, len(hashes) + 1, _SEGMENT_DIGITS)]
+
+
+def sorted_by(reference: str, value: object) -> str:
+    """Its hash, after the reference's start. Numbers that follow each other then share the pages of an index."""
+    return f"{shown_reference(reference)[:_SORTED_BY]} {plain_hash(value)}"
 
 
 def plain_hash(value: object) -> str:

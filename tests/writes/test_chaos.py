@@ -33,6 +33,7 @@ RARE = {
     "a nameless job that a stalled commit hid from its resend leaves the next copy listed": 130626,
     "a write that was proved missing gets `journal_failed` if its resend cannot be claimed": 135847,
     "a nameless copy waits until another instance has answered its job's client, or seen it leave": 137770,
+    "with two instances, a PUT is sent again in place of a missed reply that may be outdated": 126965,
     "a line does not go past its order while the journal cannot be read": 148096,
     "the end of a call whose job was stored in doubt does not end that job's later try": 152145,
     "a kill just after a 202 leaves the next copy listed": 174939,

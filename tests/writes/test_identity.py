@@ -264,8 +264,8 @@ def test_hashes_are_those_that_stored_entries_have():
         caller="6e49cbe6d223d1af9dad6bab07fe841d",
         content="f609d101a64c975325a5419bd1f7c09e",
         copy="ab3aeeacbba710f18eddad5c975d0124",
-        namesake="a866ca997440801ef6737ab8f6359508",
-        record="24d44d99aeec2d76a5f02b859a619d3d",
+        namesake="17 a866ca997440801ef6737ab8f6359508",
+        record="17 24d44d99aeec2d76a5f02b859a619d3d",
         url="ac295367d607feb5cde47057?aa2500cfe3f3554b127aea2b3e10b190",
         home="ac295367d607feb5cde470571828d371ff0b",
     )
