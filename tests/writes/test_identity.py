@@ -278,3 +278,7 @@ def test_a_resemblance_knows_a_named_client_by_its_name_and_any_other_by_its_add
 
     assert counted("ann", "10.0.0.1") == counted("ann", "10.0.0.2") != counted("bob", "10.0.0.2")
     assert counted(None, "10.0.0.1") != counted(None, "10.0.0.2")
+
+
+def test_hash_of_a_reference_begins_with_its_first_sixteen_characters_as_they_are_shown():
+    assert identity.sorted_by("INV\x002027-0000012345", 1) == f"INV\\x002027-0000 {identity.plain_hash(1)}"
