@@ -91,7 +91,7 @@ def test_connections_do_not_pile_up_while_a_synchronous_standby_is_away(instance
         told |= zip(numbers, at_once(3, lambda n: order(proxies[n], erp.port, numbers[n]).code_word))  # noqa: B023, B905
         time.sleep(0.5)
     count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'outrigger'"
-    wait_for(lambda: server.ask(count) <= 3 * 2 + 1, 2)  # for a moment, a new one stands beside the one that it ends
+    wait_for(lambda: server.ask(count) <= 3 * 2 + 1, 2)  # one that was given up takes a moment to end
     sent_directly = sorted(no for no, code in told.items() if code is None)  # since they were surely not stored
     assert set(told.values()) <= {"outcome_unknown", "outbox_failed", None}
     assert sorted(json.loads(call.body)["no"] for call in erp.calls) == sent_directly
