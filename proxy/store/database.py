@@ -336,8 +336,6 @@ class Database(Worker):
             self.path, timeout=self._form.busy_seconds, isolation_level=None, cached_statements=_CACHED_STATEMENTS
         )
         connection.execute("PRAGMA temp_store = MEMORY")  # a full or missing TMPDIR must not fail a statement
-        # In KiB, and filled only as the file grows. It holds the inner pages of the indexes of a million rows.
-        connection.execute("PRAGMA cache_size = -8192")
         check_version(connection, self._form)
         _switch_to_wal(connection, self._form.busy_seconds)
         self._is_durable = None
