@@ -1,4 +1,7 @@
-"""What HTTP says about keeping a reply, giving it again and validating it. Sections are those of RFC 9111."""
+"""What HTTP says about keeping a reply, giving it again and validating it. Sections are those of RFC 9111.
+
+hishel's state machine would cover only `fresh: api`, and each hit would have to be converted to its types.
+"""
 
 import re
 from contextlib import suppress

@@ -82,7 +82,7 @@ class ReplyStore:
         try:
             kept = self._unsealed(row, read)
             if (version := kept.body.version_of_file()) is not None and version not in self._verified:
-                await kept.body.verify()
+                await kept.body.verify()  # now, since damage can no longer become a miss once the head has gone out
                 self._verified.put(version, None)
         except (Unreadable, OSError, ValueError, TypeError) as error:
             if not isinstance(error, FileNotFoundError):  # it has just made room for another

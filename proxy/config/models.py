@@ -35,17 +35,17 @@ class Timeouts(Settings):
     connect: f.Timeout = 5
     """Time for DNS, TCP and TLS."""
     attempt: f.Timeout = 900
-    """Time from the end of the request to the head of the reply."""
+    """Time from sending the request to the reply's headers."""
     idle: f.Timeout = 900
     """Silence within a body."""
     total: f.Timeout = _Default(1800)  # noqa: RUF009 (a number, as are the next two)
-    """Time from the end of the client's request to the head of the reply. Set it just below the client's timeout."""
+    """The same for the whole call, with its waits and retries. Set it just below the client's timeout."""
     wait: f.Wait = _Default(90)  # noqa: RUF009
-    """All the time that a call may spend in queues, pauses and backoff. If you set `total`, that is the default."""
+    """Total time in queues, pauses and backoff. If you set `total`, that is the default."""
     write_wait: f.Wait = _Default(20)  # noqa: RUF009
     """The same for a call that is not repeatable."""
     signature: Annotated[f.PositiveDuration | None, f.OrOff] = None
-    """How long the API accepts a signature that has a timestamp or a nonce. Unset, 4 s, or 5 minutes for AWS's."""
+    """How long the API accepts a signature with a timestamp or nonce. Unset, 4 s, or 5 minutes for AWS."""
 
     def __post_init__(self) -> None:
         for name in ("wait", "write_wait"):
@@ -67,7 +67,7 @@ class Backoff(Settings):
     base: f.Duration = 0.2
     """The first delay. Each further one doubles."""
     max: f.Duration = 30
-    """The longest delay. An upstream's hint may be longer."""
+    """The longest delay, unless the API asks for more."""
     jitter: Annotated[Literal["full", "equal"], f.AnyCase] = "full"
     """`full` waits between none and all of the delay, `equal` between half and all of it."""
 
@@ -77,13 +77,13 @@ class Retry(Settings):
     attempts: f.Attempts = 4
     """Attempts for a call, the first included. `unlimited` goes on until the call's deadline."""
     throttled_attempts: f.Count = 10
-    """Attempts answered by throttling, which are counted apart."""
+    """Attempts that are throttled, counted separately."""
     statuses: f.Statuses = frozenset({408, 429, 502, 503, 504})
     """Statuses after which a repeatable call is sent again. `5xx` stands for a whole class."""
     methods: Annotated[frozenset[f.Method], f.Listed] = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
-    """Methods that are safe to repeat. Any other is a write, save HEAD and OPTIONS, and so are PUT and DELETE."""
+    """Methods that are safe to repeat. A GET or POST counts as a read only if it is listed."""
     not_processed: Annotated[frozenset[f.Status], f.Listed] = frozenset()
-    """Statuses by which this API says that it did nothing. After these, any call is sent again."""
+    """Statuses that mean the API did nothing, so any call is sent again."""
     backoff: Backoff = field(default_factory=Backoff)
     """The delay between attempts."""
     budget: f.CountOrZero = 100
@@ -103,13 +103,13 @@ class ReplyRule(Settings):
     status: f.Statuses = frozenset()
     """The statuses that the rule is for, such as `429` or `4xx`. Unset, any."""
     when: f.Conditions = ()
-    """Conditions on the reply that must all hold."""
+    """Conditions on the reply."""
     not_processed: bool | None = None
     """`true`: the API did nothing, so any call may be sent again. `false`: it may have, whatever the status says."""
     wait: f.Seconds | None = None
-    """A duration, or a selector for seconds. A hint in the headers comes first."""
+    """A duration, or a selector for seconds. A wait in the headers wins."""
     scope: Annotated[Scope | None, f.AnyCase] = None
-    """What pauses at once: `call`, `endpoint`, `credential` or `host`. Unset, what the refusals show."""
+    """What pauses at once: `call`, `endpoint`, `credential` or `host`. Unset, it is learned."""
 
     @property
     def resends_any(self) -> bool:
@@ -128,7 +128,7 @@ class Free(Settings):
     status: f.Statuses
     """The statuses of those replies, such as `304`."""
     when: f.Conditions = ()
-    """Conditions on the request, as it was sent, that must all hold."""
+    """Conditions on the request as it was sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +138,7 @@ class Cost(Settings):
     actual: f.Selector | None = None
     """A selector on the reply for what the call did cost."""
     free: Free | None = None
-    """Replies that the API does not count. Such a call gives its turn back, at a rate of calls too."""
+    """Replies that count against no rate."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,13 +154,13 @@ class Allowance(Settings):
 @dataclass(frozen=True, slots=True)
 class RateLimit(Settings):
     rate: Annotated[tuple[f.Rate, ...], f.Listed] = ()
-    """One rate or several, such as `10/s` or `5000/day`. One in `tokens`, `points` or `units` counts cost."""
+    """One rate or several. `rate_limit: 100/min` is short for `{rate: 100/min}`."""
     burst: f.Count | None = None
     """Makes the shortest rate a token bucket of this size."""
     concurrency: Annotated[f.Count | None, f.OrOff] = None
     """Calls under way at once, until their replies end."""
     per: Annotated[tuple[f.HeaderOrSelector, ...], f.Listed] = ()
-    """Request headers or selectors. Each set of their values has limits and pauses of its own."""
+    """Request headers or selectors. Each value gets its own limits and pauses."""
     allowance: Allowance | None = None
     """A bucket that the API reports in its replies."""
     name: f.Text | None = None
@@ -168,7 +168,7 @@ class RateLimit(Settings):
     queue: f.CountOrZero = 10_000
     """Calls that may wait for this limit."""
     adaptive: bool = True
-    """Learn the API's limit from its headers and its 429s, and stay under it."""
+    """Learn the API's limit from its headers and 429s."""
 
     @property
     def repeats_a_period(self) -> bool:
@@ -194,11 +194,11 @@ class IdempotencySettings(Settings):
     generate: bool = False
     """Give each keyless write a key. Only for APIs that honour one."""
     lifetime: f.PositiveDuration = 300
-    """How long the API keeps a key. After that, the key makes nothing repeatable."""
+    """How long the API remembers a key."""
     dedupe: Annotated[f.PositiveDuration | None, f.OrOff] = None
-    """For this long, do not send the duplicate of a write that is unknown or whose client left."""
+    """For this long, stop resends of a write whose reply the client missed."""
     ignore: Annotated[frozenset[f.Text], f.Listed] = frozenset()
-    """Headers, query parameters and fields of the body that change with each try, such as a timestamp."""
+    """Headers, query parameters and body fields that change with each try."""
 
     @property
     def is_confirmed(self) -> bool:
@@ -209,31 +209,31 @@ class IdempotencySettings(Settings):
 @dataclass(frozen=True, slots=True)
 class Lookup(Settings):
     url: f.LookupUrl
-    """The path and query of the search for a write. `{reference}` stands here, in `body` or in `headers`."""
+    """The search's path and query. Put `{reference}` here, in `body` or in `headers`."""
     found: f.Selector
-    """A selector on the search's reply for the record, or for a list of records."""
+    """A selector on its reply for the record, or a list of records."""
     after: Annotated[f.PositiveDuration | None, f.OrOff] = None
     """The longest that the API takes to save and show a write. Unset, absence proves nothing."""
     method: Annotated[Literal["GET", "POST"], f.UpperCase] = "GET"
     """`GET` or `POST`. The search must change nothing."""
     headers: dict[f.HeaderName, f.Text] = dataclasses.field(default_factory=dict, hash=False)
-    """Headers to set on the search, such as `SOAPAction`. A `body` needs a `Content-Type`."""
+    """The search's headers. A `body` needs a `Content-Type`."""
     body: f.Body | None = None
     """The search's body: JSON, XML or a form."""
     values: dict[f.Placeholder, f.Selector] = dataclasses.field(default_factory=dict, hash=False)
-    """Selectors on the write, such as for its session ID. Each can stand as `{name}` wherever `{reference}` can."""
+    """Named selectors on the write, to use as `{name}` like `{reference}`."""
     field: f.Text | None = None
-    """The field of a record that holds the reference, if its name differs from that in the write."""
+    """The record's field for the reference, if the write names it differently."""
     status: f.Success | None = None
-    """The status of the client's answer, once its write is found. Unset, 201 if the route last gave that, else 200."""
+    """The client's status if its write is found. Unset, 201 if the route last gave that, else 200."""
 
 
 @dataclass(frozen=True, slots=True)
 class Acceptance(Settings):
     status: f.Success = 202
-    """Its status."""
+    """The status that a client gets when its write becomes a job."""
     body: f.Body | None = None
-    """Its body, for a client that insists on its usual answer. Unset, the job as JSON."""
+    """That reply's body. Unset, the job as JSON."""
     content_type: f.Text = "text/plain; charset=utf-8"
     """The type of `body`."""
 
@@ -253,9 +253,9 @@ class Outbox(Settings):
 @dataclass(frozen=True, slots=True)
 class Cache(Settings):
     fresh: f.Freshness = None
-    """How long a reply is given without asking, or `api` to go by its headers. Unset, the API is asked each time."""
+    """How long a reply is reused without asking the API, or `api` to obey its headers."""
     stale: Annotated[f.Duration | None, f.OrOff] = None
-    """How long after that it may stand in while the API is down, throttles or is paused."""
+    """How much longer it is used while the API is down or throttles."""
 
     @property
     def is_by_the_api(self) -> bool:
@@ -267,11 +267,11 @@ class Follow(Settings):
     url: f.Selector | None = None
     """A selector on any 2xx for the URL to poll. Unset, the headers of a 202 name it."""
     until: f.Conditions = ()
-    """Conditions on a poll's reply that all hold once the operation has succeeded."""
+    """Conditions on a poll's reply that mean success."""
     failed: f.Conditions = ()
-    """Conditions on a poll's reply that all hold if it has failed."""
+    """Conditions on a poll's reply that mean failure."""
     result: f.Selector | None = None
-    """A selector on the last poll's reply for the URL of the result. Unset, that reply is the result."""
+    """A selector on the last poll's reply for the result's URL. Unset, that reply is the result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -301,9 +301,9 @@ class Tls(Settings):
     verify: bool = True
     """Verify the upstream's certificate."""
     legacy: bool = False
-    """Allow old ciphers and TLS 1.0 towards this API. Its certificate is still verified."""
+    """Allow old ciphers and TLS 1.0 towards this API."""
     required: bool = True
-    """Credentials that the file adds travel in clear only to a loopback or private address."""
+    """Refuse to send the file's credentials to a public address without TLS."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -313,21 +313,21 @@ class OAuth2(Settings):
     client_id: f.PrivateText
     """The client's ID."""
     client_secret: f.PrivateText | None = field(default=None, repr=False)
-    """The client's secret. Best written as `${NAME}` or `${file:PATH}`. A `refresh_token` may do without."""
+    """The client's secret, optional with a `refresh_token`."""
     refresh_token: f.Secret | None = field(default=None, repr=False)
-    """Use the refresh token grant, starting from this token. Its successors are stored."""
+    """Use the refresh token grant, starting from this token."""
     params: dict[f.Text, f.PrivateText] = field(default_factory=dict, hash=False)
     """More fields for the form, such as `audience`."""
     scope: Annotated[tuple[f.Text, ...], f.Scopes] = ()
     """The scopes to ask for."""
     client_auth: Annotated[Literal["basic", "basic_raw", "body"], f.AnyCase] = "basic"
-    """Where the ID and the secret go: in a Basic header, there without form-encoding, or in the form."""
+    """How the ID and secret are sent: `basic`, `basic_raw` (not form-encoded) or `body`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Jwt(Settings):
     key: f.KeyFile = field(repr=False)
-    """The file with the private key: PEM, or the JSON of a Google service account."""
+    """The private key's file: PEM, or a Google service account's JSON."""
     claims: f.JsonObject | None = field(default=None, repr=False)
     """The claims beside `iat` and `exp`."""
 
@@ -349,7 +349,7 @@ class Login(Settings):
     body: Annotated[f.PrivateBody | None, f.OrOff] = field(default=None, repr=False)
     """Any other body, such as XML. It needs a `Content-Type`."""
     jwt: Jwt | None = None
-    """Sign a new JWT for each login, which `{jwt}` stands for."""
+    """Sign a JWT for each login, to use as `{jwt}`."""
     set: dict[f.HeaderName, f.PrivateText] = field(default_factory=BEARER.copy)
     """The headers that each call gets, with `{token}` in them."""
     lifetime: f.Seconds = 3600.0
@@ -359,7 +359,7 @@ class Login(Settings):
 @dataclass(frozen=True, slots=True)
 class Aws(Settings):
     services: Annotated[frozenset[f.AwsService], f.Listed]
-    """The services to sign for, as a signature names them, such as `sqs` or `execute-api`."""
+    """The services to sign for, such as `sqs` or `execute-api`."""
     access_key_id: Annotated[f.AwsKey | None, f.OrEmpty] = field(default=None, repr=False)
     """The key's ID. Unset, the keys come from AWS's usual chain."""
     secret_access_key: Annotated[f.AwsKey | None, f.OrEmpty] = field(default=None, repr=False)
@@ -381,7 +381,7 @@ class ApiVersion(Settings):
 @dataclass(frozen=True, slots=True)
 class Snapshots(Settings):
     on_error: bool = True
-    """Save calls that end with a status of 400 or more, and writes that enter the journal."""
+    """Save calls that end in a 4xx or 5xx, and writes that enter the journal."""
     ids: Annotated[frozenset[f.Text], f.Listed] = frozenset()
     """Save calls with these correlation IDs."""
     window: f.PositiveDuration = 3600
@@ -399,11 +399,11 @@ class Policy(Settings):
     retry: Retry = field(default_factory=Retry)
     """What is sent again, and when."""
     replies: tuple[ReplyRule, ...] = ()
-    """What replies mean. The first rule that matches wins, and a route's come before its host's."""
+    """Rules that say what the API's replies mean."""
     cost: Cost | None = None
     """What a call counts as in a rate of tokens, points or units. `cost: 5` is short for `{estimate: 5}`."""
     rate_limit: RateLimit = field(default_factory=RateLimit)
-    """How fast calls may go. `rate_limit: 100/min` is short for `{rate: 100/min}`."""
+    """How fast calls may go."""
     priority: Annotated[Literal["high", "normal", "low"], f.AnyCase] = "normal"
     """Which waiting calls go first: `high`, `normal` or `low`."""
     breaker: Breaker | None = None
@@ -417,7 +417,7 @@ class Policy(Settings):
     lookup: Lookup | None = None
     """Settle a write in doubt by asking the API for its `reference`."""
     outbox: Outbox | None = None
-    """Store the writes that cannot be delivered now, and deliver them later."""
+    """Store writes during an outage, and deliver them later."""
     cache: Cache | None = None
     """Keep the replies to GETs. `cache: 60s` is short for `{fresh: 60s}`."""
     follow: Follow | None = None
@@ -437,13 +437,13 @@ class Policy(Settings):
     oauth2: OAuth2 | None = None
     """Fetch a token, and set `Authorization`."""
     login: Login | None = None
-    """Log in by the API's own request, and give each call the token or cookie."""
+    """Log in, and give each call the token or cookie."""
     aws: Aws | None = None
-    """Sign each attempt anew by SigV4, in place of the client's signature."""
+    """Replace the client's SigV4 signature on each attempt."""
     api_version: ApiVersion | None = None
-    """Work out the API version of each call, and set it as a header."""
+    """Set each call's API version as a header."""
     normalize_errors: bool = False
-    """Replace an error body that is neither JSON nor XML with the error object."""
+    """Give a 4xx or 5xx the proxy's JSON error body, unless it is JSON, XML or marked `no-transform`."""
     snapshots: Snapshots | None = None
     """Save masked copies of calls, for debugging."""
 
@@ -464,7 +464,7 @@ class RouteMatch(Settings):
     name: f.Text | None = None
     """The route's label in logs and metrics. Unset, it is the pattern."""
     when: f.Conditions = ()
-    """Conditions on the request that must hold too, or headers with their values. `*` stands for any text."""
+    """Further conditions on the request, or headers with their values. `*` stands for any text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -476,9 +476,9 @@ class Client(Settings):
     hosts: Annotated[tuple[f.Text, ...], f.Listed] = ()
     """The only hosts that it may call, written as under `hosts`. Unset, any."""
     priority: Annotated[Literal["high", "normal", "low"] | None, f.AnyCase] = None
-    """Of its calls, where their host and route have none."""
+    """The priority of its calls, unless their host or route sets one."""
     rate_limit: dict[f.Text, f.LimitAsWritten] = field(default_factory=dict, hash=False)
-    """Its own limit at each host, on top of the host's: a rate, or a block of `rate`, `burst` and `concurrency`."""
+    """Its own limit by host, on top of the host's: a rate, or `rate`, `burst` and `concurrency`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -512,11 +512,11 @@ class Server(Settings):
     admin: f.Listen = Address("127.0.0.1", 9128)  # noqa: RUF009 (a tuple)
     """The address of the metrics, the health checks and the status page."""
     state_dir: f.Folder | None = None
-    """For the CA, journal, outbox, quotas and snapshots. Unset: `$OUTRIGGER_STATE_DIR`, or the user's state folder."""
+    """The state folder. Unset, `$OUTRIGGER_STATE_DIR`, or on Linux `~/.local/state/outrigger`."""
     allow_clients: Annotated[tuple[f.Network, ...], f.Listed] | None = None
-    """Addresses or networks that may use the proxy. Unset, they are loopback and the private ranges."""
+    """Addresses or networks that may use the proxy. Unset, loopback and the private ranges."""
     trusted_proxies: Annotated[tuple[f.Network, ...], f.Listed] = ()
-    """From these, the last untrusted address in `X-Forwarded-For` is logged as the client."""
+    """Proxies whose `X-Forwarded-For` names the client in the log."""
     unlisted: Annotated[Literal["pass", "deny"], f.AnyCase] = "pass"
     """`deny` refuses hosts that the file does not name."""
     reverse: Annotated[tuple[Reverse, ...], f.Listed] = ()
@@ -526,19 +526,19 @@ class Server(Settings):
     legacy_tls: bool = False
     """Accept TLS 1.0 and 1.1 from clients."""
     redis: Annotated[f.RedisUrl | None, f.OrOff] = field(default=None, repr=False)
-    """A Redis or Valkey URL, through which instances share limits and pauses."""
+    """A Redis or Valkey URL, for shared limits and pauses."""
     database: Annotated[f.DatabaseUrl | None, f.OrOff] = field(default=None, repr=False)
-    """A PostgreSQL URL, where instances share the journal, the outbox and refresh tokens. It needs `outbox_key`."""
+    """A PostgreSQL URL, for a shared journal. It needs `outbox_key`."""
     outbox_key: Annotated[f.Secret | None, f.OrEmpty] = field(default=None, repr=False)
-    """The secret with which jobs, kept replies and refresh tokens are encrypted. Unset, one is made in `state_dir`."""
+    """The secret that encrypts jobs, kept replies and refresh tokens. Unset, one is made in `state_dir`."""
     outbox_size: f.Size = 1 << 30
-    """The room for jobs that are not delivered. What is kept of finished writes has as much again."""
+    """Disk space for undelivered jobs. Finished writes may take as much again."""
     cache_size: f.Size = 1 << 30
-    """The room for kept replies in `state_dir`."""
+    """Disk space for the cache."""
     notify: f.Receivers = field(default=(), repr=False)
-    """URLs that get a message when something needs a person: a chat's webhook, or any of Apprise's, such as `mailto://`."""
+    """Webhook or Apprise URLs that get a message when something needs attention."""
     tracing: Annotated[f.CollectorUrl | None, f.OrOff] = None
-    """An OpenTelemetry collector that gets traces by OTLP over HTTP, such as `http://collector:4318`."""
+    """An OTLP/HTTP endpoint for traces, such as `http://collector:4318`."""
     drain: f.Duration = 25
     """On a stop, the time that attempts under way get to finish."""
     log: Log = field(default_factory=Log)

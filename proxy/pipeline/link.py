@@ -10,6 +10,7 @@ from proxy.upstream.pool import Pinned
 
 
 class Link(Protocol):
+    # A client that leaves wakes its call rather than cancelling it, so that a write always reaches the journal.
     waker: Waker  # it is woken when any of the following changes
     ended: bool  # the client sends nothing more: it has left, or only half-closed
     ended_at: float

@@ -12,6 +12,7 @@ from proxy.pipeline.delivery import Delivery, Handler
 class AttemptSteps:
     """Within the attempt loop. The first three may refuse an attempt, by raising Failure.
 
+    They are lists rather than wrappers, since each level of coroutines costs every call at each of its waits.
     Most routes have none, so each list is tested before its loop: even an empty loop makes an iterator.
     """
 

@@ -1,4 +1,7 @@
-"""The judge: what the API accepted in a run, against the "clean" run, which has no fault."""
+"""The judge: what the API accepted in a run, against the "clean" run, which has no fault.
+
+It does not use the proxy's own idea of a duplicate, since that is what a rehearsal tests.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable

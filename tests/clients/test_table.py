@@ -15,7 +15,7 @@ from tests.support.programs import ROOT, Outrigger, unused_port
 pytestmark = pytest.mark.usefixtures("bare_machine")
 
 PAGE = ROOT / "docs/clients.md"
-Row = namedtuple("Row", "client alone line under_run")
+Row = namedtuple("Row", "client line under_run")
 LINES = re.findall(r"^\|(.*)\|$", PAGE.read_text(), re.M)[2:]
 ROWS = [Row(*(cell.strip() for cell in line.split("|"))) for line in LINES]
 REVERSE = "a `reverse` listener"
@@ -82,9 +82,8 @@ def trial(api, pki, tmp_path, bare_machine):
     return Trial(api(503, serve, tls=pki.server()), pki, tmp_path)
 
 
-def test_table_has_a_row_for_each_client_and_a_line_for_each_no():
+def test_table_has_a_row_for_each_client():
     assert [row.client for row in ROWS] == list(CLIENTS)
-    assert all(row.alone == ("no" if row.line else "yes") for row in ROWS)
 
 
 @rows()

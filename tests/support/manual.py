@@ -45,10 +45,13 @@ def reference(model):
     """The table of a model's settings, as docs/configuration.md has it."""
     rows = ["| Setting | Default | Meaning |", "|---|---|---|"]
     for name, field, description in settings_of(model):
-        if (default := default_of(field)) is MISSING:
-            shown = "" if block_model(field.type) else "required"
+        default = default_of(field)
+        if default is MISSING and block_model(field.type):
+            continue  # a block that is always on says no more than its own settings do
+        if default is MISSING:
+            shown = "required"
         else:
-            shown = f"`{json.dumps(default)}`".replace('"', "") if default or isinstance(default, bool) else "none"
+            shown = f"`{json.dumps(default)}`".replace('"', "") if default or isinstance(default, bool) else ""
         rows.append(f"| `{name}` | {shown} | {description} |")
     return "\n".join(rows) + "\n\n"
 
