@@ -16,10 +16,11 @@ class Retried(NamedTuple):
     delay_ms: float  # the backoff after it
 
 
-class Tried(NamedTuple):
+class TracedAttempt(NamedTuple):
     began: float
     ended: float  # with the head of its reply
     outcome: int | str  # a status, or an error's code
+    waited: float  # the call's waits so far, in seconds
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +46,7 @@ class Exchange:
     judged: tuple[Reply, str] | None = None  # the latest reply that a rule matched, and what it means
     log_fields: dict[str, object] | None = None  # of a job, a lookup or a duplicate
     retried: tuple[Retried, ...] | None = None  # the latest attempts that a retry followed
-    tried: tuple[Tried, ...] | None = None  # every attempt, if it is traced
+    traced: tuple[TracedAttempt, ...] = ()
     cost: float | None = None  # of all its attempts, where a limit counted that
     cost_is_guessed: bool = False
     cache: str | None = None  # what the cache did

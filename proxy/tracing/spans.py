@@ -52,11 +52,12 @@ def add_spans(spans: ScopeSpans, call: Call, event: Event) -> None:
                 add(key=f"outrigger.{name}").value.string_value = str(event[name])
 
     free_since = call.time.arrived
+    waited = 0.0
     real = (route.upstream or asked)[:3]
-    for number, tried in enumerate(record.tried or ()):
-        if record.waited:
-            _add_wait(span, free_since, tried.began, offset, record.held_by if not number else "backoff")
+    for number, tried in enumerate(record.traced):
+        _add_wait(span, offset + int(free_since * 1e9), tried.waited - waited, "backoff" if number else record.held_by)
         free_since = tried.ended
+        waited = tried.waited
         child = spans.spans.add(
             trace_id=trace_id,
             span_id=randbytes(8),
@@ -66,14 +67,14 @@ def add_spans(spans: ScopeSpans, call: Call, event: Event) -> None:
         )
         child.MergeFromString(_of_attempt(record.method[:32], real, tried.outcome, number))
         child.attributes.add(key="url.full").value.string_value = route.real_origin + event["path"]
-    if record.waited and not record.tried:
-        _add_wait(span, free_since, ended, offset, record.held_by)
+    if not record.traced:
+        _add_wait(span, span.start_time_unix_nano, record.waited, record.held_by)
 
 
-def _add_wait(span: Span, since: float, until: float, offset: int, reason: str | None) -> None:
-    if until - since >= _SHORTEST_WAIT:
-        wait = span.events.add(name="wait", time_unix_nano=offset + int(since * 1e9))
-        _set(wait, {"outrigger.wait_ms": round((until - since) * 1000), "outrigger.held_by": reason})
+def _add_wait(span: Span, began_ns: int, seconds: float, reason: str | None) -> None:
+    if seconds >= _SHORTEST_WAIT:
+        wait = span.events.add(name="wait", time_unix_nano=began_ns)
+        _set(wait, {"outrigger.wait_ms": round(seconds * 1000), "outrigger.held_by": reason})
 
 
 @lru_cache(maxsize=1024)

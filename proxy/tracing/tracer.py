@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from proxy import __version__
 from proxy.addresses import Url
-from proxy.exchange import Tried
+from proxy.exchange import TracedAttempt
 from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.observe.log import Event
@@ -49,11 +49,12 @@ class Tracer:
 
     def note_attempt(self, delivery: Delivery, attempt: Attempt) -> None:
         record = delivery.call.record
+        time = delivery.call.time
         outcome = attempt.outcome
         assert outcome is not None
         ended = outcome.status if isinstance(outcome, Reply) else outcome.code
-        if len(earlier := record.tried or ()) < _MOST_ATTEMPTS:
-            record.tried = (*earlier, Tried(attempt.began, delivery.call.time.now(), ended))
+        if len(record.traced) < _MOST_ATTEMPTS:
+            record.traced += (TracedAttempt(attempt.began, time.now(), ended, time.waited),)
 
     def note_call(self, call: Call, event: Event) -> None:
         add_spans(self._spans, call, event)

@@ -1,7 +1,9 @@
 """Traces as a collector gets them, decoded by OpenTelemetry's own package."""
 
+import socket
 import subprocess
 import sys
+import time
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
@@ -62,6 +64,17 @@ def test_call_is_a_span_under_the_clients_with_a_child_for_each_attempt(start, a
     )
     assert [event.name for event in call.events] == ["wait"] and b"hunter2" not in collector.calls[0].body
     assert {one.headers["traceparent"] for one in server.calls} == {TRACED["traceparent"]}
+
+
+def test_time_that_a_slow_body_takes_is_no_wait(start, api):
+    collector, server = api(), api(answer(503, headers={"Retry-After": 1}), 200)
+    proxy = start(server={"tracing": collector.url})
+    with socket.create_connection((HOST, proxy.port)) as client:
+        client.sendall(f"PUT {server.url}/orders/7 HTTP/1.1\r\nContent-Length: 1\r\n\r\n".encode())
+        time.sleep(0.05)
+        client.sendall(b"x")
+        call, _, _ = spans_at(collector, 3)
+    assert [attributes(event)["outrigger.held_by"] for event in call.events] == ["backoff"]
 
 
 def test_4xx_is_an_error_of_the_attempt_alone_and_no_reply_is_one_of_both(start, api):
