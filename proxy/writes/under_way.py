@@ -202,8 +202,8 @@ class UnderWay:
                 write.store_note()
         while self.watched and next(iter(self.watched.values())) < now:
             self.watched.popitem(last=False)
-        if not self.watched:
-            self._left.clear()
+        while self._left and all(until < now for _, until in next(iter(self._left.values())).values()):
+            self._left.popitem(last=False)
 
     async def close(self) -> None:
         await self._tasks.wait(1)
