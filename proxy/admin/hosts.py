@@ -21,7 +21,7 @@ from proxy.config.selection import api_of
 from proxy.config.values import Rate
 from proxy.limits.gate import Gate
 from proxy.observe.failures import HostFailures
-from proxy.observe.health import RECENT, Facts, Health, Kind, Level, health_of
+from proxy.observe.health import RECENT, Health, Kind, Level, Symptoms, health_of
 from proxy.observe.metrics import CACHE_RESULTS, OTHER, Series
 from proxy.observe.recorder import Recorder
 from proxy.pipeline.routing import Router
@@ -135,7 +135,7 @@ class Hosts:
         seconds = sum([one.duration_sum - one.wait_sum for one in series]) - failures.seconds_of_failures
         lessons = self._limits.lessons(label, now)
         oldest_job = other_facts.oldest_jobs.get(label)
-        facts = Facts(
+        facts = Symptoms(
             now,
             calls=counts.calls - then.calls,
             attempts=counts.attempts - attempted.attempts,
@@ -262,10 +262,10 @@ def has_traffic(row: Row) -> bool:
 def _counts(row: Row) -> Counts:
     retries = throttled = attempts = tunnels = 0
     for one in row.series:
-        retries = retries + one.retries.total()
-        throttled = throttled + one.throttled
-        attempts = attempts + one.attempts
-        tunnels = tunnels + one.tunnels
+        retries += one.retries.total()
+        throttled += one.throttled
+        attempts += one.attempts
+        tunnels += one.tunnels
     by_kind = tuple(row.failures.counts.values())
     return Counts(
         calls=row.failures.calls(),

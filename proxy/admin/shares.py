@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.config.models import RateLimit
 from proxy.config.values import Rate
-from proxy.observe.metrics import OTHER, Metrics, Usage
+from proxy.observe.metrics import OTHER, ClientUsage, Metrics
 
 _MINUTE = 60.0
 _MOST_SHOWN = 10
@@ -27,7 +27,7 @@ class _History:
     """One host's usage, as it was a minute ago, and a whole period ago for each of its longer rates."""
 
     def __init__(self) -> None:
-        self.usages: dict[str, Usage] = {}
+        self.usages: dict[str, ClientUsage] = {}
         self._samples: dict[float, deque[tuple[float, Sample]]] = {}  # by period
 
     def sample(self, periods: set[float], now: float) -> None:

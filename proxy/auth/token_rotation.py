@@ -12,7 +12,7 @@ from proxy.pipeline.routing import ResolvedRoute
 from proxy.policy.credentials import digest
 from proxy.store.database import StoreError
 from proxy.store.sealing import Unreadable
-from proxy.store.tokens import Chain, Claim, Moved, TokenStore, chain_name
+from proxy.store.tokens import Claim, Moved, TokenChain, TokenStore, chain_name
 
 _POLL = 0.05
 _STORE_AGAIN_IN = 1.0
@@ -41,7 +41,7 @@ class Rotation:
         scope = digest(repr((settings.scope, settings.params)))
         deadline = self._clock.now() + 2 * LONGEST_FETCH
 
-        def shared(chain: Chain) -> Token[str] | None:
+        def shared(chain: TokenChain) -> Token[str] | None:
             value, fetched_at, seconds = chain.access_tokens.get(scope, (None, 0, 0))
             left = fetched_at + seconds - self._clock.epoch()
             is_usable = value and value != used and _LEFT_TO_SHARE < left / seconds <= 1.01  # more: a clock is wrong
@@ -82,13 +82,13 @@ class Rotation:
         if isinstance(answer.token, Token):
             tokens[scope] = answer.token.value, began, answer.token.seconds
         has_news = answer.refresh_token or isinstance(answer.token, Token)
-        successor = Chain(answer.refresh_token or chain.refresh_token, tokens, chain.generation + 1)
+        successor = TokenChain(answer.refresh_token or chain.refresh_token, tokens, chain.generation + 1)
         await self._keep(name, claim, successor if has_news else None, answer)
         if isinstance(answer.token, Failure) and answer.in_doubt:
             answer.token.transient = False  # for a longer cooldown, since the refresh token may be used up
         return answer.token
 
-    async def _keep(self, name: str, claim: Claim, chain: Chain | None, answer: Answer) -> None:
+    async def _keep(self, name: str, claim: Claim, chain: TokenChain | None, answer: Answer) -> None:
         """Stores the outcome, and never gives up: this process has the only valid refresh token."""
         assert claim.holder is not None
         while True:

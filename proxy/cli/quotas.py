@@ -74,13 +74,13 @@ async def _in_redis(url: str, to_reset: Choice | None) -> Counts:
     require_extra("redis")
     from proxy.store.redis.client import Down, RedisClient
     from proxy.store.redis.quotas import RedisQuotas
-    from proxy.store.redis.timing import Timing
+    from proxy.store.redis.timing import SharedTime
     from proxy.store.redis.values import Contended, Values
 
     structlog.configure(
         wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR)
     )  # its warnings are for a proxy's log
-    timing = Timing(SYSTEM_CLOCK)
+    timing = SharedTime(SYSTEM_CLOCK)
     client = RedisClient(url, timing, Tasks())
     client.up = True  # in a proxy, a heartbeat sets this
     quotas = RedisQuotas(client, Values(client, timing))

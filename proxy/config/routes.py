@@ -26,7 +26,7 @@ class Pattern:
             raise ValueError("write `/path`, `METHOD /path` or `METHOD /path?name=value`, without a host")
         self.method = None if found[1] in (None, "*") else found[1].upper()
         path = re.sub(r"\{[^/{}]*\}", "*", found[2])  # /orders/{id}, as pasted from an API's docs
-        self.segments = [unquote(segment, "latin-1") for segment in to_wire(path).split("/")[1:]]
+        self.segments = _segments_of(to_wire(path))
         if any("**" in segment for segment in self.segments[:-1]) or re.search(r"[^/]\*\*|\*\*.", path):
             raise ValueError("`**` stands for the rest of the path, so it is the last segment")
         self.partial = [(n, Glob.of(text)) for n, text in enumerate(self.segments) if "*" in text and text.strip("*")]
@@ -109,9 +109,7 @@ class Routes(Generic[Found]):
     def find(
         self, method: str, path: str, content: Content, wanted: Callable[[Found], bool] | None = None
     ) -> Found | None:
-        segments = path.split("/")[1:]
-        if "%" in path:
-            segments = [unquote(segment, "latin-1") for segment in segments]
+        segments = _segments_of(path)
         candidates = self._candidates(segments)
         heapify(candidates)
         while candidates:
@@ -127,7 +125,7 @@ class Routes(Generic[Found]):
 
     def at(self, path: str) -> list[Found]:
         """The routes that may take a call to this path, with some method and content."""
-        candidates = self._candidates([unquote(segment, "latin-1") for segment in path.split("/")[1:]])
+        candidates = self._candidates(_segments_of(path))
         orders = (one.orders if isinstance(one, _Switch) else [order] for order, one in candidates)
         return [self._found[order] for some in orders for order in some]
 
@@ -170,6 +168,11 @@ class Routes(Generic[Found]):
                     branches.append((node.star, depth))
                 node = node.literal.get(segment)
         return candidates
+
+
+def _segments_of(path: str) -> list[str]:
+    segments = path.split("/")[1:]
+    return [unquote(segment, "latin-1") for segment in segments] if "%" in path else segments
 
 
 def _with_switches(routes: list[_Route]) -> list[_Route | _Switch]:

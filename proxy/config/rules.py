@@ -16,7 +16,7 @@ from proxy.config.selectors import Selector
 from proxy.config.substitution import files_of
 from proxy.message import printable
 
-_MOST_SEGMENTS = 24
+MOST_SEGMENTS = 24  # for telling which record a path lies below; the rest of a path counts as one
 
 
 def scope_of(path: Path | None, server: Server) -> str:
@@ -88,7 +88,7 @@ class Host:
 
     def policies_above(self, path: str, *, or_at_it: bool) -> Iterator[Policy]:
         """Those that a write may have whose record this path is, or lies below: `/orders` for `/orders/17/lines`."""
-        segments = path.removesuffix("/").split("/", _MOST_SEGMENTS)
+        segments = path.removesuffix("/").split("/", MOST_SEGMENTS)
         for depth in range(1, len(segments) + or_at_it):
             above = "/".join(segments[:depth])
             routes = (*self.routes.at(above), *self.routes.at(f"{above}/")) if self.routes else ()

@@ -1,6 +1,6 @@
 """Which endpoints a remaining count speaks for: those that name its bucket, or whose own counts continue it."""
 
-from proxy.limits.pace import Sent
+from proxy.limits.pace import Departure
 from proxy.limits.remaining import RemainingCount
 from proxy.limits.scope import Endpoint
 from proxy.policy.hints import Hints, Remaining
@@ -16,7 +16,9 @@ class Counts:
         self.latest: Recent[RemainingCount, None] = Recent(_CANDIDATES)
         self._buckets: Recent[tuple[str, str], RemainingCount] = Recent(_MOST_BUCKETS)
 
-    def learn(self, endpoint: Endpoint, hints: Hints, call: Sent, sent: int, now: float, *, throttled: bool) -> None:
+    def learn(
+        self, endpoint: Endpoint, hints: Hints, call: Departure, sent: int, now: float, *, throttled: bool
+    ) -> None:
         remaining = hints.remaining
         own = endpoint.count
         if remaining is None:
@@ -39,7 +41,9 @@ class Counts:
         count.learn(remaining, endpoint.key, call.number, sent, now)
         self.latest.put(count, None)
 
-    def _unnamed(self, endpoint: Endpoint, remaining: Remaining, call: Sent, sent: int, now: float) -> RemainingCount:
+    def _unnamed(
+        self, endpoint: Endpoint, remaining: Remaining, call: Departure, sent: int, now: float
+    ) -> RemainingCount:
         """The count that a reading belongs to, where the API names no bucket.
 
         One limit may cover several endpoints. With a count each, every one would take all that remains for its own.

@@ -35,7 +35,7 @@ class Traffic:
         self.sent = self.in_flight = 0
 
 
-class Sent(NamedTuple):
+class Departure(NamedTuple):
     number: int
     at: float
     in_flight: int  # other calls, when it left
@@ -49,7 +49,7 @@ def _alike(in_flight: int, other: int) -> bool:
 class Pace(Limiter):
     """Exists from the first episode of refusals, and holds calls from the second: one episode slows nothing."""
 
-    def __init__(self, traffic: Traffic, first: Sent, in_flight: int, now: float) -> None:
+    def __init__(self, traffic: Traffic, first: Departure, in_flight: int, now: float) -> None:
         self.level: float | None = None  # calls a second, or calls at once
         self.caps_concurrency = False
         self._traffic = traffic
@@ -62,7 +62,7 @@ class Pace(Limiter):
         self._noisy = False  # the API also refuses calls at random
         self._begin_episode(first, in_flight, now)
 
-    def _begin_episode(self, onset: Sent, in_flight: int, now: float) -> None:
+    def _begin_episode(self, onset: Departure, in_flight: int, now: float) -> None:
         self._onset = onset
         self._in_flight = in_flight
         self._refused = 1
@@ -106,7 +106,7 @@ class Pace(Limiter):
         self._last_active = max(self._last_active, until)
         self._next = max(self._next, until)
 
-    def accept(self, call: Sent, now: float) -> None:
+    def accept(self, call: Departure, now: float) -> None:
         self._latency += (now - call.at - self._latency) / (8 if self._latency else 1)
         if call.at <= self._episode_began:
             return
@@ -119,7 +119,7 @@ class Pace(Limiter):
         self._in_a_row += 1
         self._noisy &= self._in_a_row < _QUIET_RUN
 
-    def refuse(self, call: Sent, proven_in_flight: int | None, now: float) -> None:
+    def refuse(self, call: Departure, proven_in_flight: int | None, now: float) -> None:
         """`proven_in_flight` is given if the refusals are too dense to be strays."""
         if self.level is not None and now >= self._expires_at(self.level):
             self.level = None
@@ -158,7 +158,7 @@ class Pace(Limiter):
         self.caps_concurrency = capped
         self._begin_episode(call, call.in_flight, now)
 
-    def _estimate(self, call: Sent) -> tuple[float, bool]:
+    def _estimate(self, call: Departure) -> tuple[float, bool]:
         """The level, and whether it is a number of calls at once."""
         accepted = max(call.number - self._onset.number - self._refused, 1)
         self._cycles.appendleft((accepted, max(call.at - self._onset.at - self._idle, 0.001)))
@@ -174,8 +174,8 @@ class Pace(Limiter):
         calls = seconds = 0.0
         for cycle_calls, cycle_seconds in self._cycles:
             part = min((_SAMPLE - calls) / cycle_calls, 1)  # older cycles only fill the sample up
-            calls = calls + part * cycle_calls
-            seconds = seconds + part * cycle_seconds
+            calls += part * cycle_calls
+            seconds += part * cycle_seconds
             if calls >= _SAMPLE:
                 break
         return calls / seconds, False

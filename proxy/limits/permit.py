@@ -8,7 +8,7 @@ from proxy.limits.bucket import Bucket
 from proxy.limits.keys import LimitKeys
 from proxy.limits.limit import Limit
 from proxy.limits.limiter import Limiter
-from proxy.limits.pace import Sent
+from proxy.limits.pace import Departure
 from proxy.limits.pause import Pause
 from proxy.limits.scope import Endpoint
 from proxy.limits.trial import Trial
@@ -59,8 +59,8 @@ class Numbers(NamedTuple):
     """An attempt's place in the evidence of its endpoint and of its credential."""
 
     endpoint: Endpoint
-    at_endpoint: Sent
-    at_credential: Sent
+    at_endpoint: Departure
+    at_credential: Departure
     evidence: bool  # whether its refusal would say something about the limit
 
 

@@ -84,7 +84,7 @@ class Meter(NamedTuple):
                 if excess <= _ROUNDING:
                     break
                 room = max(now, time + self.window)
-                excess = excess - count
+                excess -= count
             moment = max(moment, room + periods * self.window)
         return moment
 

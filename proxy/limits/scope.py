@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proxy.config.models import Backoff
 from proxy.limits.detector import Refusal, ThrottleDetector
-from proxy.limits.pace import Pace, Sent, Traffic
+from proxy.limits.pace import Departure, Pace, Traffic
 from proxy.limits.pause import Pause
 from proxy.limits.remaining import RemainingCount
 from proxy.limits.trial import Trial
@@ -19,7 +19,7 @@ _OUT_OF_TURN = 1  # calls whose refusal may simply not have arrived yet
 class Hinted(NamedTuple):
     """A refusal that asked for a pause."""
 
-    call: Sent
+    call: Departure
     identity: str
     endpoint: str
     until: float
@@ -37,13 +37,13 @@ class Scope(Traffic):
         self._last_hinted: Hinted | None = None
         self._sent_before_pause = 0
 
-    def send(self, at: float, *, evidence: bool) -> Sent:
+    def send(self, at: float, *, evidence: bool) -> Departure:
         """A call whose refusal would be no evidence gets its number only if it is accepted."""
         self.sent += evidence
         self.in_flight += 1
-        return Sent(self.sent, at, self.in_flight - 1)
+        return Departure(self.sent, at, self.in_flight - 1)
 
-    def accept(self, call: Sent, now: float, *, evidence: bool) -> None:
+    def accept(self, call: Departure, now: float, *, evidence: bool) -> None:
         self.sent += not evidence
         if self._last_hinted is not None and call.at >= self._last_hinted.call.at:
             self._last_hinted = None
@@ -61,7 +61,7 @@ class Scope(Traffic):
         in_a_row = before and abs(refusal.call.number - before.call.number) <= 1 and before.identity != refusal.identity
         return before if in_a_row else None
 
-    def learn_pace(self, call: Sent, proof: list[Refusal], now: float) -> None:
+    def learn_pace(self, call: Departure, proof: list[Refusal], now: float) -> None:
         in_flight = min((refusal.in_flight for refusal in proof), default=None)
         if self.pace is not None and not self.pace.is_forgotten(now):
             self.pace.refuse(call, in_flight, now)
@@ -77,7 +77,7 @@ class Scope(Traffic):
             self.pace.paused(pause.until)
         return pause
 
-    def guess_pause(self, call: Sent, settings: Backoff, random: Random, *, begin: bool) -> float | None:
+    def guess_pause(self, call: Departure, settings: Backoff, random: Random, *, begin: bool) -> float | None:
         """The pause after a refusal that names no wait. It grows while refusals go on, and starts only if `begin`."""
         if (pause := self.pause) is not None and pause.streak:
             if call.at <= pause.began:

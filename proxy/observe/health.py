@@ -64,7 +64,7 @@ class Hold(NamedTuple):
     since: float | None = None
 
 
-class Facts(NamedTuple):
+class Symptoms(NamedTuple):
     now: float
     calls: int = 0  # within `RECENT`, as are the tunnels
     tunnels: int = 0
@@ -94,7 +94,7 @@ class Health(NamedTuple):
     has_failed_lately: bool = False  # many recent calls failed, though that is over
 
 
-def health_of(facts: Facts, before: Health | None = None) -> Health:
+def health_of(facts: Symptoms, before: Health | None = None) -> Health:
     """The first rule that finds it bad wins, or else the first that applies.
 
     A state with no known start dates from when it was first seen.
@@ -121,7 +121,7 @@ def _is_unbroken(failing: Failing) -> bool:
     return failing.calls > 0 and failing.in_a_row >= _FEW and not failing.calls_since
 
 
-def _frequent(facts: Facts, kind: Kind, share: float) -> Failing | None:
+def _frequent(facts: Symptoms, kind: Kind, share: float) -> Failing | None:
     """These failures, if they are too many for strays, and the calls since have not shown them to be over."""
     if (failing := facts.failing.get(kind)) is None or not failing.calls:
         return None
@@ -131,7 +131,7 @@ def _frequent(facts: Facts, kind: Kind, share: float) -> Failing | None:
     return failing if failing.calls >= _FEW and failing.calls > share * facts.calls and not is_over else None
 
 
-def _how_many(facts: Facts, failing: Failing) -> str:
+def _how_many(facts: Symptoms, failing: Failing) -> str:
     if _is_unbroken(failing):
         return f"The last {failing.in_a_row:,} calls failed. {failing.cause}"
     return f"{failing.calls:,} of the last {counted(facts.calls, 'call')} failed. {failing.cause}"
@@ -146,13 +146,13 @@ def _advice_on_faults(failing: Failing) -> str:
     return _GIVE_TIME if failing.silent else _CHECK_THE_LOGIN if failing.lacks_token else _CHECK_THE_API
 
 
-def _latest_faults(facts: Facts) -> Failing | None:
+def _latest_faults(facts: Symptoms) -> Failing | None:
     """The recent faults, if the API has given no other answer since."""
     failing = facts.failing.get(Kind.FAULT)
     return failing if failing and not failing.calls_since and facts.now < failing.latest_at + RECENT else None
 
 
-def _down(facts: Facts) -> Health | None:
+def _down(facts: Symptoms) -> Health | None:
     failing = _latest_faults(facts)
     if failing is None or not (failing.in_a_row >= _FEW or facts.circuit_open):
         return None
@@ -161,7 +161,7 @@ def _down(facts: Facts) -> Health | None:
     return Health("down", Level.BAD, f"{cause} {failing.cause}", advice, failing.in_a_row_since)
 
 
-def _hanging(facts: Facts) -> Health | None:
+def _hanging(facts: Symptoms) -> Health | None:
     """The silence does not start anew when one attempt times out and the next is sent."""
     since = max(facts.unanswered_since, facts.succeeded_at)
     until = facts.now
@@ -173,7 +173,7 @@ def _hanging(facts: Facts) -> Health | None:
     return Health("down", Level.BAD, f"The API has given no reply for {span(facts.now - since)}.", _GIVE_TIME, since)
 
 
-def _ca_rejected(facts: Facts) -> Health | None:
+def _ca_rejected(facts: Symptoms) -> Health | None:
     if not facts.ca_rejections:
         return None
     cause = f"TLS to the proxy fails for {', '.join(facts.ca_rejections)}, which does not trust its CA."
@@ -181,7 +181,7 @@ def _ca_rejected(facts: Facts) -> Health | None:
     return Health("unauthorized", Level.BAD, cause, advice, min(facts.ca_rejections.values()))
 
 
-def _unauthorized(facts: Facts) -> Health | None:
+def _unauthorized(facts: Symptoms) -> Health | None:
     """Some 401s and 403s are normal. A login of the proxy's own that is refused never is."""
     lacks_token = Kind.DENIED in facts.failing and facts.failing[Kind.DENIED].lacks_token
     if (failing := _frequent(facts, Kind.DENIED, _FAILING_SHARE if lacks_token else _REFUSED_SHARE)) is None:
@@ -190,7 +190,7 @@ def _unauthorized(facts: Facts) -> Health | None:
     return Health("unauthorized", Level.BAD, _how_many(facts, failing), advice, failing.since)
 
 
-def _failing(facts: Facts) -> Health | None:
+def _failing(facts: Symptoms) -> Health | None:
     if (failing := _frequent(facts, Kind.FAULT, _FAILING_SHARE)) is not None:
         advice = _advice_on_faults(failing)
         return Health("failing", Level.BAD, _how_many(facts, failing), advice, failing.since)
@@ -199,7 +199,7 @@ def _failing(facts: Facts) -> Health | None:
     return None
 
 
-def _turned_away(facts: Facts) -> Failing | None:
+def _turned_away(facts: Symptoms) -> Failing | None:
     """The calls that a limit or the API throttled, if they are many and the wait that they were told still lasts."""
     for kind in (Kind.HELD, Kind.THROTTLED):
         if failing := _frequent(facts, kind, _FAILING_SHARE):
@@ -209,7 +209,7 @@ def _turned_away(facts: Facts) -> Failing | None:
     return None
 
 
-def _paused(facts: Facts) -> Health | None:
+def _paused(facts: Symptoms) -> Health | None:
     if not facts.pauses:
         return None
     pause = max(facts.pauses, key=lambda one: (one.whole, one.until))
@@ -222,7 +222,7 @@ def _paused(facts: Facts) -> Health | None:
     return Health("throttled", Level.BAD if harms else Level.WARN, cause, advice, pause.since)
 
 
-def _quota_spent(facts: Facts) -> Health | None:
+def _quota_spent(facts: Symptoms) -> Health | None:
     quota = max(facts.spent_quotas, key=lambda one: one.whole, default=None)
     held = facts.failing.get(Kind.HELD)
     # A quota that another process has spent may show only in the refusals.
@@ -235,14 +235,14 @@ def _quota_spent(facts: Facts) -> Health | None:
     return Health("throttled", level, cause, "Wait, or raise `rate_limit` if the API allows more.", quota.since)
 
 
-def _over_limit(facts: Facts) -> Health | None:
+def _over_limit(facts: Symptoms) -> Health | None:
     if (failing := _turned_away(facts)) is None or (facts.pauses and failing is not facts.failing.get(Kind.HELD)):
         return None
     advice = "Send fewer calls, or give them longer with `timeouts.wait`. Check `rate_limit` against the API's own."
     return Health("throttled", Level.BAD, _how_many(facts, failing), advice, failing.since)
 
 
-def _backlog(facts: Facts) -> Health | None:
+def _backlog(facts: Symptoms) -> Health | None:
     age = 0 if facts.oldest_job is None else facts.now - facts.oldest_job
     if not facts.jobs:
         return None
@@ -252,7 +252,7 @@ def _backlog(facts: Facts) -> Health | None:
     return Health("backlog", Level.WARN, cause, "The proxy is delivering them.", facts.oldest_job)
 
 
-def _throttled(facts: Facts) -> Health | None:
+def _throttled(facts: Symptoms) -> Health | None:
     is_often = facts.throttled >= _FEW and facts.throttled > _THROTTLED_SHARE * facts.attempts
     if not (is_often or (facts.throttled and (facts.queued or not facts.calls))):
         return None
@@ -261,7 +261,7 @@ def _throttled(facts: Facts) -> Health | None:
     return Health("throttled", Level.WARN, cause, "Name the API's limit in `rate_limit`.")
 
 
-def _refused(facts: Facts) -> Health | None:
+def _refused(facts: Symptoms) -> Health | None:
     if (failing := _frequent(facts, Kind.BLOCKED, _REFUSED_SHARE)) is not None:
         return Health("refused", Level.WARN, _how_many(facts, failing), "See the failures' causes.", failing.since)
     if (failing := _frequent(facts, Kind.REFUSED, _REFUSED_SHARE)) is not None:
@@ -269,7 +269,7 @@ def _refused(facts: Facts) -> Health | None:
     return None
 
 
-def _untroubled(facts: Facts) -> Health:
+def _untroubled(facts: Symptoms) -> Health:
     waiting = f" Waiting for their turn: {facts.queued:,}." if facts.queued else ""
     if facts.calls:
         failed = sum(one.calls for one in facts.failing.values())

@@ -45,7 +45,7 @@ class Series:
 
 
 @dataclass(slots=True)
-class Usage:
+class ClientUsage:
     """What one named client has asked of one host."""
 
     calls: int = 0
@@ -61,7 +61,7 @@ class Metrics:
         self.store_errors: Counter[str] = Counter(cache=0, journal=0, outbox=0, quotas=0, snapshots=0, tokens=0)
         self.lookups: Counter[tuple[str, str]] = Counter()  # by host and result
         self.cache: defaultdict[tuple[str, str], int] = defaultdict(int)  # reads, by host and what the cache did
-        self.clients: defaultdict[tuple[str, str], Usage] = defaultdict(Usage)  # by client and host
+        self.clients: defaultdict[tuple[str, str], ClientUsage] = defaultdict(ClientUsage)  # by client and host
         self.readings: Callable[[], Iterable[Metric]] = tuple  # of state that lives elsewhere
         self.open_circuits: Callable[[], set[str]] = set
         self._unlisted: set[str] = set()

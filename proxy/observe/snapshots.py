@@ -105,8 +105,8 @@ class SnapshotFolder:
         files = room = 0
         for path in reversed(_files(self._folder)):
             with suppress(OSError):
-                files = files + 1
-                room = room + path.stat().st_size
+                files += 1
+                room += path.stat().st_size
                 if files > MOST_FILES or room > MOST_BYTES or _has_expired(path):
                     path.unlink()
 

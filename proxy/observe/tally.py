@@ -72,9 +72,9 @@ class Waves:
             if self._began is None:
                 self.before_first = self._since
             elif 0 < now - self._began < _LONGEST_CYCLE:
-                self.accepted = self.accepted + self._since
-                self.seconds = self.seconds + now - self._began
-            self.count = self.count + 1
+                self.accepted += self._since
+                self.seconds += now - self._began
+            self.count += 1
             self._began = now
             self._since = 0
 
@@ -96,7 +96,7 @@ class ClientTally:
         minute = str(event["timestamp"])[: len("2030-01-01T00:00")]
         self._in_minute = attempts + (self._in_minute if minute == self._minute else 0)
         self._minute = minute
-        self.attempts = self.attempts + attempts
+        self.attempts += attempts
         self.busiest_minute = max(self.busiest_minute, self._in_minute)
         if not is_own:
             self.calls += 1

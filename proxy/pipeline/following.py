@@ -12,7 +12,7 @@ from proxy.message import Reply
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import Delivery, Outcome
 from proxy.pipeline.facts import Facts
-from proxy.pipeline.polling import Ending, Polling, operation_begun_by
+from proxy.pipeline.polling import OperationEnd, Polling, operation_begun_by
 from proxy.pipeline.routing import Router
 from proxy.pipeline.send import read_more
 from proxy.policy.operations import may_name_one
@@ -56,14 +56,14 @@ class Following:
             self._note_nothing_to_follow(delivery.call.facts)
         return polling
 
-    def start(self, polling: Polling, on_end: Callable[[Ending], None]) -> "asyncio.Task[None]":
+    def start(self, polling: Polling, on_end: Callable[[OperationEnd], None]) -> "asyncio.Task[None]":
         async def run() -> None:
             if (ending := await polling.run(self._clock.now() + _LONGEST_OPERATION)) is not None:
                 on_end(ending)
 
         return self.tasks.spawn(run())
 
-    async def wait(self, delivery: Delivery, polling: Polling) -> Ending | None:
+    async def wait(self, delivery: Delivery, polling: Polling) -> OperationEnd | None:
         """None if the client's time runs out first, the client leaves, or the proxy stops.
 
         A learned timeout does not count: a 202 passes for a success, and a client that hangs up tries again.

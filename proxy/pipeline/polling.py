@@ -33,16 +33,16 @@ _MOST_ERRORS = 4  # in a row, of a kind that is not worth a retry
 _NEVER_PASSES = ("forbidden", "loop", "internal_error", "bad_request")
 
 
-class Ending(NamedTuple):
+class OperationEnd(NamedTuple):
     outcome: Outcome
     verdict: Verdict  # on the call that began it
 
     @classmethod
-    def lost(cls, failure: Failure) -> "Ending":
+    def lost(cls, failure: Failure) -> "OperationEnd":
         return cls(failure, Verdict(Effect.UNKNOWN))
 
     @classmethod
-    def confirmed(cls, reply: Reply) -> "Ending":
+    def confirmed(cls, reply: Reply) -> "OperationEnd":
         return cls(reply, Verdict(Effect.SETTLED, means="settled"))
 
 
@@ -64,7 +64,7 @@ class Polling:
         self.first = first if first.whole else _without_its_body(first)
         self.confirmation: Reply | None = None  # the reply that said that it has succeeded
         self.operation = operation
-        self.ending: Ending | None = None
+        self.ending: OperationEnd | None = None
         self.wake_client: Callable[[], None] | None = None  # while one waits
         self.rest: Rest | None = None  # of a long result, for that client
         self._call = call
@@ -73,7 +73,7 @@ class Polling:
         self._deliveries = deliveries
         self._clock = clock
 
-    async def run(self, until: float) -> Ending | None:
+    async def run(self, until: float) -> OperationEnd | None:
         """None if the proxy stops first. Past `until`, the operation counts as lost."""
         latest: Outcome = self.first
         usual_delay = _FIRST_DELAY
@@ -147,17 +147,19 @@ class Polling:
     def _asked_for(self, latest: Outcome) -> float | None:
         return latest.retry_after if isinstance(latest, Failure) else read_hints(latest, self._clock.epoch, True).delay
 
-    def _ending_with(self, latest: Outcome) -> Ending:
+    def _ending_with(self, latest: Outcome) -> OperationEnd:
         operation = self.operation
         if operation.phase is Phase.FAILED:
             message = f"The API accepted the call, and its operation then failed: {operation.why}."
-            return Ending(Failure("operation_failed", message), Verdict(Effect.DECLINED))
+            return OperationEnd(Failure("operation_failed", message), Verdict(Effect.DECLINED))
         if operation.phase is Phase.LOST or isinstance(latest, Failure):
             advice = "Check with the API before repeating it."
             message = f"The API accepted the call, but its operation cannot be followed: {operation.why}. {advice}"
-            return Ending.lost(Failure("outcome_unknown", message, sent=True))
+            return OperationEnd.lost(Failure("outcome_unknown", message, sent=True))
         latest.set(operations.FOLLOWED, "true")
-        return Ending.confirmed(latest) if operation.is_confirmed else Ending(latest, Verdict(Effect.SUCCESS))
+        return (
+            OperationEnd.confirmed(latest) if operation.is_confirmed else OperationEnd(latest, Verdict(Effect.SUCCESS))
+        )
 
 
 class Rest:

@@ -41,7 +41,7 @@ def _probe(connection: Sql) -> None:
     connection.execute("DELETE FROM tokens WHERE id = ''")
 
 
-class Chain(NamedTuple):
+class TokenChain(NamedTuple):
     """The latest tokens that descend from one `refresh_token` of the file."""
 
     refresh_token: str
@@ -50,7 +50,7 @@ class Chain(NamedTuple):
 
 
 class Claim(NamedTuple):
-    chain: Chain
+    chain: TokenChain
     holder: str | None  # None if another holds it, or nothing was claimed
     in_doubt: bool = False  # its last refresh got no answer that was stored
 
@@ -61,8 +61,8 @@ def put(connection: Sql, name: str, sealed: bytes | None, holder: str, in_doubt:
     connection.execute(query, (name, sealed, holder, int(in_doubt)))
 
 
-def opened(keys: Keys, name: str, sealed: bytes) -> Chain:
-    return Chain(*orjson.loads(keys.open(sealed, name)))
+def opened(keys: Keys, name: str, sealed: bytes) -> TokenChain:
+    return TokenChain(*orjson.loads(keys.open(sealed, name)))
 
 
 class TokenStore:
@@ -84,7 +84,7 @@ class TokenStore:
         if self.failing:
             await self._database.submit(_probe)
 
-    async def claim(self, name: str, first: str, is_needed: Callable[[Chain], bool]) -> Claim:
+    async def claim(self, name: str, first: str, is_needed: Callable[[TokenChain], bool]) -> Claim:
         """Raises StoreError, Unreadable or Moved. Until it is released, a claim counts as a refresh in doubt."""
         holder = f"{self._owner} {next(self._numbers)}"
 
@@ -96,7 +96,7 @@ class TokenStore:
                 return Moved()
             self._keys.load(may_make=sealed is None)
             try:
-                chain = opened(self._keys, name, sealed) if sealed else Chain(first, {})
+                chain = opened(self._keys, name, sealed) if sealed else TokenChain(first, {})
             except Unreadable as error:
                 return error
             if not is_needed(chain) or (held_by and self._liveness.is_alive(held_by.partition(" ")[0])):
@@ -123,7 +123,7 @@ class TokenStore:
             await asyncio.sleep(LEASE / 6)
             await self._database.submit(lambda _: self._liveness.claim(holder.partition(" ")[0]))
 
-    async def release(self, name: str, holder: str, chain: Chain | None, *, in_doubt: bool) -> None:
+    async def release(self, name: str, holder: str, chain: TokenChain | None, *, in_doubt: bool) -> None:
         """A new `chain` is stored even if another has taken the claim since, for it is the only valid one."""
         sealed = chain and self._keys.seal(orjson.dumps(tuple(chain)), name)
 

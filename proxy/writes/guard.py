@@ -60,13 +60,25 @@ class Guard:
         self._fresh_until = clock.now() + DEPARTURE_SHOWS_IN + journal.silence_shows_in
         self._since = clock.epoch() - self.window if self.window else inf
 
+    @property
+    def is_named(self) -> bool:
+        """By a reference, or by an idempotency key that its client gave it."""
+        facts = self._delivery.call.facts
+        has_own_key = bool(facts.request.headers.get(facts.route.policy.idempotency.header or ""))
+        return has_own_key or self.identified.reference is not None
+
+    @property
+    def is_repeatable(self) -> bool:
+        """By its method alone."""
+        idempotency = self._delivery.idempotency
+        return idempotency.by_method and not idempotency.conditional
+
     def as_new_write(self) -> NewWrite:
         facts = self._delivery.call.facts
         idempotency = self._delivery.idempotency
         policy = facts.route.policy
         settings = facts.route.policy.idempotency
         honours_keys = settings.is_confirmed if policy.once else settings.header is not None
-        has_own_key = bool(facts.request.headers.get(settings.header or ""))
         return NewWrite(
             identity=self.identified.identity,
             now=self._clock.epoch(),
@@ -83,8 +95,8 @@ class Guard:
             has_left=self._delivery.call.link.ended,
             has_peers=self._journal.overview.has_peers,
             has_lookup=self.identified.search is not None,
-            is_named=has_own_key or self.identified.reference is not None,
+            is_named=self.is_named,
             key_lifetime=settings.lifetime if honours_keys and not idempotency.conditional else 0,
-            is_repeatable=idempotency.by_method and not idempotency.conditional,
+            is_repeatable=self.is_repeatable,
             queue=queue_of(facts.route.destination) if policy.outbox else None,
         )

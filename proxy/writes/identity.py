@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_plus, unquote_to_bytes
 
 from proxy.config.models import Policy
+from proxy.config.rules import MOST_SEGMENTS
 from proxy.config.selectors import shown_reference
 from proxy.message import Request
 from proxy.policy.credentials import credential_headers, credential_of, is_key_in_query, unsigned
@@ -31,7 +32,6 @@ _HASH_OF_THE_BODY = re.compile(r"content-md5|(?:content-|repr-)?digest|x-\w+-con
 _BOUNDARY = re.compile(r';\s*boundary=(?:"[^"]*"|[^;]*)', re.I)
 _SORTED_BY = 16
 _SEGMENT_DIGITS = 12
-_MOST_SEGMENTS = 24  # the rest of a path counts as one
 
 
 class Sent(NamedTuple):
@@ -155,7 +155,7 @@ def path_hashes(destination: str, path: str) -> str:
     """Neither a final slash nor percent-encoding makes another path, nor which part of it `upstream` adds."""
     whole = unquote_to_bytes((destination + path.removesuffix("/")).encode("latin-1", "replace"))
     scheme, _, rest = whole.partition(b"://")
-    authority, *segments = rest.split(b"/", _MOST_SEGMENTS)
+    authority, *segments = rest.split(b"/", MOST_SEGMENTS)
     return "".join(map(_segment_hash, (scheme + b"://" + authority, *segments)))
 
 

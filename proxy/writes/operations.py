@@ -17,7 +17,7 @@ from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.pipeline.following import Following
-from proxy.pipeline.polling import Ending, Polling
+from proxy.pipeline.polling import OperationEnd, Polling
 from proxy.pipeline.waits import read_body
 from proxy.policy.verdict import Effect
 from proxy.writes.books import Books
@@ -156,9 +156,9 @@ class Operations:
         if len(self._unattended) > _MOST_UNATTENDED:
             oldest = self._unattended.pop(next(iter(self._unattended)))
             if oldest.task is not None and oldest.task.cancel():
-                self._note_end(oldest, Ending.lost(Failure("outcome_unknown", _TOO_MANY, sent=True)))
+                self._note_end(oldest, OperationEnd.lost(Failure("outcome_unknown", _TOO_MANY, sent=True)))
 
-    def _note_end(self, followed: Followed, ending: Ending) -> None:
+    def _note_end(self, followed: Followed, ending: OperationEnd) -> None:
         outcome = ending.outcome
         entry = followed.entry
         journal = self._books.journal

@@ -82,15 +82,13 @@ class Write:
     @property
     def is_named(self) -> bool:
         """By an idempotency key or a reference."""
-        return self.guard is not None and self.guard.as_new_write().is_named
+        return self.guard is not None and self.guard.is_named
 
     @property
     def may_be_meant_twice(self) -> bool:
         """Whether only its client knows if it is a resend, or a second write that looks the same."""
-        if self.guard is None:
-            return True
-        new = self.guard.as_new_write()
-        return not (new.is_named or new.dedupe or new.is_repeatable)
+        guard = self.guard
+        return guard is None or not (guard.is_named or guard.dedupe or guard.is_repeatable)
 
     @property
     def is_in_doubt(self) -> bool:

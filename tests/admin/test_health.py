@@ -8,7 +8,7 @@ import yaml
 
 from proxy.admin.attention import KINDS
 from proxy.observe import failures
-from proxy.observe.health import Facts, Failing, Hold, Kind, health_of
+from proxy.observe.health import Failing, Hold, Kind, Symptoms, health_of
 from proxy.writes.journal import search
 from tests.support.manual import recipes
 from tests.support.programs import ROOT
@@ -70,7 +70,7 @@ def failed(kind, calls, in_a_row=1, calls_since=0, **more):
     ],
 )
 def test_state_of_these_facts(facts, expected):
-    assert " ".join(health_of(Facts(1000, **facts))[:2]) == expected
+    assert " ".join(health_of(Symptoms(1000, **facts))[:2]) == expected
 
 
 @on_stage(**ONCE)

@@ -11,7 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError, ResponseError
 
-from proxy.store.redis.timing import Timing
+from proxy.store.redis.timing import SharedTime
 from proxy.tasks import Tasks
 
 Command = Sequence[str | bytes | float]
@@ -31,7 +31,7 @@ class Down(Exception):
 
 
 class RedisClient:
-    def __init__(self, url: str, timing: Timing, tasks: Tasks) -> None:
+    def __init__(self, url: str, timing: SharedTime, tasks: Tasks) -> None:
         self._options: dict[str, Any] = {
             "socket_timeout": None,
             "socket_connect_timeout": CONNECT_TIMEOUT,

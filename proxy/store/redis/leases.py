@@ -9,7 +9,7 @@ from proxy.limits import leases
 from proxy.store.redis.batches import Batches, Waiting
 from proxy.store.redis.client import Down
 from proxy.store.redis.members import Members
-from proxy.store.redis.values import Contended, Values, Write
+from proxy.store.redis.values import Contended, NewValue, Values
 from proxy.tasks import Tasks
 
 _Grants = dict[asyncio.Future[bool], tuple[str, bool]]  # the holder, and whether it got a slot
@@ -53,14 +53,14 @@ class RedisLeases:
         name = f"slots:{key}"
         left = self._withdrawn.pop(key, set())
 
-        def step(stored: dict[str, bytes], now: float) -> tuple[dict[str, Write], _Grants]:
+        def step(stored: dict[str, bytes], now: float) -> tuple[dict[str, NewValue], _Grants]:
             state = leases.renew(_decode(stored[name]), self._members.name, self._held.get(key, ()), now)
             state = leases.withdraw(state, left)
             grants = {}
             for answer, (holder, slots) in waiting.items():
                 state, granted = leases.acquire(state, holder, slots, now)
                 grants[answer] = holder, granted
-            return {name: Write(orjson.dumps(tuple(state)), leases.LEASE)}, grants
+            return {name: NewValue(orjson.dumps(tuple(state)), leases.LEASE)}, grants
 
         try:
             for answer, (holder, granted) in (await self._values.update([name], step)).items():

@@ -17,7 +17,7 @@ from proxy.store.redis.members import Members
 from proxy.store.redis.pauses import OnPause, RedisPauses
 from proxy.store.redis.quotas import RedisQuotas
 from proxy.store.redis.rates import RedisRates
-from proxy.store.redis.timing import Timing
+from proxy.store.redis.timing import SharedTime
 from proxy.store.redis.values import Contended, Values
 from proxy.tasks import Tasks
 
@@ -30,7 +30,7 @@ class RedisLimiter:
     ) -> None:
         """The callbacks tell what other instances did. `on_pause(key, subject, 0)` is a lift."""
         self._tasks = tasks = Tasks()
-        self._timing = timing = Timing(clock)
+        self._timing = timing = SharedTime(clock)
         self._client = client = RedisClient(url, timing, tasks)
         self._values = values = Values(client, timing)
         self._members = members = Members(client, values)

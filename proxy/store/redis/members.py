@@ -5,7 +5,7 @@ import secrets
 import orjson
 
 from proxy.store.redis.client import RedisClient
-from proxy.store.redis.values import Values, Write
+from proxy.store.redis.values import NewValue, Values
 
 _KEY = "members"
 _MEMBER_FOR = 5.0
@@ -29,16 +29,16 @@ class Members:
     async def leave(self) -> None:
         await self._values.update([_KEY], self._without_us)
 
-    def _with_us(self, stored: dict[str, bytes], now: float) -> tuple[dict[str, Write], list[str]]:
+    def _with_us(self, stored: dict[str, bytes], now: float) -> tuple[dict[str, NewValue], list[str]]:
         # A Redis that is back, or new, has yet to hear from the others, so they get the benefit of the doubt.
         renewed = [self.name] if self._client.up and stored[_KEY] else self._names
         members = _alive(stored[_KEY], now) | dict.fromkeys(renewed, now + _MEMBER_FOR)
-        return {_KEY: Write(orjson.dumps(members), _MEMBER_FOR)}, list(members)
+        return {_KEY: NewValue(orjson.dumps(members), _MEMBER_FOR)}, list(members)
 
-    def _without_us(self, stored: dict[str, bytes], now: float) -> tuple[dict[str, Write], None]:
+    def _without_us(self, stored: dict[str, bytes], now: float) -> tuple[dict[str, NewValue], None]:
         members = _alive(stored[_KEY], now)
         members.pop(self.name, None)
-        return {_KEY: Write(orjson.dumps(members), _MEMBER_FOR)}, None
+        return {_KEY: NewValue(orjson.dumps(members), _MEMBER_FOR)}, None
 
 
 def _alive(stored: bytes, now: float) -> dict[str, float]:

@@ -15,7 +15,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import OutOfMemoryError, ReadOnlyError, ResponseError
 
 from proxy.store.redis.client import CONNECT_TIMEOUT, FAILURES, PREFIX, Command, Down, RedisClient, send
-from proxy.store.redis.timing import Timing
+from proxy.store.redis.timing import SharedTime
 from proxy.tasks import Tasks
 
 OnPause = Callable[[str, str | None, float], None]
@@ -38,7 +38,7 @@ class RedisPauses:
     def __init__(
         self,
         client: RedisClient,
-        timing: Timing,
+        timing: SharedTime,
         tasks: Tasks,
         name: str,
         on_pause: OnPause,

@@ -13,7 +13,7 @@ from proxy.store.ledger import encode
 from proxy.store.quotas import RESET, QuotaKey
 from proxy.store.redis.client import PREFIX, Down, RedisClient, send
 from proxy.store.redis.rates import RATE, decode_or_empty
-from proxy.store.redis.values import Values, Write
+from proxy.store.redis.values import NewValue, Values
 
 _KEYS_IN_A_STEP = 500
 _RESET_KEPT_FOR = 40 * 86_400
@@ -57,7 +57,7 @@ class RedisQuotas:
         return reply
 
 
-def _emptied(period: float, stored: dict[str, bytes], now: float) -> tuple[dict[str, Write], None]:
+def _emptied(period: float, stored: dict[str, bytes], now: float) -> tuple[dict[str, NewValue], None]:
     ((name, value),) = stored.items()
     empty = Spent(at=now, refunds=decode_or_empty(value).refunds + 1)
-    return {name: Write(encode(empty), 2 * period)}, None  # it has to outlast what any instance remembers
+    return {name: NewValue(encode(empty), 2 * period)}, None  # it has to outlast what any instance remembers

@@ -15,8 +15,8 @@ from proxy.store.ledger import Meters, Reservation, decode, encode
 from proxy.store.redis.batches import Batches, Waiting
 from proxy.store.redis.client import TIMEOUT, Down
 from proxy.store.redis.members import Members
-from proxy.store.redis.timing import Timing
-from proxy.store.redis.values import Contended, Values, Write
+from proxy.store.redis.timing import SharedTime
+from proxy.store.redis.values import Contended, NewValue, Values
 from proxy.tasks import Tasks
 
 RATE = "rate:"  # before each key
@@ -49,7 +49,7 @@ class _Plan(NamedTuple):
 
 
 class RedisRates:
-    def __init__(self, values: Values, members: Members, timing: Timing, tasks: Tasks) -> None:
+    def __init__(self, values: Values, members: Members, timing: SharedTime, tasks: Tasks) -> None:
         self._values = values
         self._members = members
         self._timing = timing
@@ -110,10 +110,10 @@ class RedisRates:
 
     def _step(
         self, meters: Meters, waiting: Waiting[_Answer, _Request], stored: dict[str, bytes], now: float
-    ) -> tuple[dict[str, Write], _Plan]:
+    ) -> tuple[dict[str, NewValue], _Plan]:
         plan = self._plan(meters, waiting, stored, now)
         writes = {
-            key: Write(value or b"", meter.forgotten_at(spent) - now + 1)
+            key: NewValue(value or b"", meter.forgotten_at(spent) - now + 1)
             for key, (meter, spent, value) in plan.after.items()
         }
         return writes, plan

@@ -6,7 +6,7 @@ from math import inf
 from proxy.clock import Clock
 
 
-class Timing:
+class SharedTime:
     def __init__(self, clock: Clock) -> None:
         self.local = clock.now
         self._offset = clock.epoch() - clock.now()

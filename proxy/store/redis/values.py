@@ -13,16 +13,16 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import NoScriptError, ResponseError
 
 from proxy.store.redis.client import PREFIX, RedisClient, send
-from proxy.store.redis.timing import Timing
+from proxy.store.redis.timing import SharedTime
 
 
-class Write(NamedTuple):
+class NewValue(NamedTuple):
     value: bytes  # if it equals the stored one, the key is left alone
     seconds: float  # to keep it
 
 
 Result = TypeVar("Result")
-Step = Callable[[dict[str, bytes], float], tuple[dict[str, Write], Result]]  # from the stored values and the time
+Step = Callable[[dict[str, bytes], float], tuple[dict[str, NewValue], Result]]  # from the stored values and the time
 
 _MOST_TRIES = 20
 _TURN_SLACK = 0.02
@@ -55,7 +55,7 @@ class Contended(Exception):
 
 
 class Values:
-    def __init__(self, client: RedisClient, timing: Timing) -> None:
+    def __init__(self, client: RedisClient, timing: SharedTime) -> None:
         self._client = client
         self._timing = timing
         self._seen: dict[str, tuple[bytes, float]] = {}  # with when it expires
@@ -85,7 +85,7 @@ class Values:
         return value if expires > self._timing.now() else b""
 
     async def _swap(
-        self, connection: AbstractConnection, writer: str, stored: dict[str, bytes], writes: dict[str, Write]
+        self, connection: AbstractConnection, writer: str, stored: dict[str, bytes], writes: dict[str, NewValue]
     ) -> dict[str, bytes] | None:
         """Returns what Redis holds instead, if it did not take the writes."""
         command: list[str | bytes | float] = ["EVALSHA", _SWAP_HASH, 2 * len(stored)]

@@ -148,7 +148,7 @@ class Dispatcher:
             await self.tend()
             before = left
             left = sum(one.jobs for one in self.survey.tallies if one.state in UNDELIVERED)
-            chance = self._prospect()
+            chance = self._chance()
             if chance is Chance.NONE:
                 if left in (0, settled) or self._journal.failing:
                     return
@@ -269,17 +269,17 @@ class Dispatcher:
             due = search and self._clock.epoch() + (search.settings.after or 0) + 2 * GOES_ON_FOR
             await self._journal.run(steps.change(job, partial(_with_lookup_due, due)))
 
-    def _prospect(self) -> Chance:
-        prospects = [self._courier.lookups.chance, *(queue.chance for queue in self._queues.values())]
+    def _chance(self) -> Chance:
+        chances = [self._courier.lookups.chance, *(queue.chance for queue in self._queues.values())]
         if self._polled.running or any(self._may_send(_line_of(job)) for job in self.survey.to_look_up):
-            prospects.append(Chance.GOOD)
+            chances.append(Chance.GOOD)
         blocked = {one.queue for one in self.survey.tallies if one.state == State.JOB_UNKNOWN}
         for one in self.survey.tallies:
             may_go = one.state in ACTIVE and not one.held and (one.in_line or one.queue not in blocked)
             is_anothers = one.account not in self.survey.leads and one.account == self._account_of(one.queue).name
             if may_go and (is_anothers or one.state == State.SENDING):
-                prospects.append(Chance.POOR)  # another process has them, and only their number shows how it fares
-        return max(prospects)
+                chances.append(Chance.POOR)  # another process has them, and only their number shows how it fares
+        return max(chances)
 
     def _hosts_with_an_outbox(self) -> list[Host]:
         self._follow_the_file()

@@ -68,8 +68,7 @@ class Intake:
             return False
         is_named = write.is_named
         may_have_unseen_jobs = self._is_shared or self._dispatcher.may_have_unseen_jobs()
-        may_be_for_a_record = write.identity.replaces or any(one.reference for one in policies_above(write.call.facts))
-        if queue in self._storing or (may_have_unseen_jobs and (is_named or may_be_for_a_record)):
+        if queue in self._storing or (may_have_unseen_jobs and (is_named or _may_be_for_a_record(write))):
             return True
         return self._dispatcher.has_jobs(queue, (*BLOCKING, State.DELIVERED) if is_named else BLOCKING)
 
@@ -242,6 +241,10 @@ class Intake:
         if (now := write.call.time.now()) > self._full_at + _FULL_LOGGED_EVERY:
             self._full_at = now
             log.error("outbox_full", advice="No write is accepted. Raise server.outbox_size, or drop jobs.")
+
+
+def _may_be_for_a_record(write: Write) -> bool:
+    return write.identity.replaces or any(one.reference for one in policies_above(write.call.facts))
 
 
 def _part_putter(job_id: str, number: int, sealed: bytes, now: float) -> Callable[[Sql], None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from proxy.failure import Failure
 from proxy.message import Reply
 from proxy.pipeline.following import Following
-from proxy.pipeline.polling import Ending
+from proxy.pipeline.polling import OperationEnd
 from proxy.store.database import Sql, StoreError, run_all
 from proxy.writes.entry import Entry
 from proxy.writes.identify import evidence_for
@@ -17,7 +17,7 @@ from proxy.writes.jobs.queue import Courier
 from proxy.writes.jobs.steps import TryEnd
 from proxy.writes.jobs.tries import with_reply
 from proxy.writes.journal.queries import IS_A_JOB_LEFT
-from proxy.writes.journal.table import SELECT, Tally, entry_of
+from proxy.writes.journal.table import SELECT, JobCount, entry_of
 from proxy.writes.payloads import unpack_reply
 from proxy.writes.proof import Evidence, Proof
 from proxy.writes.states import Event, State
@@ -37,7 +37,7 @@ class PolledJobs:
         self._courier = courier
         self._journal = courier.journal
 
-    async def tend(self, tallies: list[Tally], may_send: Callable[[Line], bool]) -> None:
+    async def tend(self, tallies: list[JobCount], may_send: Callable[[Line], bool]) -> None:
         self.stop(lambda line: not may_send(line))
         polled = {Line(*one[:3]): one.jobs for one in tallies if one.state == State.POLLING and not one.held}
         lines = list(filter(may_send, polled))
@@ -86,7 +86,7 @@ class PolledJobs:
         if (ending := await polling.run(clock.now() + seconds)) is None:
             return None
         if isinstance(ending.outcome, Failure) and polling.confirmation is not None:  # only its result is missing
-            ending = Ending.confirmed(polling.confirmation)
+            ending = OperationEnd.confirmed(polling.confirmation)
         end = _as_end(ending, evidence)
         return with_reply(end, job, ending.outcome, search, self._journal)
 
@@ -98,7 +98,7 @@ def _jobs_of(connection: Sql, lines: list[Line], known: set[str]) -> list[Entry]
     return [entry_of(row) for rows in rows_of_each for row in rows]
 
 
-def _as_end(ending: Ending, evidence: Evidence) -> TryEnd:
+def _as_end(ending: OperationEnd, evidence: Evidence) -> TryEnd:
     evidence.add(*ending)
     outcome = ending.outcome
     (proof, why) = evidence.judgement()

@@ -8,7 +8,7 @@ from proxy.store.database import Query, Sql, run_all
 from proxy.store.liveness import Alive
 from proxy.writes.entry import SUPERSEDED, Account, Entry
 from proxy.writes.journal.queries import IS_A_JOB_LEFT
-from proxy.writes.journal.table import SELECT, Tally, entry_of, one_of
+from proxy.writes.journal.table import SELECT, JobCount, entry_of, one_of
 from proxy.writes.states import ACTIVE, STUCK, UNDELIVERED, State
 
 OTHER_ACCOUNT = "it was accepted with other credentials than the file adds now"
@@ -31,7 +31,7 @@ class Survey:
     led: set[str] = field(default_factory=set)  # those that any living process does
     last_leaders: dict[str, str] = field(default_factory=dict)
     commands: int = 0  # how often a person has changed jobs
-    tallies: list[Tally] = field(default_factory=list)  # of this file
+    tallies: list[JobCount] = field(default_factory=list)  # of this file
     queues: set[str] = field(default_factory=set)  # in which any file has undelivered jobs
     unled: Counter[str] = field(default_factory=Counter)  # the active jobs of other files that no process runs
     oldest: dict[str, float] = field(default_factory=dict)  # for each host's label, when its oldest active job came
@@ -64,7 +64,7 @@ def survey(connection: Sql, liveness: Alive, process: str, scope: str, now: floa
         past_their_deadline=list(map(entry_of, late)),
         to_look_up=list(map(entry_of, unknown)),
     )
-    for one in map(Tally._make, tally_rows):
+    for one in map(JobCount._make, tally_rows):
         if one.state in UNDELIVERED:
             found.queues.add(one.queue)
         if one.scope == scope:
@@ -117,7 +117,7 @@ _TAKE_LEAD = """
     ON CONFLICT (scope, account) DO UPDATE SET owner = excluded.owner WHERE job_leaders.owner = ?"""
 
 
-def _to_its_account(one: Tally, account: Account, *, is_led: bool) -> list[Query]:
+def _to_its_account(one: JobCount, account: Account, *, is_led: bool) -> list[Query]:
     if one.account != account.name and one.account in account.names:
         is_left = IS_A_JOB_LEFT if one.state in UNDELIVERED else "kind = 2"
         query = _update_some("account = ?", f"{is_left} AND scope = ? AND account = ? AND queue = ? AND state = ?")
@@ -134,7 +134,7 @@ def _update_some(changes: str, condition: str) -> str:
     return f"UPDATE writes SET {changes} WHERE id IN (SELECT id FROM writes WHERE {condition} LIMIT {_AT_ONCE})"
 
 
-def _first_that_need_a_person(connection: Sql, tallies: list[Tally]) -> list[Entry]:
+def _first_that_need_a_person(connection: Sql, tallies: list[JobCount]) -> list[Entry]:
     groups = [one for one in tallies if one.state in STUCK or one.held][:_SHOWN]
     query = f"{SELECT} INDEXED BY jobs_in_line WHERE {_OF_A_TALLY} ORDER BY lane, position LIMIT {_SHOWN}"
     found = run_all(connection, [(query, (one.scope, one.account, one.queue, one.state, one.held)) for one in groups])

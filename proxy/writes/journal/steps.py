@@ -175,7 +175,7 @@ def list_as_unsent(entry: Entry, earlier: Entry) -> Step[Entry | None]:
     """For a write that gets the earlier one's answer, with no proof that it is that one's resend."""
 
     def apply(rows: Rows) -> Entry | None:
-        return _put_as_unsent(rows, entry, _ONLY_A_COPY.format(earlier.short_id))
+        return _put_as_unsent(rows, entry, _ONLY_A_COPY, earlier)
 
     return Step(queries.by_id(entry.id), apply, is_durable=True)
 
@@ -186,7 +186,7 @@ def join(entry: Entry, job: Entry) -> Step[Entry | None]:
     def apply(rows: Rows) -> Entry | None:
         stored = rows.get(job.id)
         if stored is None or stored.is_told or stored.may_be_told:
-            return list_as_unsent(entry, job).apply(rows)
+            return _put_as_unsent(rows, entry, _ONLY_A_COPY, job)
         rows.put(stored._replace(may_be_told=True))
         return None
 
@@ -198,7 +198,7 @@ def list_unless_first(entry: Entry, earlier: Entry) -> Step[Entry | None]:
 
     def apply(rows: Rows) -> Entry | None:
         stored = rows.get(earlier.id)
-        return list_as_unsent(entry, earlier).apply(rows) if stored is not None and stored.is_told else None
+        return _put_as_unsent(rows, entry, _ONLY_A_COPY, earlier) if stored is not None and stored.is_told else None
 
     return Step(queries.by_ids(entry.id, earlier.id), apply, known=[earlier])
 
@@ -233,7 +233,7 @@ def answered_by_resemblance(entry: Entry, later: Entry, *, was_taken: bool) -> S
         stored = stored._replace(duplicates=stored.duplicates + 1, is_told=stored.is_told or was_taken)
         rows.put(stored._replace(note=note) if stored.state in OPEN else stored)
         if stored.state not in OPEN and later.reference is None:
-            _put_as_unsent(rows, later, _ONLY_RESEMBLED.format(stored.short_id))
+            _put_as_unsent(rows, later, _ONLY_RESEMBLED, stored)
 
     return Step(queries.by_ids(entry.id, later.id), apply, known=[entry])
 
@@ -377,10 +377,11 @@ def _learned(entry: Entry, *more: str) -> dict[str, Any]:
     return {name: getattr(entry, name) for name in (*_LEARNED_UNDER_WAY, *more)}
 
 
-def _put_as_unsent(rows: Rows, entry: Entry, why: str) -> Entry | None:
+def _put_as_unsent(rows: Rows, entry: Entry, why: str, earlier: Entry) -> Entry | None:
     if rows.get(entry.id) is not None:
         return None
-    return rows.put(entry.after(Event.FAILED, rows.now, client_at=None, note=f"It {why}") or entry)
+    note = f"It {why.format(earlier.short_id)}"
+    return rows.put(entry.after(Event.FAILED, rows.now, client_at=None, note=note) or entry)
 
 
 def _is_replaced_by(earlier: Entry, entry: Entry) -> bool:

@@ -49,7 +49,7 @@ class Hold(IntEnum):
     MAYBE_SAVED = 3
 
 
-class Tally(NamedTuple):
+class JobCount(NamedTuple):
     """Of the rows that have a size. Triggers keep these, so that no count takes longer as jobs pile up."""
 
     scope: str
@@ -78,7 +78,7 @@ _JOB_AT = _IDENTITY_AT + len(_OF_IDENTITY)
 _STATE, _PROOF, _STANDING = (_OWN.index(name) for name in ("state", "proof", "standing"))
 
 TALLIED = "scope, account, queue, label, state, held, key_id, lane, size"
-_TALLY_KEY = ", ".join(Tally._fields[:-2])
+_TALLY_KEY = ", ".join(JobCount._fields[:-2])
 _OF_A_ROW = (
     "{0}.scope, {0}.account, {0}.queue, {0}.label, {0}.state, {0}.held, coalesce({0}.key_id, ''), "
     "CASE {0}.lane WHEN '' THEN 1 ELSE 0 END"
@@ -220,8 +220,8 @@ def part_of(connection: Sql, entry_id: str, number: int) -> bytes | None:
     return found[0] if found else None
 
 
-def tallies(connection: Sql) -> list[Tally]:
-    return list(map(Tally._make, connection.execute("SELECT * FROM job_counts")))
+def tallies(connection: Sql) -> list[JobCount]:
+    return list(map(JobCount._make, connection.execute("SELECT * FROM job_counts")))
 
 
 def files_with_jobs_in(connection: Sql) -> set[str]:
