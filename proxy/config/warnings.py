@@ -56,6 +56,7 @@ def _of_rule(host: Host, rule: Rule) -> Iterator[tuple[Setting, str]]:
         risk = f"every {' and '.join(sorted(methods))} is sent again after a lost reply, so an order can be saved twice"
         yield ("retry", "methods"), f"{risk}; set it on the routes that only read"
     yield from _statuses_that_prove_nothing(policy)
+    yield from _units_that_nothing_counts(host, rule)
     if policy.lookup and policy.reference:
         yield from _of_lookup(policy)
     if policy.cache and "cache" in rule.layers[-1] and rule.route_method not in (None, "GET"):
@@ -84,6 +85,14 @@ def _statuses_that_prove_nothing(policy: Policy) -> Iterator[tuple[Setting, str]
             yield setting, f"a {named} often comes after the API has saved the write, which is then saved twice"
 
 
+def _units_that_nothing_counts(host: Host, rule: Rule) -> Iterator[tuple[Setting, str]]:
+    limit, rules = (rule.host_limit, host.rules) if rule is host.rule else (rule.route_limit, (rule,))
+    unit = next((rate.unit for rate in limit.rate if rate.unit), None) if limit else None
+    if unit and not any(one.policy.cost or _profile_of(host, one.policy) for one in rules):
+        example = "cost: {actual: {json: usage.total_tokens}}"
+        yield ("rate_limit",), f"each call counts as 1 of these {unit}; say where a reply has its cost, as in {example}"
+
+
 def _of_lookup(policy: Policy) -> Iterator[tuple[Setting, str]]:
     assert policy.lookup is not None
     timeouts = policy.timeouts
@@ -95,9 +104,13 @@ def _of_lookup(policy: Policy) -> Iterator[tuple[Setting, str]]:
         yield ("lookup",), "a lookup is for references that are never used twice, so add `once: true` beside it"
 
 
-def _will_be_signed(host: Host, policy: Policy) -> bool:
+def _profile_of(host: Host, policy: Policy) -> str | None:
     name = (host.key or "").rpartition(":")[0] if host.port else host.key or ""
-    profile = api_of(policy, Url("https", name, 443))[0]
+    return api_of(policy, Url("https", name, 443))[0]
+
+
+def _will_be_signed(host: Host, policy: Policy) -> bool:
+    profile = _profile_of(host, policy)
     return policy.timeouts.signature is not None or (profile is not None and apis.profile(profile).is_signed)
 
 
