@@ -5,6 +5,7 @@ from asyncio import sleep
 from datetime import UTC, datetime, timedelta, timezone
 from email.utils import formatdate
 from hashlib import sha256
+from math import inf
 
 import pytest
 
@@ -133,6 +134,17 @@ async def test_it_counts_for_two_minutes(stage):
     await sleep(125)
     await order(stage)
     assert len(stage.requests) == 3
+
+
+@on_stage(rate_limit="1/s")
+async def test_it_leaves_the_memory_although_later_ones_keep_its_path_watched(stage):
+    await leave_a_delayed_order(stage)
+    under_way = stage.parts.writes.under_way
+    under_way.watch_until("http://api.test", "/orders", inf)
+    await sleep(10)
+    assert under_way._left
+    await sleep(240)
+    assert not under_way._left
 
 
 @on_stage()
