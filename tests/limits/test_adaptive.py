@@ -5,6 +5,7 @@ from asyncio import sleep
 import pytest
 
 from tests.support.limits import Bucket
+from tests.support.seeds import seeds
 from tests.support.simulation.saturation import CONDITIONS, LIMITS, against_a_bucket, against_a_limit, against_strays
 from tests.support.simulation.stage import on_stage, together
 
@@ -23,7 +24,7 @@ def test_slow_limit_that_three_endpoints_share_is_found_and_used(kind):
     assert outcome.used > 0.8 and outcome.throttled_share < 0.3 and outcome.failed <= outcome.succeeded / 100
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", seeds(range(5), quick=1))
 def test_bucket_costs_few_429s(seed):
     outcome = against_a_bucket(seed)
     assert (outcome.failed, outcome.throttled <= 60, outcome.used > 0.9) == (0, True, True)

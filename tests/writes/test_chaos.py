@@ -1,11 +1,12 @@
 import pytest
 
+from tests.support.seeds import seeds
 from tests.support.simulation.chaos import check_seed
 
 
-@pytest.mark.parametrize("first", range(0, 3000, 250))
+@pytest.mark.parametrize("first", seeds(range(0, 3000, 100), quick=3))
 def test_no_write_is_saved_twice_lost_reordered_or_answered_to_another(first):
-    assert sum(check_seed(seed)[1] for seed in range(first, first + 250)) > 250
+    assert sum(check_seed(seed)[1] for seed in range(first, first + 100)) > 100
 
 
 RARE = {
