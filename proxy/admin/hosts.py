@@ -132,7 +132,7 @@ class Hosts:
         then = row.ago(_MINUTE if counts.calls - row.ago(_MINUTE).calls >= _ENOUGH_FOR_A_SHARE else _SAMPLES)
         attempted = row.ago(_MINUTE) if counts.calls > then.calls else then  # a call may wait for minutes
         recent = dict(zip(Kind, map(sub, counts.by_kind, then.by_kind), strict=True)) if counts.failed else {}
-        seconds = sum([one.duration_sum - one.wait_sum for one in series]) - failures.seconds_of_failures
+        seconds = sum([one.duration_sum - one.wait_sum for one in series]) - failures.unusual_seconds
         lessons = self._limits.lessons(label, now)
         oldest_job = other_facts.oldest_jobs.get(label)
         facts = Symptoms(

@@ -78,15 +78,15 @@ class HostFailures:
     def __init__(self, series: list[Series]) -> None:
         self._series = series
         self.counts = dict.fromkeys(Kind, 0)
-        self.local = 0  # answers from the proxy's own stores, which say nothing of the API
-        self.seconds_of_failures = 0.0  # how long the failed calls took, less their waits
+        self._local = 0  # answers from the proxy's own stores, which say nothing of the API
+        self.unusual_seconds = 0.0  # how long those and the failed calls took, less their waits
         self._retried_faults = 0
         self._successes_seen = 0
         self._succeeded_at = -inf
         self._latest: dict[Kind, tuple[Failing, int]] = {}  # each with the count of other answers at that time
 
     def calls(self) -> int:
-        return sum([sum(one.durations) for one in self._series]) - self.local
+        return sum([sum(one.durations) for one in self._series]) - self._local
 
     def succeeded(self) -> int:
         return self.calls() - sum(self.counts.values()) + sum([one.tunnels for one in self._series])
@@ -105,8 +105,12 @@ class HostFailures:
     def add(self, kind: Kind, failing: Failing, seconds: float) -> None:
         """`failing` describes this one call. If its `cause` is empty, that of the failure before it is kept."""
         self.counts[kind] += 1
-        self.seconds_of_failures += seconds
+        self.unusual_seconds += seconds
         self._extend_run(kind, failing)
+
+    def add_local(self, seconds: float) -> None:
+        self._local += 1
+        self.unusual_seconds += seconds
 
     def add_retried_fault(self, failing: Failing) -> None:
         self._retried_faults += 1

@@ -153,12 +153,12 @@ class Recorder:
             if _is_own(event):
                 self.own_calls += 1
             elif status < 400 and failure is None:
-                self.failures.of(series.host).local += 1
+                self.failures.of(series.host).add_local(duration - waited)
         if (result := exchange.cache) is not None:
             event["cache"] = result
             self.metrics.cache[series.host, result] += 1
             if status < 400 and failure is None and result in UNSENT_READS:
-                self.failures.of(series.host).local += 1
+                self.failures.of(series.host).add_local(duration - waited)
         elif method == "GET" and status == 200 and (validator := headers.get(_ETAG) or headers.get(_LAST_MODIFIED)):
             event["validator"] = crc32(validator.encode("utf-8", "replace"))  # by which `report` sees a reply repeat
         if exchange.cost is not None:
@@ -184,17 +184,17 @@ class Recorder:
             series.errors[str(error)] += 1
             series.failed_under_400 += status < 400
         if error or status >= 400:
-            self._failed(exchange, series, event, now)
+            self._failed(exchange, series, event, now, duration - waited)
         if self.writer.level <= (WARNING if error else INFO) and exchange.log_fields is not UNLOGGED:
             self.writer.emit(event)
         return event
 
-    def _failed(self, exchange: Exchange, series: Series, event: Event, now: float) -> None:
+    def _failed(self, exchange: Exchange, series: Series, event: Event, now: float, seconds: float) -> None:
         self.own_failed += _is_own(event)
         if "lookup" in event and event["status"] == 404:  # an answer like any other
             return
         if "poll" in event and event["error"] is None:  # the API's old reply to a job
-            self.failures.of(series.host).local += 1
+            self.failures.of(series.host).add_local(seconds)
         else:
             self.failures.add(exchange, series.host, event, now)
 

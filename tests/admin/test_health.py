@@ -25,7 +25,8 @@ def host(status):
 
 
 def state(status):
-    return host(status)["state"], host(status)["level"]
+    shown = host(status)
+    return shown["state"], shown["level"]
 
 
 async def calls(stage, count, gap=0.0):
@@ -122,6 +123,15 @@ async def test_accepted_jobs_and_their_polls_do_not_hide_an_outage(stage):
         await asyncio.sleep(1)
     assert (await stage.get(accepted.headers["location"])).status == 202
     assert state(status) == ("down", "bad") and status.now()["outbox"]["hosts"][0]["oldest_seconds"] > 19
+
+
+@on_stage(outbox={"after": 5})
+async def test_time_until_a_job_is_accepted_is_not_taken_for_the_apis_usual_time(stage):
+    status = watch(stage)
+    stage.script(201, (100, 201))
+    assert [(await stage.post(body=body)).status for body in (b"1", b"2")] == [201, 202]
+    await asyncio.sleep(3)
+    assert state(status) == ("down", "bad")
 
 
 @on_stage(reference={"query": "no"}, lookup={"url": "/orders/{reference}", "found": {"json": "no"}})
@@ -385,7 +395,10 @@ def test_under_each_recipe_trouble_shows_within_ten_seconds_and_stays_until_it_i
                 await asyncio.sleep(1)
             stage.accepts = True
             stage.script(reply(200, body=b"{}"))
-            await asyncio.sleep(150)
+            async with asyncio.timeout(150):
+                while state(status) != ("ok", "ok"):
+                    await asyncio.sleep(2)
+            await asyncio.sleep(15)
             calling.cancel()
             return set(levels), state(status)
 
