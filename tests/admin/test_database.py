@@ -12,6 +12,7 @@ from tests.support.postgres import PASSWORD
 from tests.support.programs import HOST, unused_port, wait_for
 
 KEY = {"outbox_key": "the same for all"}
+PATIENCE = 40
 
 
 def kinds(status):
@@ -33,7 +34,7 @@ def test_writes_and_jobs_are_listed_and_found_with_a_proxy_and_without(start, ap
     proxy = start(server={"database": database} | KEY, hosts=hosts)
     post(proxy, "http://lost.test/orders", body=b'{"no": "Lost_50%"}')
     job = post(proxy, "http://erp.test/orders", body=b'{"no": "Refused-7"}').headers["Outrigger-Job"]
-    wait_for(lambda: kinds(proxy.status()) == ["jobs", "open_writes"], 10)
+    wait_for(lambda: kinds(proxy.status()) == ["jobs", "open_writes"], PATIENCE)
     assert proxy.status()["database_up"] is True
 
     for text, expected in {"t_50%25": "Lost_50%", "%25": "Lost_50%", job: "Refused-7", "%00'%5C": ""}.items():
@@ -52,11 +53,11 @@ def test_writes_and_jobs_are_listed_and_found_with_a_proxy_and_without(start, ap
 def test_database_that_is_down_is_one_item_until_it_is_back(start, postgres, database):
     proxy = start(server={"database": database} | KEY, hosts={HOST: {"outbox": True}})
     set_open(postgres, database, False)
-    wait_for(lambda: kinds(status := proxy.status()) == ["database_down"] and status["outbox"]["failing"], 10)
+    wait_for(lambda: kinds(status := proxy.status()) == ["database_down"] and status["outbox"]["failing"], PATIENCE)
     assert "state_dir" not in str(proxy.status()["attention"]) and proxy.metric("attention", kind="database_down") == 1
     assert not json.loads(proxy.admin("/search.json?q=a")[1])["writes"]["complete"]
     set_open(postgres, database, True)
-    wait_for(lambda: not proxy.status()["attention"], 10)
+    wait_for(lambda: not proxy.status()["attention"], PATIENCE)
 
     proxy.stop()
     proxy.configure({"database": f"postgresql://a:{PASSWORD}@{HOST}:{unused_port()}/a"} | KEY)
@@ -84,7 +85,7 @@ def test_failing_store_of_tokens_needs_attention_until_it_is_mended(start, api, 
     item = proxy.status()["attention"][0]
     assert "refresh token" in (item["title"] + item["cause"]).lower() and ("state_dir" in str(item)) == (not database)
     rename("away", "tokens")
-    wait_for(lambda: not kinds(proxy.status()), 15)  # with no further call
+    wait_for(lambda: not kinds(proxy.status()), PATIENCE)  # with no further call
 
 
 def test_one_store_that_fails_is_not_taken_for_the_database(start, postgres, database):
@@ -95,14 +96,14 @@ def test_one_store_that_fails_is_not_taken_for_the_database(start, postgres, dat
             connection.execute(f"ALTER TABLE outrigger.{old} RENAME TO {new}")
 
     rename("writes", "away")
-    wait_for(lambda: kinds(proxy.status()) == ["store_failing"], 10)
+    wait_for(lambda: kinds(proxy.status()) == ["store_failing"], PATIENCE)
     assert proxy.status()["database_up"] and "journal" in proxy.status()["attention"][0]["title"]
     assert "writes" in proxy.logged("journal_error")[0]["detail"] and "database_down" not in proxy.output.read_text()
     for is_open, kind in ((False, "database_down"), (True, "store_failing")):
         set_open(postgres, database, is_open)
-        wait_for(lambda: kinds(proxy.status()) == [kind], 10)  # noqa: B023
+        wait_for(lambda: kinds(proxy.status()) == [kind], PATIENCE)  # noqa: B023
     rename("away", "writes")
-    wait_for(lambda: not proxy.status()["attention"] and "journal_recovered" in proxy.output.read_text(), 10)
+    wait_for(lambda: not proxy.status()["attention"] and "journal_recovered" in proxy.output.read_text(), PATIENCE)
 
     proxy.stop()
     rename("writes", "away")

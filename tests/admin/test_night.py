@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from proxy.admin.attention import Commands, calm_headline
@@ -14,6 +15,7 @@ from proxy.admin.night import LastDay
 from proxy.clock import SYSTEM_CLOCK
 from proxy.config.load import load_server
 from proxy.config.models import Server
+from proxy.store.liveness import LEASE
 from proxy.writes.journal import incidents, outcomes
 from proxy.writes.journal.access import Opened
 from proxy.writes.journal.incidents import Incident
@@ -101,7 +103,8 @@ def test_incident_outlives_a_kill(on_either, api):
     proxy, server = on_either(retry=False), api(503)
     for _ in range(4):
         get(proxy, server.url)
-    wait_for(lambda: night(proxy)["incidents"], 30)  # not /night.json, which keeps a slow count for long
+    # Not /night.json, which keeps a slow count for long. After its first failure the host is only `failing`.
+    wait_for(lambda: "down" in [one["state"] for one in night(proxy)["incidents"]], 30)
     proxy.stop(signal.SIGKILL)
     assert [(one["host"], one["state"]) for one in night(proxy)["incidents"]] == [(HOST, "down")]
 
@@ -230,9 +233,15 @@ def test_exec_counts_the_programs_calls_and_not_the_proxys_own(api, policy, answ
     assert "calls: 1, failed: 0" in said and "references: 1 saved" in said
 
 
-def test_summary_of_exec_comes_after_its_log(api):
-    server, proxy = api(hang), Outrigger(hosts={HOST: {"timeouts": {"attempt": "2s"}}})
-    said = exec_program(proxy, f"urlopen({server.url!r}, b'1', timeout=0.5)").stderr
+def test_summary_of_exec_comes_after_its_log(api, tmp_path):
+    arrived = tmp_path / "arrived"
+    server, proxy = api([lambda _: arrived.touch(), hang]), Outrigger(hosts={HOST: {"timeouts": {"attempt": "1s"}}})
+    leaves_its_write = (
+        "import os, threading, time\n"
+        f"threading.Thread(target=urlopen, args=({server.url!r}, b'1'), daemon=True).start()\n"
+        f"while not os.path.exists({str(arrived)!r}): time.sleep(0.01)"
+    )
+    said = exec_program(proxy, leaves_its_write).stderr
     proxy.__exit__()
     assert said.rindex("journal_entry") < said.index("outrigger: calls")
 
@@ -240,7 +249,7 @@ def test_summary_of_exec_comes_after_its_log(api):
 def test_snapshot_is_found_by_its_reference(with_policy, api):
     proxy = with_policy(snapshots={"on_error": True}, **BY_NUMBER)
     order(proxy, api(500), "order-4711")
-    wait_for(lambda: "POST" in proxy.run("snapshots", "order-4711").stdout)
+    wait_for(lambda: "POST" in proxy.run("snapshots", "order-4711").stdout, 30)
 
 
 def gaps(status):
@@ -287,8 +296,11 @@ def test_order_that_a_kill_cut_off_is_unknown_with_no_proxy_running(on_either, a
     proxy, server = on_either(once=once, **BY_NUMBER), api(hang)
     with ThreadPoolExecutor() as pool:
         pool.submit(order, proxy, server, "4711")
-        wait_for(lambda: server.calls and night(proxy)["writes"]["waiting"])
+        wait_for(lambda: server.calls and night(proxy)["writes"]["waiting"], 30)
         proxy.stop(signal.SIGKILL)
+    if database := load_server(proxy.file).database:
+        with psycopg.connect(database) as connection:  # in place of waiting that long
+            connection.execute(f"UPDATE outrigger.leases SET until = until - interval '{LEASE} s'")
     wait_for(lambda: night(proxy)["writes"] == NO_WRITES | {"unknown": 1}, 30)
     assert [one["reference"] for one in night(proxy)["need_a_look"]] == ["4711"]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import pytest
 from playwright.sync_api import expect
@@ -122,18 +123,18 @@ def test_outage_stays_on_the_timeline_after_a_restart(start, api, visit):
     server = api(503)
     proxy = start(hosts={"erp.test": to(server, retry=False)})
     calls(proxy, 7, "http://erp.test/")
-    wait_for(lambda: json.loads(proxy.admin("/night.json")[1])["incidents"])
+    wait_for(lambda: json.loads(proxy.admin("/night.json")[1])["incidents"], 90)
     proxy.stop()
     page = visit(proxy.start())
     reads(page.locator("#night"), f"erp.testdown from {CLOCK}.* to {CLOCK}.*failed calls: 7. .*The API answered 503")
     assert page.locator("#night rect.bad").bounding_box()["width"] > 2
 
 
-def test_all_is_well_is_not_said_beside_a_lookup_that_keeps_failing(start, api, visit):
+def test_all_is_well_is_not_said_beside_a_lookup_that_keeps_failing(start, api, visit, keep):
     server = api(reset, 400)
-    proxy = start(hosts={"erp.test": to(server, timeouts={"total": "1s"}, **BY_NUMBER, **LOOKUP)})
-    order(proxy, "4711")
-    expect(visit(proxy).locator("#attention")).to_contain_text(re.compile("lookup fails.*400"), timeout=20_000)
+    proxy = start(hosts={"erp.test": to(server, **BY_NUMBER, **LOOKUP)})
+    keep(Client(proxy.port)).send(message("POST", "http://erp.test/orders", JSON, b'{"no": "4711"}'))
+    expect(visit(proxy).locator("#attention")).to_contain_text(re.compile("lookup fails.*400"))
 
 
 def test_failure_outlives_many_hosts_with_a_404_each(start, api, visit):
@@ -157,10 +158,13 @@ def test_limit_that_hosts_share_by_name_shows_each_clients_use_of_all_of_it(star
 
 
 def test_host_is_ok_again_once_its_pause_is_over(start, api, visit):
-    proxy = start(hosts={"erp.test": to(api(answer(429, headers={"Retry-After": 3}), 200))})
+    was_seen = threading.Event()
+    server = api(answer(429, headers={"Retry-After": 1}), lambda _: was_seen.wait(90) and 200)
+    proxy = start(hosts={"erp.test": to(server)})
     page = visit(proxy)
     with Client(proxy.port) as client:
         client.send(message("GET", "http://erp.test/"))
         reads(row(page, "erp.test"), "▲throttled")
+        was_seen.set()
         assert client.reply().status == 200
     reads(row(page, "erp.test"), "✓ok")

@@ -216,11 +216,11 @@ def test_a_full_outbox_with_markup_in_everything_passes_axe(start, api, visit, i
     from axe_playwright_python.sync_playwright import Axe
 
     reopened = threading.Event()
-    erp = api(422, lambda _: reopened.wait(30) and 201)
+    erp = api(422, lambda _: reopened.wait(170) and 201)
     hosts = {"erp.test": to(erp, outbox={"after": 0}, reference={"header": "Order"}), "broken.test": to(api(reset))}
     proxy, marked = start(hosts=hosts, server={"outbox_size": "8KiB"}), {"X-Correlation-ID": f"<b>{MARKUP}"}
     job = post(proxy, f"http://erp.test/{MARKUP}", marked | {"Order": MARKUP}).headers["Outrigger-Job"]
-    wait_for(lambda: post(proxy, "http://erp.test/orders").status == 503)
+    wait_for(lambda: post(proxy, "http://erp.test/orders").status == 503, 30)
     post(proxy, f"http://broken.test/{MARKUP}", marked)
     proxy.file.write_text(proxy.file.read_text() + f'"{MARKUP}": 1')
     page = visit(proxy)

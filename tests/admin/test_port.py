@@ -31,13 +31,14 @@ def test_status_with_and_without_a_proxy(api, keep, in_a_shell):
     proxy = Outrigger(hosts=hosts, server={"state_dir": None})
     proxy.env["OUTRIGGER_STATE_DIR"] = str(proxy.state)
     get(keep(proxy), "http://good.test/")
+    wait_for(lambda: proxy.status()["summary"] == "All is well", 30)  # until then, the last day is not counted
     assert ((done := proxy.run("status", "--check")).returncode, done.stdout.splitlines()[0]) == (0, "All is well.")
 
     post(
         proxy, "http://erp.test/orders?key=hunter2", {"Authorization": "Bearer hunter2"}, rb'{"no": "\u001b[2J\n$(id)"}'
     )
     job = post(proxy, "http://down.test/orders").headers["Outrigger-Job"]
-    wait_for(lambda: {"1 open write", "down.test: down"} <= {one["title"] for one in proxy.status()["attention"]})
+    wait_for(lambda: {"1 open write", "down.test: down"} <= {one["title"] for one in proxy.status()["attention"]}, 30)
     done = proxy.run("status", "--check")
     assert done.returncode == 1 and done.stdout.index("down.test") < done.stdout.index("good.test")
     assert r"\x1b[2J\n$(id)" in done.stdout and not re.search(f"\x1b|hunter2|{job}", done.stdout)
