@@ -23,8 +23,7 @@ async def hold(delivery: Delivery, look: Callable[[float], float | None], *, que
             delivery.observe_client(now := time.now())
             if (deadline := look(now)) is None:
                 return
-            if delivery.upload is not None and delivery.upload.absorb():
-                time.heard_at = now
+            _read_on(delivery)
             await delivery.waker.wait(deadline)
     finally:
         time.end_waiting(delivery.wake)
@@ -35,8 +34,28 @@ def hold_until(delivery: Delivery, end: float, *, queued: bool = False) -> Await
     return hold(delivery, lambda now: end if now < end else None, queued=queued)
 
 
+async def linger(delivery: Delivery, seconds: float) -> None:
+    """For a moment that is too short to count as a wait."""
+    time = delivery.call.time
+    end = time.now() + seconds
+    while time.now() < end:
+        await delivery.waker.wait(end)
+        _read_on(delivery)
+
+
+def _read_on(delivery: Delivery) -> None:
+    """Else the bodies of all the calls that wait would pile up in their connections' buffers."""
+    if delivery.upload is not None and delivery.upload.absorb():
+        delivery.call.time.heard_at = delivery.call.time.now()
+
+
 async def attend(
-    delivery: Delivery, work: Awaitable[Result], late: Callable[[], Failure], deadline: float = inf
+    delivery: Delivery,
+    work: Awaitable[Result],
+    late: Callable[[], Failure],
+    deadline: float = inf,
+    *,
+    reads_on: bool = False,
 ) -> Result:
     """Awaits a step before sending, such as connecting. It is cancelled at the deadline, or at `timeouts.total`."""
     task = asyncio.ensure_future(work)
@@ -49,6 +68,8 @@ async def attend(
             if time.now() >= deadline:
                 raise late()
             await delivery.waker.wait(min(deadline, time.stop_by))
+            if reads_on:
+                _read_on(delivery)
         return task.result()
     finally:
         if not task.cancel() and not task.cancelled():

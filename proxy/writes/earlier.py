@@ -85,7 +85,7 @@ class EarlierWrites:
         query = queries.for_new_write(new, write.id, is_sent=False)
         finding = journal.find(query, queries.bearing_on(identity, new.queue))
         try:
-            stored = await attend(write.delivery, finding, lambda: Failure("journal_failed"), deadline)
+            stored = await attend(write.delivery, finding, lambda: Failure("journal_failed"), deadline, reads_on=True)
         except StoreError as error:
             stored = []
             failure = error

@@ -15,7 +15,7 @@ from proxy.pipeline.deliveries import Deliveries, as_failure
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.pipeline.ids import new_uuid
 from proxy.pipeline.routing import ResolvedRoute
-from proxy.pipeline.waits import read_body
+from proxy.pipeline.waits import linger, read_body
 from proxy.policy.idempotency import idempotency_of
 from proxy.recent import Recent
 from proxy.store.database import StoreError
@@ -142,8 +142,9 @@ class Writes:
         books = self._books
         policy = delivery.policy
         if write.call.time.met_a_stall():
-            await asyncio.sleep(_BACKLOG_SHOWS_IN)
-            await asyncio.sleep(0 if write.call.link.ended else _BACKLOG_SHOWS_IN)  # the abandoned copies go first
+            await linger(delivery, _BACKLOG_SHOWS_IN)
+            if not write.call.link.ended:  # the abandoned copies go first
+                await linger(delivery, _BACKLOG_SHOWS_IN)
         needs_a_form = is_multipart(delivery.request.headers) and any(one.kind == "form" for one in policy.reference)
         is_compared = policy.once or policy.idempotency.dedupe or policy.lookup or policy.outbox or policy.follow
         if is_compared or needs_a_form:
