@@ -218,7 +218,9 @@ def test_explain_says_what_becomes_of_a_signed_write(tmp_path, aws, words):
 def test_recipe_saves_each_of_boto3s_sends_once_after_an_outage_that_outlasts_their_signatures(start, api):
     ((host, policy),) = recipe("docs/credentials.md", "AWS")["hosts"].items()
     port = unused_port()
-    policy |= {"upstream": f"http://{HOST}:{port}", "retry": {"backoff": {"max": "100ms"}}, "timeouts": {"total": "1s"}}
+    policy |= {"upstream": f"http://{HOST}:{port}", "retry": {"backoff": {"max": "100ms"}}}
+    assert policy["routes"][0]["outbox"] is True
+    policy["routes"][0]["outbox"] = {"after": "100ms"}
     proxy = start(env=KEYS_AS_VARIABLES, hosts={host: policy})
     sqs = boto3_client("sqs", proxy)
     for number in range(20):

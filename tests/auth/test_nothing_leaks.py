@@ -1,6 +1,7 @@
 """An API that quotes its credentials wherever it can, and all the places where they might then show."""
 
 import json
+import signal
 
 import pytest
 
@@ -59,8 +60,8 @@ def test_no_secret_token_or_signature_shows_anywhere(start, api, tmp_path, way):
     for path in ("/exports", "/imports", "/orders", "/jobs"):
         replies.append(post(proxy, server.url + path, headers | JSON, b'{"n": 1}'))
     wait_for(lambda: chat.calls and any(b"/jobs" in call.body for call in collector.calls), 30)
-    assert {"/monitor", "/o/1", "/jobs"} <= {call.target for call in server.calls if credentials_in(call)}
-    assert other.calls
+    wait_for(lambda: {"/monitor", "/o/1", "/jobs"} <= {call.target for call in server.calls if credentials_in(call)})
+    wait_for(lambda: other.calls)
 
     commands = (["journal", "--json"], ["status", "--since", "1h", "--json"], ["explain", "--all", "POST", server.url])
     shown = {
@@ -68,7 +69,8 @@ def test_no_secret_token_or_signature_shows_anywhere(start, api, tmp_path, way):
         "commands": [proxy.run(*words).stdout for words in commands],
         "admin": [proxy.admin(path)[1] for path in ("/status.json", "/metrics")],
         "others": [(call.target, call.headers, call.body) for one in (collector, chat, other) for call in one.calls],
-        **{str(path): path.read_bytes() for path in (proxy.output, *proxy.state.rglob("*")) if path.is_file()},
     }
+    proxy.stop(signal.SIGKILL)  # which leaves every file as it is
+    shown |= {str(path): path.read_bytes() for path in (proxy.output, *proxy.state.rglob("*")) if path.is_file()}
     secrets = {"mypassword", *(one for call in server.calls for one in credentials_in(call))}
     assert [(place, secret) for place, text in shown.items() for secret in secrets if secret in repr(text)] == []

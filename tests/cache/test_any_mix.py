@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.support.seeds import seeds
 from tests.support.simulation.network import simulate
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import ProxiedStage, later, playing
@@ -142,7 +143,7 @@ def results_of(seed):
     return simulate(run())
 
 
-@pytest.mark.parametrize("first", range(0, 60, 30))
+@pytest.mark.parametrize("first", seeds(range(0, 60, 15), quick=1))
 def test_nobody_gets_anothers_reply_misses_a_write_or_gets_too_old_a_reply(first):
-    results = sum(map(results_of, range(first, first + 30)), Counter())
+    results = sum(map(results_of, range(first, first + 15)), Counter())
     assert all(results[name] for name in ("hit", "shared", "stale", "revalidated", "miss")), results

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.journals import count_rows
 from tests.support.peers import Client, answer, get, message, post
 from tests.support.programs import HOST, Outrigger, wait_for
 
@@ -31,6 +32,7 @@ def test_nothing_in_the_state_folder_shows_a_body_a_url_or_a_credential(start, a
 def test_clear_empties_the_cache_of_a_running_proxy(start, api):
     server, proxy = api(answer(200, b"old", TAGGED), answer(200, b"new", TAGGED)), start(**FRESH)
     assert [get(proxy, server.url).body for _ in range(2)] == [b"old", b"old"]
+    wait_for(lambda: count_rows(proxy.state / "cache.db", "replies"))
     assert "1 reply" in proxy.run("cache", "clear").stdout
     assert get(proxy, server.url).body == b"new" and "if-none-match" not in server.calls[1].headers
 
@@ -110,7 +112,7 @@ def test_client_that_does_not_read_holds_up_no_other_when_the_reply_outgrows_the
     with Client(proxy.port) as slow:
         slow.send(message("GET", server.url))
         time.sleep(0.2)
-        with Client(proxy.port, timeout=20) as other:
+        with Client(proxy.port, timeout=40) as other:
             assert other.call("GET", server.url).body == body
 
 

@@ -5,12 +5,28 @@ import http.client
 import os
 import socket
 import sys
+import threading
 import time
 import uuid
 
 import pytest
 
-from tests.support.peers import CHUNKED_200, Client, answer, call, close, echo, get, hang, message, post, reset, sleep
+from tests.support.journals import left_in_a_stall
+from tests.support.peers import (
+    CHUNKED_200,
+    Client,
+    Hold,
+    answer,
+    call,
+    close,
+    echo,
+    get,
+    hang,
+    message,
+    post,
+    reset,
+    sleep,
+)
 from tests.support.programs import wait_for
 
 
@@ -58,9 +74,12 @@ def test_body_of_any_size_and_framing_is_resent_whole(shared, api, size, chunked
 )
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
 def test_break_in_a_flowing_reply_reaches_the_client_as_a_break(shared, api, beginning, version):
-    server = api([beginning, sleep(0.1), reset])
-    with Client(shared.port) as client, pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
-        client.send(f"GET {server.url}/ HTTP/{version}\r\n\r\n".encode()).reply()
+    server = api([beginning, hold := Hold(), reset])
+    with Client(shared.port) as client:
+        flowing = client.send(f"GET {server.url}/ HTTP/{version}\r\n\r\n".encode()).head()
+        hold.set()
+        with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
+            flowing.read()
     assert len(server.calls) == 1
 
 
@@ -85,16 +104,16 @@ def test_pipelined_replies_keep_their_order_and_a_bad_one_spoils_none_before_it(
     ids=["after-length", "after-chunks", "while-idle", "trailer"],
 )
 def test_nothing_of_one_reply_reaches_the_next_call(shared, api, first):
-    server = api(first, answer(200, b"next"))
-    assert get(shared, server.url).body == b"ok"
-    time.sleep(0.1)
+    is_all_sent = threading.Event()
+    server = api([first, lambda _: is_all_sent.set()], answer(200, b"next"))
+    assert get(shared, server.url).body == b"ok" and is_all_sent.wait(30)
     following = post(shared, server.url)
     assert (following.body, following.headers["Set-Cookie"]) == (b"next", None)
 
 
 def test_replies_without_a_body(shared, api):
     server = api(answer()[:-2], b"HTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\n", b"HTTP/1.1 204 None\r\n\r\n", 200)
-    with Client(shared.port, timeout=3) as client:
+    with Client(shared.port) as client:
         assert [client.call(method, server.url).status for method in ("HEAD", "GET", "GET", "GET")] == [
             200,
             304,
@@ -128,7 +147,7 @@ def test_417_leaves_the_connection_open(shared, api):
 
 
 def test_head_goes_on_if_a_small_body_does_not_follow(shared, api):
-    with Client(shared.port, timeout=3) as client:
+    with Client(shared.port) as client:
         assert client.call("POST", api(401, reads_body=False).url, {"Content-Length": 2}).status == 401
 
 
@@ -145,22 +164,30 @@ def test_max_forwards_counts_down_and_ends_at_the_proxy(shared, api, method):
     assert [seen.headers["max-forwards"] for seen in server.calls] == ["1"]
 
 
+def three_writes(server):
+    return b"".join(message("POST", server.url, body=body) for body in (b"a", b"b", b"c"))
+
+
 def test_pipelined_writes_before_a_half_close_are_all_answered_and_none_is_missed(start, api):
     server, proxy = api(201), start()
     with Client(proxy.port) as client:
-        client.send(message("POST", server.url, body=b"x") * 3).socket.shutdown(socket.SHUT_WR)
+        client.send_and_half_close(three_writes(server))
         assert [client.reply().status for _ in range(3)] == [201] * 3
     proxy.logged("call", 3)
     assert proxy.journal() == []
 
 
 def test_pipelined_write_whose_answer_is_not_taken_is_missed(start, api):
-    server, proxy = api([sleep(0.2), 201]), start()
+    server, proxy = api([hold := Hold(), 201]), start()
     with Client(proxy.port) as client:
-        client.send(message("POST", server.url, body=b"x") * 3)
+        client.send(three_writes(server))
+        wait_for(lambda: server.calls)
+    hold.set()
     proxy.logged("journal_entry")
-    time.sleep(0.7)
-    assert [entry["state"] for entry in proxy.journal()] == ["reply_missed"] * len(server.calls)
+    time.sleep(0.3)  # in which the others would be sent
+    proxy.stop()
+    states = [entry["state"] for entry in proxy.journal() if not left_in_a_stall(entry)]
+    assert states == ["reply_missed"] * len(server.calls)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there a reset discards the reply that came before it")
@@ -178,7 +205,7 @@ def test_upload_goes_on_after_an_early_acceptance(shared, api):
 
 def test_stream_flows_at_once_and_ends_when_its_client_leaves(shared, api):
     server = api([CHUNKED_200, *[b"3\r\ntic\r\n", sleep(0.02)] * 1000])
-    with Client(shared.port, timeout=2) as client:
+    with Client(shared.port) as client:
         assert client.send(message("GET", server.url)).head().read(3) == b"tic"
     wait_for(lambda: not server.connections[0].open)
 
@@ -186,7 +213,7 @@ def test_stream_flows_at_once_and_ends_when_its_client_leaves(shared, api):
 def test_client_that_only_half_closes_gets_its_answer_and_no_journal_entry(start, api):
     server, proxy = api([sleep(0.2), 201]), start()
     with Client(proxy.port) as client:
-        client.send(message("POST", server.url, body=b"x")).socket.shutdown(socket.SHUT_WR)
+        client.send_and_half_close(message("POST", server.url, body=b"x"))
         assert client.reply().status == 201
     proxy.logged("call")
     assert proxy.journal() == []

@@ -26,13 +26,16 @@ def trusting(proxy, *protocols):
 def test_named_host_gets_its_policy_over_pooled_tls(start, api, pki):
     body = bytes(range(256)) * 8000
     server, proxy = (
-        api(503, lambda seen: answer(200, seen.body), tls=pki.server()),
+        api(200, 503, lambda seen: answer(200, seen.body), tls=pki.server()),
         start(hosts={"localhost": pki.trusted}),
     )
     for protocols in ((), ("h2", "http/1.1")):
         with Client(proxy.port).tunnel(server.host).secure(trusting(proxy, *protocols)) as client:
+            assert client.call("GET", f"{server.url}/", absolute=False).status == 200
             assert client.call("PUT", f"{server.url}/", body=body, absolute=False).body == body
-    assert len(server.connections) == 1 and proxy.logged("config_loaded")[0]["intercepted"] == ["localhost"]
+    *earlier, read, _ = server.calls  # only a read takes a connection however long it has been idle
+    assert any(read.connection is seen.connection for seen in earlier)
+    assert proxy.logged("config_loaded")[0]["intercepted"] == ["localhost"]
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])

@@ -74,8 +74,9 @@ async def test_client_that_half_closes_is_still_answered(pair):
 async def test_reading_pauses_at_a_full_buffer_and_loses_nothing(pair):
     ours, client = pair
     sending, taken = asyncio.create_task(asyncio.get_running_loop().sock_sendall(client, LARGE)), bytearray()
+    await until(lambda: ours.buffer)
     await asyncio.sleep(0.1)
-    assert 0 < len(ours.buffer) < len(LARGE) / 4
+    assert len(ours.buffer) < len(LARGE) / 4
     await until(lambda: taken.extend(ours.take()) or len(taken) == len(LARGE))
     await sending
     assert taken == LARGE

@@ -10,6 +10,7 @@ from proxy.net.dialer import Dialer
 from proxy.net.origin import Origin
 from proxy.net.resolver import Resolver
 from proxy.upstream.connector import Connector
+from tests.support.programs import wait_for
 
 
 async def test_slow_lookups_hold_up_no_other_and_a_missing_name_is_told_apart(api, monkeypatch):
@@ -18,7 +19,7 @@ async def test_slow_lookups_hold_up_no_other_and_a_missing_name_is_told_apart(ap
     def resolver(host, port, flags=0, **options):
         if host.endswith(".test") and not flags:
             asked.append(host)
-            release.wait(10 if host.startswith("slow") else 0)
+            release.wait(90 if host.startswith("slow") else 0)
             raise socket.gaierror(socket.EAI_NONAME, "no such name")
         return real(host, port, flags=flags, **options)
 
@@ -27,10 +28,11 @@ async def test_slow_lookups_hold_up_no_other_and_a_missing_name_is_told_apart(ap
     slow = await asyncio.gather(
         *(dialer.connect(Origin(f"slow{n % 50}.test", 80), 0.2) for n in range(100)), return_exceptions=True
     )
-    (await dialer.connect(Origin("localhost", api().port), 2)).close()
+    (await dialer.connect(Origin("localhost", api().port), 30)).close()
     with pytest.raises(Failure, match="dns_failed"):
-        await dialer.connect(Origin("missing.test", 80), 2)
+        await dialer.connect(Origin("missing.test", 80), 30)
     release.set()
+    wait_for(lambda: len(asked) >= 51)
     assert ({failure.code for failure in slow}, len(asked)) == ({"connect_timeout"}, 51)
 
 
@@ -66,4 +68,5 @@ async def test_wait_for_a_thread_ends_with_the_connect_timeout_and_asks_nothing(
     assert {failure.code for failure in await asyncio.gather(*calls, return_exceptions=True)} == {"connect_timeout"}
     dns.release.set()
     await dialer._resolver.resolve("last.test", 80)
+    wait_for(lambda: len(dns.asked) >= 257)
     assert len(dns.asked) == 257

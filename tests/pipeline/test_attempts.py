@@ -1,29 +1,30 @@
-"""Retries, timeouts and limits on real sockets."""
+"""Retries, timeouts and limits: on real sockets, and on the virtual clock where the moment matters."""
 
+import asyncio
 import socket
 import threading
 import time
 from http.client import IncompleteRead
-from statistics import median
 
 import pytest
 
 from tests.support.peers import (
     CHUNKED_200,
     Client,
+    Hold,
     answer,
     at_once,
     call,
     close,
     get,
-    hang,
     message,
     post,
     reset,
     sleep,
-    stamp_arrival,
 )
 from tests.support.programs import HOST, unused_port, wait_for
+from tests.support.simulation.stage import on_stage, together
+from tests.support.simulation.wire import raw_api, raw_client, reply_head, request_head
 
 
 def test_get_outlasts_passing_faults_under_one_id(start, api):
@@ -34,6 +35,7 @@ def test_get_outlasts_passing_faults_under_one_id(start, api):
     assert [event.get("error") or event["status"] for event in proxy.logged("retry", 3)] == ["upstream_closed"] * 2 + [
         503
     ]
+    proxy.logged("call")
     assert [proxy.metric(name) for name in ("attempts_total", "retries_total", "requests_total", "in_flight")] == [
         4,
         3,
@@ -74,18 +76,26 @@ def test_what_cannot_be_kept_is_not_retried(with_policy, api):
     assert len(get(proxy, api(answer(503, b"x" * (2 << 20)), 200).url).body) == 2 << 20
 
 
-def test_each_timeout_is_named(start, api):
-    silent, stalled, unread = api(hang), api([answer()[:-1], hang]), api(sleep(5), reads_body=False)
-    limits = {silent: {"attempt": 0.4, "total": 0.6}, stalled: {"idle": 0.1}, unread: {"idle": 0.2}}
-    proxy = start(hosts={server.host: {"timeouts": timeouts} for server, timeouts in limits.items()})
-    assert get(proxy, silent.url).code_word == "upstream_timeout"
-    with pytest.raises(IncompleteRead):
-        get(proxy, stalled.url)
-    assert post(proxy, unread.url, body=b"x" * (30 << 20)).status == 504
-    with Client(proxy.port) as client:
-        assert client.call("POST", unread.url, {"Content-Length": 9}).code_word == "client_timeout"
-    assert [event["timeout"] for event in proxy.logged("call", 4)] == ["total", "idle", "idle", "idle"]
-    assert proxy.logged("retry")[0]["timeout_ms"] == 400
+@pytest.mark.parametrize(
+    ("length", "answer", "status", "named"),
+    [(0, [], 504, "total"), (0, [reply_head(200, 2) + b"o"], 200, "idle"), (9, [], 408, "idle")],
+    ids=["silent API", "stalled reply", "stalled upload"],
+)
+@on_stage(timeouts={"attempt": 40, "total": 60, "idle": 10})
+async def test_each_timeout_is_named(stage, length, answer, status, named):
+    raw_api(stage, answer)
+    client = await raw_client(stage, request_head("POST" if length else "GET", length))
+    await asyncio.sleep(100)
+    assert (client.status, [event["timeout"] for event in stage.logged("call")]) == (status, [named])
+    assert [event["timeout_ms"] for event in stage.logged("retry")] == [40_000] * (named == "total")
+    assert client.closed or status != 200, "a reply that has begun can only break off"
+
+
+def test_upload_that_the_api_does_not_read_ends_as_idle(with_policy, api):
+    server, proxy = api([hold := Hold(), close], reads_body=False), with_policy(timeouts={"idle": 2})
+    assert post(proxy, server.url, body=b"x" * (30 << 20)).status == 504
+    hold.set()
+    assert proxy.logged("call")[0]["timeout"] == "idle"
 
 
 def test_connect_timeout_covers_the_handshake(start, keep):
@@ -105,23 +115,23 @@ def test_client_that_leaves_a_queue_is_never_sent_even_with_a_large_body(with_po
 
 
 def test_attempt_whose_client_left_is_not_retried(start, api):
-    server, proxy = api([sleep(0.3), 503]), start()
+    server, proxy = api([hold := Hold(), 503]), start()
     with Client(proxy.port) as client:
         client.send(message("GET", server.url))
         wait_for(lambda: server.calls)
+    hold.set()
     assert (proxy.logged("call")[0]["error"], len(server.calls)) == ("cancelled", 1)
 
 
-def test_calls_that_a_slow_connect_bunched_up_still_keep_the_rate(start, api, pki):
-    context, ready = pki.server(), time.monotonic() + 2.5
-    context.sni_callback = lambda *_: time.sleep(max(ready - time.monotonic(), 0))
-    server = api([stamp_arrival, 200], tls=context)
-    proxy = start(hosts={"localhost": pki.trusted | {"rate_limit": "5/s"}})
-    assert {reply.status for reply in at_once(12, lambda _: get(proxy, server.url))} == {200}
-    times = sorted(seen.at for seen in server.calls)
-    periods = [later - earlier for earlier, later in zip(times, times[5:], strict=False)]
-    # A busy machine can hold up one call by a tenth of a second, which shortens the period that it begins.
-    assert median(periods) > 0.99 and min(periods) > 0.7
+@on_stage(rate_limit="5/s")
+async def test_calls_that_a_slow_connect_bunched_up_still_keep_the_rate(stage):
+    calls = together(stage.get() for _ in range(12))
+    while stage.now() < 2.5:  # when every connection is made
+        stage.connect_takes = 2.5 - stage.now()
+        await asyncio.sleep(0.01)
+    assert {got.status for got in await calls} == {200}
+    times = stage.times()
+    assert times[0] >= 2.5 and min(later - earlier for earlier, later in zip(times, times[5:], strict=False)) >= 1
 
 
 def test_slot_is_held_until_the_reply_ends(with_policy, api):
@@ -137,20 +147,22 @@ def test_429_pauses_the_next_call_too(start, api):
     assert server.calls[1].at - server.calls[0].at >= 0.5 and proxy.metric("throttled_total") == 1
 
 
-def test_breaker_lets_one_call_probe(with_policy, api):
-    server, proxy = (
-        api(500, 503, [sleep(0.3), 200]),
-        with_policy(breaker={"failures": 2, "cooldown": 0.5}, retry=False),
-    )
-    replies = [get(proxy, server.url) for _ in range(3)]
-    assert (replies[2].code_word, replies[2].headers["Retry-After"], proxy.metric("circuit_open")) == (
-        "circuit_open",
-        "1",
-        1,
-    )
-    time.sleep(0.5)
-    assert sorted(reply.status for reply in at_once(4, lambda _: get(proxy, server.url))) == [200, 503, 503, 503]
-    assert (get(proxy, server.url).status, proxy.metric("circuit_open")) == (200, 0)
+@on_stage(breaker={"failures": 2, "cooldown": 0.5}, retry=False)
+async def test_breaker_lets_one_call_probe(stage):
+    stage.script(500, 503, (0.3, 200))
+    *_, refused = [await stage.get() for _ in range(3)]
+    assert (refused.error, refused.headers["retry-after"]) == ("circuit_open", "1")
+    await asyncio.sleep(0.5)
+    assert sorted(got.status for got in await together(stage.get() for _ in range(4))) == [200, 503, 503, 503]
+    assert (await stage.get()).status == 200
+
+
+def test_gauge_shows_a_breaker_until_its_probe_has_succeeded(with_policy, api):
+    server, proxy = api(500, 200), with_policy(breaker={"failures": 1, "cooldown": 0.1}, retry=False)
+    get(proxy, server.url)
+    assert proxy.metric("circuit_open") == 1
+    wait_for(lambda: get(proxy, server.url).status == 200)
+    assert proxy.metric("circuit_open") == 0
 
 
 def test_only_error_bodies_without_structure_are_normalized(with_policy, api):
@@ -174,16 +186,12 @@ def test_error_page_that_forbids_it_is_not_normalized_and_our_proxy_status_comes
     assert [one.partition(";")[0] for one in reply.headers.get_all("Proxy-Status")] == ["cdn", "outrigger"]
 
 
-def test_slow_reply_is_held_back_for_a_second_at_most(shared, api):
-    with Client(shared.port, timeout=3) as client:
-        assert client.send(message("GET", api([answer()[:-1], hang]).url)).head().status == 200
-
-
-@pytest.mark.parametrize(("method", "retry"), [("POST", {}), ("GET", False)])
-def test_reply_is_not_held_back_when_no_retry_could_follow(with_policy, api, method, retry):
-    proxy, server = with_policy(retry=retry), api([answer(503)[:-1], hang])
-    with Client(proxy.port, timeout=0.8) as client:
-        assert client.send(message(method, server.url)).head().status == 503
+@on_stage()
+async def test_slow_reply_is_held_back_for_a_second_at_most(stage):
+    raw_api(stage, [reply_head(200, 2) + b"o"])
+    client = await raw_client(stage, request_head())
+    await asyncio.sleep(3)
+    assert (client.status, client.heard_at) == (200, 1)
 
 
 def test_reply_that_keeps_breaking_reaches_the_client_as_a_break(start, api):

@@ -179,3 +179,11 @@ async def test_client_with_an_authenticated_connection_shares_those_to_other_hos
     await sleep(2)
     await stage.get()
     assert stage.connections == 2
+
+
+@on_stage(retry=False)
+async def test_read_that_a_pooled_connection_does_not_acknowledge_is_sent_again_after_two_seconds(stage, monkeypatch):
+    stage.script(200, (60, 200), 200)
+    await stage.get()
+    monkeypatch.setattr("proxy.net.connection.Connection.unacknowledged", lambda _: True)
+    assert (await stage.timed(stage.get()), stage.connections) == ((200, 2), 2)

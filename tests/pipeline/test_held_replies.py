@@ -75,6 +75,7 @@ async def test_read_whose_slow_reply_ends_well_is_sent_once(stage):
         ("POST", slowly(401), {}),
         ("PUT", slowly(200), {}),
         ("GET", slowly(200), {"retry": False}),
+        ("GET", slowly(503), {"retry": False}),
         ("GET", [CHUNKED, 0.5, b"0\r\n\r\n"], {}),
         ("OPTIONS", slowly(200), {"retry": {"methods": ["GET"]}}),
     ],

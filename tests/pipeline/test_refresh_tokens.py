@@ -94,7 +94,13 @@ def test_kill_between_the_refresh_and_its_use_loses_nothing(login, api):
 
 
 def test_stop_waits_for_a_refresh_under_way(login):
-    login.then = lambda reply: login.proxy.process.terminate() or time.sleep(0.5) or reply
+    def after_the_stop_has_begun(reply):
+        login.proxy.process.terminate()
+        login.proxy.logged("stopping")
+        time.sleep(0.5)
+        return reply
+
+    login.then = after_the_stop_has_begun
     login.proxy.configure({"drain": 0}, hosts=login.settings())
     login.proxy.logged("config_loaded", 2)
     assert (status(login), login.proxy.process.wait(10)) == (503, 0)

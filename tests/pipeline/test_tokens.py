@@ -1,7 +1,6 @@
 """OAuth2 client credentials, against oauthlib's server."""
 
 import base64
-import time
 from types import SimpleNamespace
 from urllib.parse import unquote_plus
 
@@ -9,7 +8,7 @@ import pytest
 from oauthlib.oauth2 import BackendApplicationServer, RequestValidator
 
 from tests.support.peers import answer, at_once, get, post
-from tests.support.programs import HOST
+from tests.support.programs import HOST, wait_for
 
 SECRET = "s3 cret:+%"
 
@@ -70,12 +69,15 @@ def test_each_revocation_brings_one_refresh_for_all_and_one_resend(setting, clie
     assert not any(secret in proxy.output.read_text() for secret in (SECRET, *tokens.issued))
 
 
-def test_token_is_renewed_before_it_expires(setting):
-    proxy, server, _, tokens = setting(lifetime=2)
-    for pause in (1.7, 0.15, 0):
+def test_token_is_renewed_by_its_lifetime_with_no_call_refused(setting):
+    proxy, server, _, tokens = setting(lifetime=1)
+
+    def uses_a_later_token():
         assert get(proxy, server.url).status == 201
-        time.sleep(pause)
-    assert [seen.headers["authorization"][7:] for seen in server.calls[::2]] == tokens.issued
+        return server.calls[-1].headers["authorization"] != f"Bearer {tokens.issued[0]}"
+
+    wait_for(uses_a_later_token, 30)
+    assert [event["reason"] for event in proxy.logged("token_refreshed", 2)][:2] == ["first_use", "expiry"]
 
 
 def test_refresh_that_does_not_help_is_not_repeated(setting):

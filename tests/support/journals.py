@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from collections import Counter
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -108,6 +109,17 @@ def empty_database():
     for table in _TABLES:
         database.connection.execute(f"DELETE FROM {table}")
     return database
+
+
+def count_rows(file, table):
+    """As far as a running proxy has committed them."""
+    with closing(sqlite3.connect(file)) as connection:
+        return connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def left_in_a_stall(listed):
+    """A busy machine may stop a proxy for a moment. It then lists the writes of closed clients that it has not sent."""
+    return "stood still" in (listed["note"] or "")
 
 
 class MemoryLiveness(set):

@@ -67,6 +67,13 @@ def sleep(seconds):
     return lambda call: time.sleep(seconds)
 
 
+class Hold(threading.Event):
+    """A step of an answer that holds the rest back until the test sets it."""
+
+    def __call__(self, call):
+        self.wait(60)
+
+
 def arrival(sock):
     """When its last data came, by Linux's account. A busy thread may get to several calls late and all at once."""
     facts = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
@@ -171,6 +178,12 @@ class Client:
 
     def send(self, data):
         self.socket.sendall(data)
+        return self
+
+    def send_and_half_close(self, data):
+        """In one packet where the system can, since a client that closes a moment later counts as having given up."""
+        self.socket.sendall(data, getattr(socket, "MSG_MORE", 0))
+        self.socket.shutdown(socket.SHUT_WR)
         return self
 
     def head(self, method="GET"):

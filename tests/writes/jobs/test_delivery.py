@@ -46,7 +46,7 @@ RULES = [
 async def test_state_after_these_answers(stage, how, answers, state):
     stage.script(*answers, 418)
     await order(stage, "a", **how)
-    await sleep(900)
+    await sleep(30 * len(answers))
     assert ([(job.state.shown, job.job.attempts) for job in stage.jobs()], len(stage.requests)) == (
         [(state, len(answers))],
         len(answers),
@@ -125,6 +125,7 @@ async def test_outage_of_undeclared_503s_spends_few_jobs(stage):
     assert 3 < stage.states().count("unknown") < 14
 
 
+@pytest.mark.parametrize("both_engines", ["sqlite"], indirect=True)  # hundreds of attempts, all with the same SQL
 @on_stage(**AT_ONCE, retry={"budget": 1, "attempts": 1})
 async def test_job_has_no_budget_and_no_cap_on_attempts(stage):
     stage.accepts = False

@@ -73,14 +73,14 @@ async def test_job_goes_once_a_lookup_has_settled_the_one_before_it(stage):
 
 @on_stage(**JOBS, **FLAT)
 async def test_job_that_is_always_refused_steps_aside_after_15_s_and_is_still_tried(stage):
-    taken = refuse(stage, lambda request: b"bad" in request.body and stage.now() < 100)
+    taken = refuse(stage, lambda request: b"bad" in request.body and stage.now() < 40)
     for no in ("bad", "a", "b", "c"):
         await order(stage, no)
     await sleep(14)
     assert taken == []
     await sleep(6)
     assert taken == ["a", "b", "c"]
-    await sleep(100)
+    await sleep(25)
     assert taken == ["a", "b", "c", "bad"]
 
 
@@ -96,13 +96,13 @@ async def test_job_that_stands_aside_makes_only_its_own_records_writes_queue(sta
 
 @on_stage(**JOBS, **FLAT)
 async def test_job_that_stands_aside_still_does_after_a_kill(stage):
-    taken = refuse(stage, lambda request: b"bad" in request.body and stage.now() < 100)
+    taken = refuse(stage, lambda request: b"bad" in request.body and stage.now() < 40)
     for no in ("bad", "a"):
         await order(stage, no)
     await sleep(30.5)
     stage.kill_and_restart()
     await order(stage, "b")
-    await sleep(100)
+    await sleep(15)
     assert taken == ["a", "b", "bad"]
 
 
@@ -111,10 +111,11 @@ async def test_job_without_a_reference_steps_aside_only_for_one_to_another_url(s
     taken = refuse(stage, lambda request: b"bad" in request.body)
     for no, path in (("bad", "/a"), ("same url", "/a"), ("other url", "/b")):
         await order(stage, no, path=path)
-    await sleep(100)
+    await sleep(50)
     assert taken == ["other url"]
 
 
+@pytest.mark.parametrize("both_engines", ["sqlite"], indirect=True)  # hundreds of attempts, all with the same SQL
 @on_stage(**JOBS, **FLAT)
 async def test_order_of_arrival_holds_while_nothing_can_connect(stage):
     erp = Erp(stage)

@@ -98,7 +98,7 @@ def test_full_disk_gives_no_false_202_and_loses_no_job(with_policy, keep, port):
     refused = [order(proxy, port, no).status for no in "bc"]
     process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     erp = keep(Api(201, port=port))
-    wait_for(lambda: states(proxy, "--all") == ["delivered"], 10)
+    wait_for(lambda: states(proxy, "--all") == ["delivered"], 30)
     assert (accepted, refused, len(erp.calls)) == ([202], [503, 503], 1)
 
 
@@ -128,7 +128,7 @@ def test_job_of_another_file_waits_for_retry(start, keep, port):
     (job,) = listed(live)
     assert (str(staging.file) in job["held"], erp.calls) == (True, [])
     live.run("outbox", "retry", job["id"][:8])
-    wait_for(lambda: erp.calls, 2)
+    wait_for(lambda: erp.calls)
 
 
 def test_retry_by_state_takes_the_jobs_of_another_file_only_if_that_is_named(start, port):
@@ -160,7 +160,7 @@ def test_two_processes_of_one_file_deliver_each_job_once_and_in_order(start, kee
         assert order((first, second)[n % 2], port, str(n)).status == 202
     first.stop(signal.SIGKILL)
     erp = keep(Api(201, port=port))
-    wait_for(lambda: not listed(first), 10)
+    wait_for(lambda: not listed(first), 30)
     assert [json.loads(call.body)["no"] for call in erp.calls] == list("0123456789")
 
 

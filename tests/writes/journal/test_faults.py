@@ -5,7 +5,6 @@ import json
 import signal
 import sqlite3
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from http.client import HTTPException
@@ -20,32 +19,37 @@ from proxy.writes.journal.access import damaged_files
 from tests.support.journals import entry, journal_in
 from tests.support.peers import Api, Client, hang, message, post, reset, sleep
 from tests.support.programs import HOST, unused_port, wait_for
+from tests.support.seeds import seeds
 from tests.support.simulation.stage import on_stage, together
 from tests.support.stored import journal_with, listed_in
 
 
-def test_no_kill_loses_a_write_from_sight(start, api):
-    random, numbers, answered = Random(0), count(), set()
+@pytest.mark.parametrize("seed", seeds(range(5), quick=1))
+def test_no_kill_loses_a_write_from_sight(start, api, seed):
+    random, numbers, answered = Random(seed), count(), set()
     server, proxy = api(lambda _: [sleep(random.uniform(0, 0.01)), 201]), start()
 
     def write_until_killed(_):
         with suppress(OSError, HTTPException), Client(proxy.port) as client:
             while True:
                 name = f"w{next(numbers)}"
-                assert client.call("POST", server.url, {"X-Correlation-ID": name}, b"x").status == 201
+                assert client.call("POST", server.url, {"X-Correlation-ID": name}, name.encode()).status == 201
                 answered.add(name)
 
-    for _ in range(50):
+    for _ in range(10):
+        goal = len(server.calls) + random.randrange(32, 300)
         with ThreadPoolExecutor(32) as writers:
             rounds = writers.map(write_until_killed, range(32))
-            time.sleep(random.uniform(0.02, 0.25))
-            proxy.stop(signal.SIGKILL)
+            try:
+                wait_for(lambda goal=goal: len(server.calls) >= goal, 30)
+            finally:
+                proxy.stop(signal.SIGKILL)
             list(rounds)
         noted = {one.correlation_id for one in listed_in(proxy.state)}
         received = [seen.headers["x-correlation-id"] for seen in list(server.calls)]
         assert set(received) - answered <= noted and len(received) == len(set(received))
         proxy.start()
-    assert len(set(received) - answered) > 50 and "journal_error" not in proxy.output.read_text()
+    assert len(set(received) - answered) > 10 and "journal_error" not in proxy.output.read_text()
 
 
 def test_locked_journal_stops_no_call_and_catches_up(with_policy, api):

@@ -62,6 +62,7 @@ async def test_note_is_unknown_once_its_process_is_dead_and_not_before(rig):
 async def test_answered_write_leaves_no_note_and_its_slot_holds_a_shorter_one(rig):
     rig.notes.erase(slot := rig.note(path="/" + "x" * 200))
     await asyncio.sleep(0.05)
+    await asyncio.sleep(0)  # if both timers rang in one turn
     assert (rig.note("a-2"), rig.after_a_kill()) == (slot, ["a-2"])
 
 
@@ -71,18 +72,17 @@ async def test_note_stays_until_its_answer_can_have_left(rig):
 
 
 async def test_note_is_not_erased_with_earlier_ones_before_its_own_answer_can_have_left(rig):
-    loop, seen = asyncio.get_running_loop(), []
+    loop, seen = asyncio.get_running_loop(), asyncio.Future()
 
     def answer():
-        loop.call_soon(lambda: seen.extend(rig.after_a_kill()))  # when its bytes leave
+        loop.call_soon(lambda: seen.set_result(rig.after_a_kill()))  # when its bytes leave
         rig.notes.erase(second)
 
     first, second = rig.note("a-1"), rig.note("a-2")
     loop.call_later(0, loop.call_soon, answer)
     rig.notes.erase(first)
     time.sleep(0.05)  # so that both timers are due in one turn
-    await asyncio.sleep(0.05)
-    assert seen == ["a-2"]
+    assert await seen == ["a-2"]
 
 
 @on_stage()

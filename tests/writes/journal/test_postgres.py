@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import count
+from urllib.parse import parse_qs
 
 import psycopg
 import pytest
@@ -19,11 +21,12 @@ from proxy.app.stores import Stores
 from proxy.config.load import compile_config
 from proxy.store.postgres import server as postgres_server
 from proxy.writes.journal.table import ON_THE_WAY
-from tests.support.peers import Api, Client, answer, get, hang, message, post, reset, sleep
+from tests.support.peers import Api, Client, Hold, answer, get, hang, message, post, reset, sleep
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.programs import HOST, Outrigger, unused_port, wait_for
 
 KEY = {"outbox_key": "the same for all"}
+PATIENCE = 30
 OUTBOX = {HOST: {"outbox": {"after": 0}, "reference": {"json": "no"}}}
 
 
@@ -32,8 +35,8 @@ def instance(start, database):
     return lambda hosts=OUTBOX: start(server={"database": database} | KEY, hosts=hosts)
 
 
-def order(proxy, port, no="a"):
-    return post(proxy, f"http://{HOST}:{port}/orders", body=json.dumps({"no": no}).encode())
+def order(proxy, port, no="a", headers=()):
+    return post(proxy, f"http://{HOST}:{port}/orders", headers, json.dumps({"no": no}).encode())
 
 
 def states(proxy):
@@ -62,7 +65,9 @@ def test_any_instance_answers_for_and_delivers_anothers_jobs(instance, keep):
     assert order(second, port, "0").headers["Outrigger-Job"] == answers[0].headers["Outrigger-Job"]
     first.stop()
     erp = keep(Api(answer(201, b"saved"), port=port))
-    wait_for(lambda: get(second, erp.url + answers[4].headers["Location"]).body == b"saved" and len(erp.calls) == 6)
+    wait_for(
+        lambda: get(second, erp.url + answers[4].headers["Location"]).body == b"saved" and len(erp.calls) == 6, PATIENCE
+    )
     assert [json.loads(call.body)["no"] for call in erp.calls] == list("012345")
 
 
@@ -73,10 +78,10 @@ def test_job_of_a_frozen_instance_is_unknown_and_not_sent_again(instance, api):
     other = instance()  # only now, or it might be the one that delivers
     frozen.process.send_signal(signal.SIGSTOP)
     is_frozen.set()
-    wait_for(lambda: len(erp.calls) == 2, 30)  # if it froze with the write lock, its lease may be extended once
+    wait_for(lambda: len(erp.calls) == 2, PATIENCE)  # if it froze with the write lock, its lease may be extended once
     assert states(other)[0] == "unknown"
     frozen.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: states(other) == ["delivered"] * 2)
+    wait_for(lambda: states(other) == ["delivered"] * 2, PATIENCE)
     assert len(erp.calls) == 2
 
 
@@ -89,12 +94,16 @@ def test_copy_at_another_instance_is_not_sent_until_the_first_is_resolved(instan
 
 
 def test_copy_at_another_instance_gets_the_reply_that_the_first_client_missed(instance, api):
-    hosts, erp = {HOST: {"idempotency": {"dedupe": "1h"}}}, api([sleep(2), answer(201, b"first")], 201)
+    hosts, erp = (
+        {HOST: {"idempotency": {"dedupe": "1h"}}},
+        api([hold := Hold(), sleep(0.3), answer(201, b"first")], 201),
+    )
     one, other = instance(hosts), instance(hosts)
     with Client(one.port) as client:
         client.send(message("POST", erp.url, body=b"x"))
         wait_for(lambda: erp.calls)
         time.sleep(0.2)
+    hold.set()
     assert (post(other, erp.url, body=b"x").body, len(erp.calls)) == (b"first", 1)
 
 
@@ -109,16 +118,16 @@ def test_identical_write_whose_client_still_waits_at_another_instance_is_sent(in
 @pytest.mark.parametrize("fault", ["stopped", "frozen"])
 def test_while_it_is_away_reads_go_on_no_job_is_accepted_and_the_proxy_recovers(postgres, start, keep, api, fault):
     server, port, other = keep(Postgres()), unused_port(), api()
-    proxy = start(server={"database": server.url()} | KEY, hosts={HOST: OUTBOX[HOST] | {"timeouts": {"total": 1}}})
+    proxy = start(server={"database": server.url()} | KEY, hosts=OUTBOX)
     assert order(proxy, port, "before").status == 202
     server.stop() if fault == "stopped" else server.signal_all(signal.SIGSTOP)
-    told = order(proxy, port, "meanwhile").code_word
+    told = order(proxy, port, "meanwhile", {"Request-Timeout": 1} if fault == "frozen" else {}).code_word
     is_in_doubt = (fault, told) == ("frozen", "outcome_unknown")  # a silent server may have taken the job
     assert (told == "outbox_failed" or is_in_doubt) and get(proxy, other.url).status == 200
-    wait_for(lambda: "database_down" in proxy.output.read_text(), 10)
+    wait_for(lambda: "database_down" in proxy.output.read_text(), PATIENCE)
     erp = keep(Api(201, port=port))
     server.start() if fault == "stopped" else server.signal_all(signal.SIGCONT)
-    wait_for(lambda: set(states(proxy)) == {"delivered"}, 20)
+    wait_for(lambda: set(states(proxy)) == {"delivered"}, PATIENCE)
     may_be_stored = [b'{"no": "before"}'] + [b'{"no": "meanwhile"}'] * is_in_doubt
     assert [call.body for call in erp.calls] == may_be_stored[: len(erp.calls)] and len(erp.calls) == len(states(proxy))
     assert len(proxy.logged("database_down")) == 1
@@ -152,13 +161,9 @@ def test_command_never_takes_the_folder_for_a_database_that_it_cannot_tell(start
 
 
 def test_what_the_folder_holds_open_is_carried_over_once(start, database, api, keep):
-    rotations = iter(range(1, 9))
-    login = api(
-        lambda call: answer(200, b'{"access_token": "t", "expires_in": 1, "refresh_token": "r%d"}' % next(rotations))
-    )
+    login, with_tokens = rotating(api)
     port, lost = unused_port(), api(reset)
-    oauth2 = {"token_url": login.url, "client_id": "shop", "refresh_token": "r0"}
-    hosts = {f"{HOST}:{port}": OUTBOX[HOST] | {"oauth2": oauth2}}
+    hosts = {f"{HOST}:{port}": OUTBOX[HOST] | with_tokens[HOST]}
     proxy = start(hosts=hosts)
     job = order(proxy, port).headers["Outrigger-Job"]
     assert order(proxy, lost.port).code_word == "outcome_unknown" and proxy.logged("token_refreshed")
@@ -167,21 +172,21 @@ def test_what_the_folder_holds_open_is_carried_over_once(start, database, api, k
         proxy.configure({"database": database} | KEY, hosts=hosts)
         assert (order(proxy.start(), port).headers["Outrigger-Job"], len(proxy.journal())) == (job, 1)
     erp = keep(Api(201, port=port))
-    wait_for(lambda: states(proxy) == ["delivered"], 10)
-    used = [call.body.partition(b"refresh_token=")[2][:2] for call in login.calls]
+    wait_for(lambda: states(proxy) == ["delivered"], PATIENCE)
+    used = login.used()
     assert len(erp.calls) == 1 and len(set(used)) == len(used)
 
 
 def rotating(api, then=lambda: None):
     """A token endpoint, and the hosts of a file that uses it. Each access token is spent at once."""
-    rotations = iter(range(1, 99))
+    rotations = count(1)
 
     def endpoint(_):
         then()
         return answer(200, b'{"access_token": "t", "expires_in": 0.2, "refresh_token": "r%d"}' % next(rotations))
 
     login = api(endpoint)
-    login.used = lambda: [call.body.partition(b"refresh_token=")[2][:2].decode() for call in login.calls]
+    login.used = lambda: [parse_qs(call.body.decode())["refresh_token"][0] for call in login.calls]
     return login, {HOST: {"oauth2": {"token_url": login.url, "client_id": "shop", "refresh_token": "r0"}}}
 
 

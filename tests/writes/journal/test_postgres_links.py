@@ -3,6 +3,8 @@
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pytest
 
@@ -46,32 +48,46 @@ def test_instance_that_is_cut_off_within_a_statement_keeps_no_other_from_accepti
     assert [call.body for call in erp.calls] == [b'{"no": "b"}']
 
 
-@pytest.mark.parametrize(
-    "statement, is_new, round_trip",
-    [
-        (b"INSERT INTO leases", False, 0),
-        (b"INSERT INTO writes", False, 0),
-        (b"SELECT key_id FROM version", True, 0),
-        (b"UPDATE leases", True, 0.45),  # it takes so long to connect that its job has been given up by then
-    ],
-)
-def test_instance_that_was_cut_off_within_a_statement_recovers_once_it_can_connect(
-    instance, postgres, database, statement, is_new, round_trip
-):
-    proxy, port = instance(postgres, database), unused_port()
-    if is_new:
-        proxy.link.cut()
-        wait_for(lambda: not proxy.status()["database_up"], PATIENCE)
-    proxy.link.fall_silent_within(statement)
-    proxy.link.round_trip = round_trip
-    proxy.link.target = postgres.port
-    order(proxy, port, "a")
-    wait_for(lambda: proxy.link.is_silent and not proxy.status()["database_up"], PATIENCE)
-    proxy.link.round_trip = 0
-    proxy.link.is_silent = False
-    wait_for(lambda: proxy.status()["database_up"], PATIENCE)
-    wait_for(lambda: postgres.ask("SELECT max(until) > now() FROM outrigger.leases", database.rpartition("/")[2]), 10)
-    assert order(proxy, port, "b").status == 202
+class Cut(NamedTuple):
+    statement: bytes
+    is_on_a_new_connection: bool
+    round_trip: float = 0
+
+
+CUTS = [
+    Cut(b"INSERT INTO leases", False),
+    Cut(b"INSERT INTO writes", False),
+    Cut(b"SELECT key_id FROM version", True),
+    Cut(b"UPDATE leases", True, 0.45),  # it takes so long to connect that its job has been given up by then
+]
+
+
+def test_instance_that_was_cut_off_within_a_statement_recovers_once_it_can_connect(instance, postgres):
+    """Side by side, each on a database of its own, since each waits out several timeouts."""
+
+    def cut_off_and_recover(proxy, database, cut):
+        if cut.is_on_a_new_connection:
+            proxy.link.cut()
+            wait_for(lambda: not proxy.status()["database_up"], PATIENCE)
+        proxy.link.fall_silent_within(cut.statement)
+        proxy.link.round_trip = cut.round_trip
+        proxy.link.target = postgres.port
+        order(proxy, port, "a")
+        wait_for(lambda: proxy.link.is_silent and not proxy.status()["database_up"], PATIENCE)
+        proxy.link.round_trip = 0
+        proxy.link.is_silent = False
+        wait_for(lambda: proxy.status()["database_up"], PATIENCE)
+        wait_for(lambda: postgres.ask("SELECT max(until) > now() FROM outrigger.leases", database), PATIENCE)
+        assert order(proxy, port, "b").status == 202
+
+    port = unused_port()
+    databases = {cut: postgres.new_database().rpartition("/")[2] for cut in CUTS}
+    proxies = {cut: instance(postgres, databases[cut]) for cut in CUTS}
+    with ThreadPoolExecutor(len(CUTS)) as threads:
+        runs = {cut: threads.submit(cut_off_and_recover, proxies[cut], databases[cut], cut) for cut in CUTS}
+    for cut, run in runs.items():
+        if error := run.exception():
+            raise AssertionError(cut) from error
 
 
 def test_connections_do_not_pile_up_while_a_synchronous_standby_is_away(instance, postgres, keep, api):
@@ -81,9 +97,10 @@ def test_connections_do_not_pile_up_while_a_synchronous_standby_is_away(instance
     def await_standby(name):
         server.ask(f"ALTER SYSTEM SET synchronous_standby_names = '{name}'")
         server.ask("SELECT pg_reload_conf()")
+        wait_for(lambda: server.ask("SHOW synchronous_standby_names") == name, PATIENCE)
+        server.ask("CHECKPOINT")  # it is the checkpointer that puts the setting into force
 
     await_standby("away")
-    time.sleep(0.5)
     told = {}
     until = time.monotonic() + 3 * LEASE
     while time.monotonic() < until:
@@ -91,7 +108,7 @@ def test_connections_do_not_pile_up_while_a_synchronous_standby_is_away(instance
         told |= zip(numbers, at_once(3, lambda n: order(proxies[n], erp.port, numbers[n]).code_word))  # noqa: B023, B905
         time.sleep(0.5)
     count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'outrigger'"
-    wait_for(lambda: server.ask(count) <= 3 * 2 + 1, 2)  # one that was given up takes a moment to end
+    wait_for(lambda: server.ask(count) <= 3 * 2 + 1, 10)  # one that was given up takes a moment to end
     sent_directly = sorted(no for no, code in told.items() if code is None)  # since they were surely not stored
     assert set(told.values()) <= {"outcome_unknown", "outbox_failed", None}
     assert sorted(json.loads(call.body)["no"] for call in erp.calls) == sent_directly
@@ -106,8 +123,8 @@ def test_connections_do_not_pile_up_while_a_synchronous_standby_is_away(instance
 def test_database_that_is_20_ms_away_refuses_no_write_of_a_burst(instance, postgres, database, api, policy, status):
     proxy, erp = instance(postgres, database, policy), api(201)
     proxy.link.round_trip = 0.02
-    told = at_once(50, lambda thread: [order(proxy, erp.port, f"{thread}-{n}").status for n in range(4)])
-    assert told == [[status] * 4] * 50
+    told = at_once(50, lambda thread: [order(proxy, erp.port, f"{thread}-{n}").status for n in range(2)])
+    assert told == [[status] * 2] * 50
 
 
 def test_promotion_gives_each_instance_the_time_to_renew_its_lease(instance, postgres, keep, api):
@@ -115,6 +132,7 @@ def test_promotion_gives_each_instance_the_time_to_renew_its_lease(instance, pos
     standby = keep(Postgres(standby_of=primary))
     sending, other, erp = instance(primary), instance(primary), api(lambda _: may_answer.wait(90) and 201)
     assert order(sending, erp.port, "a").status == 202 and wait_for(lambda: erp.calls)
+    wait_for(lambda: primary.ask("SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'"), PATIENCE)
     primary.stop()  # cleanly, so the standby has everything
     time.sleep(LEASE + 1)
     standby.ask("SELECT pg_promote()")

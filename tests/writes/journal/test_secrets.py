@@ -70,7 +70,7 @@ def test_admin_port_shows_no_idempotency_key_and_the_command_does(start, api):
     proxy = start(hosts=hosts)
     for host in hosts:
         post(proxy, f"http://{host}/orders", {"Idempotency-Key": "hunter2-and-more"})
-    wait_for(lambda: (status := proxy.status())["journal"]["entries"] and status["outbox"]["jobs"], 10)
+    wait_for(lambda: (status := proxy.status())["journal"]["entries"] and status["outbox"]["jobs"], 30)
     pages = [proxy.admin(path)[1] for path in ("/status.json", "/search.json?q=orders", "/metrics")]
     found = json.loads(pages[1])
     assert found["writes"]["found"] and found["jobs"]["found"] and "hunter2" not in "".join(pages)
@@ -89,7 +89,7 @@ def test_without_the_key_a_copy_of_a_waiting_job_is_refused_and_joins_it_later(w
     assert (order(proxy, port, headers=headers).code_word, erp.calls) == ("outbox_failed", [])
     assert [item["kind"] for item in proxy.status()["attention"] if "key" in item["kind"]] == ["outbox_key_missing"]
     put_back()
-    wait_for(lambda: erp.calls, 10)
+    wait_for(lambda: erp.calls, 30)
     assert (order(proxy, port, headers=headers).headers["Outrigger-Job"], len(erp.calls)) == (job, 1)
     assert len(proxy.logged("outbox_key_missing")) == 1
 
@@ -109,7 +109,7 @@ def test_without_the_key_dedupe_refuses_until_the_entries_that_need_it_are_resol
     refused = order(proxy, erp.port)
     assert (refused.code_word, len(erp.calls)) == ("journal_failed", 1) and "key" in refused.error["message"]
     proxy.run("journal", "resolve", proxy.journal()[0]["id"], "--not-saved")
-    wait_for(lambda: order(proxy, erp.port).status == 201, 10)
+    wait_for(lambda: order(proxy, erp.port).status == 201, 30)
     assert len(proxy.logged("outbox_key_missing")) == 1 and (proxy.state / "outbox.key").exists()
 
 
@@ -120,7 +120,7 @@ def test_without_the_key_jobs_can_still_be_shown_and_dropped(with_policy):
     shown = proxy.run("outbox", "show", job)
     assert (json.loads(shown.stdout)["request"], len(shown.stderr.splitlines())) == (None, 1)
     assert proxy.run("outbox", "drop", job).returncode == 0
-    wait_for(lambda: order(proxy, port, "b").status == 202, 10)
+    wait_for(lambda: order(proxy, port, "b").status == 202, 30)
 
 
 def test_copy_that_comes_just_as_the_store_first_answers_joins_its_job(with_policy):
@@ -130,5 +130,6 @@ def test_copy_that_comes_just_as_the_store_first_answers_joins_its_job(with_poli
     sound = (file := proxy.state / "journal.db").read_bytes()
     file.write_bytes(b"not a database" * 500)
     proxy.start()
-    file.write_bytes(sound)
+    with file.open("r+b") as mended:  # emptied first, it might be taken for a new store
+        mended.write(sound)
     assert order(proxy, port).headers["Outrigger-Job"] == job

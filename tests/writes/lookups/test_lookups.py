@@ -77,16 +77,17 @@ async def test_control_is_found_though_newer_writes_do_not_show_yet(stage):
 
 
 @pytest.mark.parametrize(
-    "instead",
+    ("both_engines", "instead"),
     [
-        lambda no: reply(404),
-        lambda no: no == "b" and as_json({"items": [{"no": "c"}]}),
-        lambda no: no == "b" and reply(200, body=b"<html>Log in"),
-        lambda no: no == "b" and reply(403),
-        lambda no: no == "b" and reply(503),
-        lambda no: no == "b" and RESET,
+        pytest.param("postgresql", lambda no: reply(404), id="no control, in PostgreSQL"),
+        pytest.param("sqlite", lambda no: reply(404), id="no control"),
+        pytest.param("sqlite", lambda no: no == "b" and as_json({"items": [{"no": "c"}]}), id="another record"),
+        pytest.param("sqlite", lambda no: no == "b" and reply(200, body=b"<html>Log in"), id="no JSON"),
+        pytest.param("sqlite", lambda no: no == "b" and reply(403), id="403"),
+        pytest.param("sqlite", lambda no: no == "b" and reply(503), id="503"),
+        pytest.param("sqlite", lambda no: no == "b" and RESET, id="reset"),
     ],
-    ids=["no control", "another record", "no JSON", "403", "503", "reset"],
+    indirect=["both_engines"],
 )
 @on_stage(**LOOKUP)
 async def test_anything_else_proves_nothing(stage, instead):
