@@ -20,7 +20,7 @@ _LEFT = tuple(dict.fromkeys(state.shown for state in UNDELIVERED))  # two states
 def counts_of(outbox: Dispatcher) -> Counter[tuple[str, str]]:
     """The jobs that are not delivered, by host and state."""
     counts: Counter[tuple[str, str]] = Counter()
-    for one in outbox.survey.tallies:
+    for one in outbox.survey.job_counts:
         if one.state in UNDELIVERED:
             counts[one.label, State(one.state).shown] += one.jobs
     return counts
@@ -59,12 +59,12 @@ def described(outbox: Dispatcher, journal: Journal, commands: Commands, now: flo
     """The summary, with what only a running proxy knows."""
     survey = outbox.survey
     held = Counter[str]()
-    for one in survey.tallies:
+    for one in survey.job_counts:
         held[one.label] += one.jobs * bool(one.held)
     found = summary(counts_of(outbox), held, survey.need_a_person, commands, of_other_files=survey.unled.total())
     for host in found["hosts"]:
         host["oldest_seconds"] = round(_age_of_oldest(outbox, host["host"], now), 1)
-    size = sum(one.size for one in survey.tallies if one.state in UNDELIVERED)
+    size = sum(one.size for one in survey.job_counts if one.state in UNDELIVERED)
     refused = outbox.refused_size
     return found | {
         "failing": journal.failing,

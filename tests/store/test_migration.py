@@ -45,7 +45,7 @@ def contents(file, key=None):
             for name, number, sealed in journal.connection.execute("SELECT * FROM parts")
         }
         controls = sorted(journal.connection.execute("SELECT * FROM controls"))
-        return commands.all_entries(journal), parts, sorted(table.tallies(journal.connection)), controls
+        return commands.all_entries(journal), parts, sorted(table.job_counts(journal.connection)), controls
 
 
 def restore(pristine, state):

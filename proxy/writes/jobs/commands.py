@@ -10,29 +10,29 @@ from proxy.writes.jobs.survey import announce_command
 from proxy.writes.journal.access import Opened
 from proxy.writes.journal.commands import entries
 from proxy.writes.journal.steps import afresh
-from proxy.writes.journal.table import one_of, tallies
+from proxy.writes.journal.table import IS_A_JOB, job_counts, one_of
 from proxy.writes.proof import Proof
 from proxy.writes.states import CLOSED, UNDELIVERED, Event, State
 
 
 def listed(journal: Opened, *, closed_too: bool) -> list[Entry]:
     states = (*UNDELIVERED, *CLOSED) if closed_too else UNDELIVERED
-    return sorted(entries(journal, f"{one_of(states)} AND kind = 2"), key=lambda job: job.position)
+    return sorted(entries(journal, f"{one_of(states)} AND {IS_A_JOB}"), key=lambda job: job.position)
 
 
 def counts(journal: Opened) -> Counter[str]:
     """Of the jobs that are left, by state."""
     found: Counter[str] = Counter()
-    for one in tallies(journal.connection):
+    for one in job_counts(journal.connection):
         if one.state in UNDELIVERED and one.state != State.SENDING:
             found[State(one.state).shown] += one.jobs
-    found.update(job.state.shown for job in entries(journal, "state = 'sending' AND kind = 2"))
+    found.update(job.state.shown for job in entries(journal, f"state = 'sending' AND {IS_A_JOB}"))
     return found
 
 
 def named(journal: Opened, start: str) -> Entry:
     """By the start of its ID, or by a reference that only one job has."""
-    if len(found := entries(journal, "reference = ? AND kind = 2", shown_reference(start))) == 1:
+    if len(found := entries(journal, f"reference = ? AND {IS_A_JOB}", shown_reference(start))) == 1:
         return found[0]
     if not re.fullmatch(f"[0-9a-f]{{{SHORT_ID},32}}", start := start.lower()):
         raise StartError(f"{start!r} is no job's ID; give its first {SHORT_ID} digits or more, from `outrigger outbox`")
@@ -65,6 +65,7 @@ def drop(journal: Opened, found: list[Entry], *, saved: bool) -> None:
 
 def _retried(job: Entry, scope: str, now: float, not_saved: bool, force: bool) -> Entry:
     assert job.job is not None
+    deadline = now + job.job.keep
     name = job.short_id
     is_waiting = job.state is State.WAITING
     if job.proof is not Proof.NOT_SAVED and job.state not in (State.WAITING, State.SENDING) and not not_saved:
@@ -82,7 +83,7 @@ def _retried(job: Entry, scope: str, now: float, not_saved: bool, force: bool) -
         job = _after(job, Event.RETRY, now)._replace(proof=job.proof)
     else:
         job = afresh(_after(job, Event.RETRY, now))
-    return job.changing_job(held="", lane="", is_retried=True, deadline=now + job.job.keep if job.job else 0)
+    return job.changing_job(held="", lane="", is_retried=True, deadline=deadline)
 
 
 def _after(job: Entry, event: Event, now: float) -> Entry:

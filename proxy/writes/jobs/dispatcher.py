@@ -18,8 +18,9 @@ from proxy.store.database import Damaged, Sql, StoreError, run_all
 from proxy.store.liveness import Alive
 from proxy.writes.accounts import Accounts
 from proxy.writes.entry import Account, Entry
-from proxy.writes.jobs import line, policies, steps
+from proxy.writes.jobs import policies, steps
 from proxy.writes.jobs.inherited import Inherited
+from proxy.writes.jobs.line import Line, last_position
 from proxy.writes.jobs.opening import Held
 from proxy.writes.jobs.polling import PolledJobs
 from proxy.writes.jobs.queue import Courier, Queue
@@ -54,8 +55,8 @@ class Dispatcher:
         self._polled = polled
         self._router = router
         self._accounts = accounts
-        self._queues: dict[line.Line, Queue] = {}
-        self._inherited: dict[line.Line, int] = {}  # the last position of each line, when this process took its lead
+        self._queues: dict[Line, Queue] = {}
+        self._inherited: dict[Line, int] = {}  # the last position of each line, when this process took its lead
         self._states: dict[str, set[str]] = {}  # of the jobs of each queue
         self._hosts: Recent[str, Host] = Recent(_MOST_HOSTS)  # of each queue
         self._outbox_hosts: list[Host] = []
@@ -93,7 +94,7 @@ class Dispatcher:
 
     def take(self, job: Entry, settings: Backoff, latest: Latest | None) -> None:
         """For a job that has just been stored. `latest` is how its first try ended."""
-        self.expect_a_job(_line_of(job).queue)
+        self.expect_a_job(Line.of_job(job).queue)
         self._queue_of(job).take(job, settings, latest)
         self._wake_for(job)
 
@@ -147,7 +148,7 @@ class Dispatcher:
         while self.is_in_use and self._clock.now() < hopeful_at + patience and not self._journal.lacks_key:
             await self.tend()
             before = left
-            left = sum(one.jobs for one in self.survey.tallies if one.state in UNDELIVERED)
+            left = sum(one.jobs for one in self.survey.job_counts if one.state in UNDELIVERED)
             chance = self._chance()
             if chance is Chance.NONE:
                 if left in (0, settled) or self._journal.failing:
@@ -185,13 +186,13 @@ class Dispatcher:
         self._has_surveyed = True
         self._added_at = {queue: at for queue, at in self._added_at.items() if at >= began}
         self._states = {}
-        for one in found.tallies:
+        for one in found.job_counts:
             self._states.setdefault(one.queue, set()).add(one.state)
         self._report(found, before)
         self._tend_queues(found, has_commands=found.commands != before.commands)
         await self._expire(found)
         await self._start_lookups(found)
-        await self._polled.tend(found.tallies, self._may_send)
+        await self._polled.tend(found.job_counts, self._may_send)
 
     async def _store_resignation(self) -> None:
         journal = self._journal
@@ -215,10 +216,9 @@ class Dispatcher:
 
     async def _take_lead(self, accounts: set[str], found: Survey) -> None:
         await self._reconsider(accounts)
-        scope = self._journal.scope
-        lines = {line.Line(scope, one.account, one.queue) for one in found.tallies if one.state == State.WAITING}
+        lines = {Line.of_count(one) for one in found.job_counts if one.state == State.WAITING}
         lines = {one for one in lines if one.account in accounts}
-        self._inherited |= await self._journal.read(lambda sql: {one: line.last_position(sql, one) for one in lines})
+        self._inherited |= await self._journal.read(lambda sql: {one: last_position(sql, one) for one in lines})
         for name, queue in self._queues.items():
             if name.account in accounts:
                 queue.inherit(self._inherited.pop(name, 0))
@@ -241,8 +241,8 @@ class Dispatcher:
                 queue.wake(may_send=False)
             elif queue.is_idle and now > queue.used_at + _IDLE_QUEUE_KEPT:
                 del self._queues[name]
-        for one in found.tallies:
-            name = line.Line(one.scope, one.account, one.queue)
+        for one in found.job_counts:
+            name = Line.of_count(one)
             if one.state == State.WAITING and not one.held and self._may_send(name):
                 self._queue(name).wake(may_send=True)
 
@@ -258,7 +258,7 @@ class Dispatcher:
     async def _start_lookups(self, found: Survey) -> None:
         lookups = self._courier.lookups
         for job in found.to_look_up:
-            if not self._may_send(_line_of(job)) or len(lookups.running) >= _MOST_LOOKUPS:
+            if not self._may_send(Line.of_job(job)) or len(lookups.running) >= _MOST_LOOKUPS:
                 continue
             search = None
             with suppress(Held):
@@ -271,10 +271,10 @@ class Dispatcher:
 
     def _chance(self) -> Chance:
         chances = [self._courier.lookups.chance, *(queue.chance for queue in self._queues.values())]
-        if self._polled.running or any(self._may_send(_line_of(job)) for job in self.survey.to_look_up):
+        if self._polled.running or any(self._may_send(Line.of_job(job)) for job in self.survey.to_look_up):
             chances.append(Chance.GOOD)
-        blocked = {one.queue for one in self.survey.tallies if one.state == State.JOB_UNKNOWN}
-        for one in self.survey.tallies:
+        blocked = {one.queue for one in self.survey.job_counts if one.state == State.JOB_UNKNOWN}
+        for one in self.survey.job_counts:
             may_go = one.state in ACTIVE and not one.held and (one.in_line or one.queue not in blocked)
             is_anothers = one.account not in self.survey.leads and one.account == self._account_of(one.queue).name
             if may_go and (is_anothers or one.state == State.SENDING):
@@ -297,9 +297,9 @@ class Dispatcher:
         router = self._router
         destination = router.again(facts.route.destination)
         route = router.route(destination, facts.request, facts.path, one.delivery.content(facts.request))
-        return not self._may_send(_line_of(one.job)) or _way_of_sending(route) != _way_of_sending(facts.route)
+        return not self._may_send(Line.of_job(one.job)) or _way_of_sending(route) != _way_of_sending(facts.route)
 
-    def _may_send(self, name: line.Line) -> bool:
+    def _may_send(self, name: Line) -> bool:
         is_ours = name.account in self.survey.leads and name.account == self._account_of(name.queue).name
         return is_ours and not (self._journal.lacks_key or self._is_stopping)
 
@@ -311,32 +311,27 @@ class Dispatcher:
         return self._accounts.of(host)
 
     def _queue_of(self, job: Entry) -> Queue:
-        return self._queue(_line_of(job))
+        return self._queue(Line.of_job(job))
 
-    def _queue(self, name: line.Line) -> Queue:
+    def _queue(self, name: Line) -> Queue:
         if name not in self._queues:
             inherited = Inherited(self._journal, self._rounds, self._courier.lookups, self._inherited.pop(name, 0))
             self._queues[name] = Queue(name, self._courier, inherited)
         return self._queues[name]
 
     def _wake_for(self, job: Entry) -> None:
-        self._queue_of(job).wake(may_send=self._may_send(_line_of(job)))
+        self._queue_of(job).wake(may_send=self._may_send(Line.of_job(job)))
 
     def _report(self, found: Survey, before: Survey) -> None:
         for scope in found.unled.keys() - before.unled.keys():
             advice = "Run the proxy with that file, or take them over with `outrigger outbox retry`."
             log.warning("outbox_jobs_held", detail=f"{found.unled[scope]} belong to {scope}", advice=advice)
-        known = {one.label for one in before.tallies if one.held == OTHER_ACCOUNT}
-        for label in {one.label for one in found.tallies if one.held == OTHER_ACCOUNT} - known:
+        known = {one.label for one in before.job_counts if one.held == OTHER_ACCOUNT}
+        for label in {one.label for one in found.job_counts if one.held == OTHER_ACCOUNT} - known:
             advice = (
                 "Run the proxy with the credentials that accepted them, or send them with `outrigger outbox retry`."
             )
             log.warning("outbox_jobs_held", host=label, detail=OTHER_ACCOUNT, advice=advice)
-
-
-def _line_of(job: Entry) -> line.Line:
-    assert job.job is not None
-    return line.Line(job.scope, job.account, job.job.queue)
 
 
 def _way_of_sending(route: ResolvedRoute) -> tuple[object, ...]:

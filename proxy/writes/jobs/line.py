@@ -8,8 +8,8 @@ from proxy.writes.entry import Entry
 from proxy.writes.jobs.lanes import Place
 from proxy.writes.jobs.schedule import Move
 from proxy.writes.jobs.steps import blocker_of
-from proxy.writes.journal.queries import IS_A_JOB_LEFT, before_job
-from proxy.writes.journal.table import SELECT, entry_of
+from proxy.writes.journal.queries import before_job
+from proxy.writes.journal.table import IS_A_JOB_LEFT, SELECT, JobCount, entry_of
 
 _OF_THE_LINE = f"{IS_A_JOB_LEFT} AND scope = ? AND account = ? AND queue = ? AND held = ''"
 _IN_LINE = f"INDEXED BY jobs_in_line WHERE {_OF_THE_LINE}"
@@ -26,6 +26,15 @@ class Line(NamedTuple):
     scope: str
     account: str
     queue: str
+
+    @classmethod
+    def of_job(cls, job: Entry) -> "Line":
+        assert job.job is not None
+        return cls(job.scope, job.account, job.job.queue)
+
+    @classmethod
+    def of_count(cls, count: JobCount) -> "Line":
+        return cls(count.scope, count.account, count.queue)
 
 
 class Next(NamedTuple):

@@ -27,7 +27,7 @@ class Held(Exception):
     """A job cannot be sent under the file as it is. The message says why."""
 
 
-class Opened(NamedTuple):
+class OpenedJob(NamedTuple):
     delivery: Delivery  # it has to end in `Deliveries.end_own`
     search: Search | None
 
@@ -39,7 +39,7 @@ class Opener:
         self._deliveries = deliveries
         self._identifier = identifier
 
-    async def open(self, job: Entry, first_part: bytes | None = None) -> Opened:
+    async def open(self, job: Entry, first_part: bytes | None = None) -> OpenedJob:
         """Raises Held, or StoreError if it may work later."""
         try:
             kept = unpack_request(self._unsealed(job, 0, first_part or await self._part(job, 0)))
@@ -54,17 +54,15 @@ class Opener:
         if reason := _reason_to_hold(job, route):
             raise Held(reason)
         upload = await self._upload_of(job, kept) if request.length else None
-        facts = facts_of(request, path, route, kept.client_address, kept.client_name).correlated_with(
-            job.correlation_id
-        )
+        facts = facts_of(request, path, route, kept.client_address, kept.client_name)
+        facts = facts.correlated_with(job.correlation_id)
         delivery = self._deliveries.begin_own(facts, policies.of_job(route), upload, job=job.short_id, delivery=True)
         delivery.call.record.reference = job.reference
         if kept.key is not None:
             delivery.edit().set(*kept.key)
             delivery.idempotency = idempotency_of(delivery.policy, delivery.request)
-        return Opened(
-            delivery, (await self._identifier.with_whole_form(delivery)).search if route.policy.lookup else None
-        )
+        search = (await self._identifier.with_whole_form(delivery)).search if route.policy.lookup else None
+        return OpenedJob(delivery, search)
 
     async def _upload_of(self, job: Entry, kept: StoredRequest) -> Upload:
         """All of it is checked before any is sent."""

@@ -16,8 +16,7 @@ from proxy.writes.jobs.opening import Held
 from proxy.writes.jobs.queue import Courier
 from proxy.writes.jobs.steps import TryEnd
 from proxy.writes.jobs.tries import with_reply
-from proxy.writes.journal.queries import IS_A_JOB_LEFT
-from proxy.writes.journal.table import SELECT, JobCount, entry_of
+from proxy.writes.journal.table import IS_A_JOB_LEFT, SELECT, JobCount, entry_of
 from proxy.writes.payloads import unpack_reply
 from proxy.writes.proof import Evidence, Proof
 from proxy.writes.states import Event, State
@@ -37,17 +36,15 @@ class PolledJobs:
         self._courier = courier
         self._journal = courier.journal
 
-    async def tend(self, tallies: list[JobCount], may_send: Callable[[Line], bool]) -> None:
+    async def tend(self, job_counts: list[JobCount], may_send: Callable[[Line], bool]) -> None:
         self.stop(lambda line: not may_send(line))
-        polled = {Line(*one[:3]): one.jobs for one in tallies if one.state == State.POLLING and not one.held}
+        polled = {Line.of_count(one): one.jobs for one in job_counts if one.state == State.POLLING and not one.held}
         lines = list(filter(may_send, polled))
         if len(self.running) >= min(sum(map(polled.__getitem__, lines)), _MOST_AT_ONCE):
             return
         known = set(self.running)
         for job in await self._journal.read(lambda connection: _jobs_of(connection, lines, known)):
-            assert job.job is not None
-            line = Line(job.scope, job.account, job.job.queue)
-            if may_send(line):
+            if may_send(line := Line.of_job(job)):
                 self.running[job.id] = line, self._courier.tasks.spawn(self._see_through(job))
 
     def stop(self, is_due: Callable[[Line], bool] = lambda line: True) -> None:
@@ -101,7 +98,7 @@ def _jobs_of(connection: Sql, lines: list[Line], known: set[str]) -> list[Entry]
 def _as_end(ending: OperationEnd, evidence: Evidence) -> TryEnd:
     evidence.add(*ending)
     outcome = ending.outcome
-    (proof, why) = evidence.judgement()
+    proof, why = evidence.judgement()
     if isinstance(outcome, Reply):
         return TryEnd(_EVENT_OF[proof], {"proof": proof, "status": outcome.status, "error": None, "note": why})
     return TryEnd(

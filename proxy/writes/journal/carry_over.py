@@ -127,7 +127,8 @@ class CarryOver:
         connection.begin(FORMAT.name, writes=True)
         connection.executemany("INSERT INTO controls VALUES (?, ?, ?, ?) ON CONFLICT (key) DO NOTHING", controls)
         connection.execute("COMMIT")
-        wanted = f"kind < 2 AND ({table.one_of(OPEN)} OR (kind = 1 AND closed_at IS NOT NULL AND hold IS NOT NULL))"
+        holds_a_reference = f"kind = {table.Kind.ONCE:d} AND closed_at IS NOT NULL AND hold IS NOT NULL"
+        wanted = f"NOT {table.IS_A_JOB} AND ({table.one_of(OPEN)} OR ({holds_a_reference}))"
         page = f"WHERE id > ? AND {wanted} AND NOT instr(coalesce(note, ''), ?) ORDER BY id LIMIT {_AT_ONCE}"
         count = 0
         last = ""
@@ -150,11 +151,13 @@ class CarryOver:
         count = 0
         with in_folder(self._folder, FORMAT, writes=True) as folder:
             leaders = folder.execute("SELECT owner FROM job_leaders WHERE scope = ?", (self._old_scope,)).fetchall()
-            ours = [one for one in table.tallies(folder) if one.scope == self._old_scope and one.state in UNDELIVERED]
+            ours = [
+                one for one in table.job_counts(folder) if one.scope == self._old_scope and one.state in UNDELIVERED
+            ]
             is_led = any(self._liveness.is_alive(owner) for (owner,) in leaders)
             if not is_led and all(one.key_id in self._keys for one in ours):
                 folder.execute(
-                    "UPDATE writes SET scope = ? WHERE scope = ? AND kind = 2", (on_the_way, self._old_scope)
+                    f"UPDATE writes SET scope = ? WHERE scope = ? AND {table.IS_A_JOB}", (on_the_way, self._old_scope)
                 )
         last = ""
         while True:

@@ -9,13 +9,13 @@ from proxy.store.database import storable
 from proxy.writes.entry import DAY, SHORT_ID, Entry
 from proxy.writes.journal.access import Opened
 from proxy.writes.journal.steps import SENT_AGAIN
-from proxy.writes.journal.table import UUID_LENGTH, one_of, select
+from proxy.writes.journal.table import IS_A_JOB, UUID_LENGTH, one_of, select
 from proxy.writes.proof import Proof
 from proxy.writes.states import CLOSED, OPEN, STUCK, Event, State
 
 _MAY_NEED_A_PERSON = f"""
     {one_of((State.UNDER_WAY, State.FOLLOWED, State.SENDING, *OPEN, *STUCK))}
-    OR (state IN ('waiting', 'polling') AND kind = 2 AND held > '')"""
+    OR (state IN ('waiting', 'polling') AND {IS_A_JOB} AND held > '')"""
 
 
 def entries(journal: Opened, condition: str, *values: object) -> list[Entry]:

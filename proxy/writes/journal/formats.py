@@ -9,7 +9,7 @@ from pathlib import Path
 from proxy.store.database import Format, Sql, StoreError, make_durable, mark_as_durable
 from proxy.store.folder import BUSY_SECONDS, reader
 from proxy.writes.journal import migration
-from proxy.writes.journal.table import COUNT_NEW, INSERT, PUT_PART, REPLY_PART, TALLIED, UNCOUNT_OLD, row_of, tables
+from proxy.writes.journal.table import COUNT_NEW, COUNTED_BY, INSERT, PUT_PART, REPLY_PART, UNCOUNT_OLD, row_of, tables
 
 _MOVED = 2  # as the format of outbox.db. It stays, empty, so that no earlier release makes another beside the journal.
 
@@ -54,8 +54,8 @@ def _create_writes(connection: Sql) -> None:
         *tables(bytewise="BINARY"),
         f"CREATE TRIGGER added AFTER INSERT ON writes WHEN NEW.size > 0 BEGIN {COUNT_NEW} END",
         f"CREATE TRIGGER deleted AFTER DELETE ON writes WHEN OLD.size > 0 BEGIN {UNCOUNT_OLD} END",
-        f"CREATE TRIGGER moved_in AFTER UPDATE OF {TALLIED} ON writes WHEN NEW.size > 0 BEGIN {COUNT_NEW} END",
-        f"CREATE TRIGGER moved_out AFTER UPDATE OF {TALLIED} ON writes WHEN OLD.size > 0 BEGIN {UNCOUNT_OLD} END",
+        f"CREATE TRIGGER moved_in AFTER UPDATE OF {COUNTED_BY} ON writes WHEN NEW.size > 0 BEGIN {COUNT_NEW} END",
+        f"CREATE TRIGGER moved_out AFTER UPDATE OF {COUNTED_BY} ON writes WHEN OLD.size > 0 BEGIN {UNCOUNT_OLD} END",
     ):
         connection.execute(statement)
 

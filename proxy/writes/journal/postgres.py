@@ -11,8 +11,8 @@ from proxy.writes.journal.table import (
     COLUMNS,
     COUNT_ALL,
     COUNT_NEW,
+    COUNTED_BY,
     REPLY_PART,
-    TALLIED,
     UNCOUNT_OLD,
     one_of,
     row_of,
@@ -51,7 +51,7 @@ def _to_version_2(connection: Sql) -> None:
         END $$"""
     )
     connection.execute(
-        f"CREATE TRIGGER counted AFTER INSERT OR DELETE OR UPDATE OF {TALLIED} ON writes "
+        f"CREATE TRIGGER counted AFTER INSERT OR DELETE OR UPDATE OF {COUNTED_BY} ON writes "
         "FOR EACH ROW EXECUTE FUNCTION count_jobs()"
     )
 

@@ -10,10 +10,9 @@ from proxy.store.database import Query
 from proxy.writes.duplicates import NewWrite, lanes_for
 from proxy.writes.entry import Entry
 from proxy.writes.identity import Identity, homes_around, is_copy, is_for_one_record
-from proxy.writes.journal.table import SELECT, Hold, Kind, Sought, Watch, one_of
+from proxy.writes.journal.table import IS_A_JOB_LEFT, SELECT, Hold, Kind, Sought, Watch, one_of
 from proxy.writes.states import IN_LINE
 
-IS_A_JOB_LEFT = "kind = 2 AND closed_at IS NULL"  # SQLite uses a partial index only for a query that repeats its terms
 _IDS = "SELECT id FROM writes"
 _OF_EACH_HOLD = {Hold.OPEN: 32, Hold.OPEN_NOT_SAVED: 8, Hold.SAVED: 2, Hold.MAYBE_SAVED: 2}
 _MOST_WAITING_FOR_NEWS = 1000  # a write leaves them once a later one has arrived, so there are seldom several

@@ -25,6 +25,11 @@ class Kind(IntEnum):
     JOB = 2
 
 
+# SQLite uses a partial index only for a query that repeats its terms.
+IS_A_JOB = f"kind = {Kind.JOB:d}"
+IS_A_JOB_LEFT = f"{IS_A_JOB} AND closed_at IS NULL"
+
+
 class Sought(IntEnum):
     """How a copy may find it."""
 
@@ -77,21 +82,21 @@ _IDENTITY_AT = len(_OWN)
 _JOB_AT = _IDENTITY_AT + len(_OF_IDENTITY)
 _STATE, _PROOF, _STANDING = (_OWN.index(name) for name in ("state", "proof", "standing"))
 
-TALLIED = "scope, account, queue, label, state, held, key_id, lane, size"
-_TALLY_KEY = ", ".join(JobCount._fields[:-2])
+COUNTED_BY = "scope, account, queue, label, state, held, key_id, lane, size"
+_COUNT_KEY = ", ".join(JobCount._fields[:-2])
 _OF_A_ROW = (
     "{0}.scope, {0}.account, {0}.queue, {0}.label, {0}.state, {0}.held, coalesce({0}.key_id, ''), "
     "CASE {0}.lane WHEN '' THEN 1 ELSE 0 END"
 )
 COUNT_NEW = f"""
     INSERT INTO job_counts VALUES ({_OF_A_ROW.format("NEW")}, 1, NEW.size)
-    ON CONFLICT ({_TALLY_KEY}) DO UPDATE SET jobs = job_counts.jobs + 1, size = job_counts.size + NEW.size;"""
+    ON CONFLICT ({_COUNT_KEY}) DO UPDATE SET jobs = job_counts.jobs + 1, size = job_counts.size + NEW.size;"""
 COUNT_ALL = f"""
     INSERT INTO job_counts SELECT {_OF_A_ROW.format("writes")}, count(*), sum(size) FROM writes WHERE size > 0
     GROUP BY {_OF_A_ROW.format("writes")}"""
 UNCOUNT_OLD = f"""
-    UPDATE job_counts SET jobs = jobs - 1, size = size - OLD.size WHERE ({_TALLY_KEY}) = ({_OF_A_ROW.format("OLD")});
-    DELETE FROM job_counts WHERE jobs = 0 AND ({_TALLY_KEY}) = ({_OF_A_ROW.format("OLD")});"""
+    UPDATE job_counts SET jobs = jobs - 1, size = size - OLD.size WHERE ({_COUNT_KEY}) = ({_OF_A_ROW.format("OLD")});
+    DELETE FROM job_counts WHERE jobs = 0 AND ({_COUNT_KEY}) = ({_OF_A_ROW.format("OLD")});"""
 
 
 def one_of(states: Iterable[State]) -> str:
@@ -136,10 +141,10 @@ def tables(bytewise: str) -> list[str]:
         "CREATE INDEX writes_by_erasure ON writes (erase_at) WHERE erase_at IS NOT NULL",
         "CREATE INDEX writes_with_requests ON writes (closed_at) WHERE closed_at IS NOT NULL AND request_size > 0",
         "CREATE INDEX writes_of_old ON writes (id) WHERE client IS NULL",
-        """CREATE INDEX jobs_in_line ON writes (scope, account, queue, state, held, lane, position)
-            WHERE kind = 2 AND closed_at IS NULL""",
-        """CREATE INDEX jobs_aside ON writes (scope, account, queue, state, held, position)
-            WHERE kind = 2 AND closed_at IS NULL AND lane > ''""",
+        f"""CREATE INDEX jobs_in_line ON writes (scope, account, queue, state, held, lane, position)
+            WHERE {IS_A_JOB_LEFT}""",
+        f"""CREATE INDEX jobs_aside ON writes (scope, account, queue, state, held, position)
+            WHERE {IS_A_JOB_LEFT} AND lane > ''""",
         """CREATE INDEX waiting_by_caller ON writes (caller, queue, lane, position)
             WHERE state = 'waiting' AND caller IS NOT NULL""",
         """CREATE INDEX waiting_by_url ON writes (url, queue, lane, position)
@@ -154,7 +159,7 @@ def tables(bytewise: str) -> list[str]:
         "CREATE TABLE uploads (id TEXT PRIMARY KEY, time FLOAT NOT NULL)",
         f"""CREATE TABLE job_counts (
             scope TEXT, account TEXT, queue TEXT, label TEXT, state TEXT, held TEXT, key_id TEXT, in_line INTEGER,
-            jobs BIGINT, size BIGINT, PRIMARY KEY ({_TALLY_KEY})
+            jobs BIGINT, size BIGINT, PRIMARY KEY ({_COUNT_KEY})
         )""",
         """CREATE TABLE job_leaders (
             scope TEXT, account TEXT, owner TEXT NOT NULL, commands INTEGER NOT NULL, PRIMARY KEY (scope, account)
@@ -220,13 +225,13 @@ def part_of(connection: Sql, entry_id: str, number: int) -> bytes | None:
     return found[0] if found else None
 
 
-def tallies(connection: Sql) -> list[JobCount]:
+def job_counts(connection: Sql) -> list[JobCount]:
     return list(map(JobCount._make, connection.execute("SELECT * FROM job_counts")))
 
 
 def files_with_jobs_in(connection: Sql) -> set[str]:
     """The files that have jobs which are not delivered."""
-    return {one.scope.removeprefix(ON_THE_WAY) for one in tallies(connection) if one.state in UNDELIVERED}
+    return {one.scope.removeprefix(ON_THE_WAY) for one in job_counts(connection) if one.state in UNDELIVERED}
 
 
 def request_kept_until(entry: Entry) -> float | None:

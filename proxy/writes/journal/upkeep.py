@@ -9,11 +9,12 @@ from proxy.store.liveness import Alive
 from proxy.writes.entry import ANSWERS_FOR, Entry
 from proxy.writes.journal import notes, retention
 from proxy.writes.journal.rows import Rows
-from proxy.writes.journal.table import SELECT, entry_of, one_of, select
+from proxy.writes.journal.table import SELECT, Kind, entry_of, one_of, select
 from proxy.writes.states import OPEN, UNDELIVERED, State
 
 _SHOWN = 20
 _SLOW_AFTER = 1.0
+_NO_JOBS = Kind.WRITE, Kind.ONCE
 _GUARDED_SOON = 2 * ANSWERS_FOR  # a guard that lasts longer is a route's own, whose writes look for it anyway
 
 
@@ -54,11 +55,11 @@ def look(connection: Sql, rows: Rows, liveness: Alive, scope: str, state_folder:
         _OWNERS,
         *(
             (_of_state("time < ? ORDER BY time", kind), (State.UNDER_WAY.value, rows.now - _SLOW_AFTER))
-            for kind in (0, 1)
+            for kind in _NO_JOBS
         ),
     ]
     counts, guard_keys, hosts, job_keys, jobs, old, verdicts, owners, *slow = run_all(connection, queries)
-    latest = [(_of_state("TRUE ORDER BY time DESC", kind), (state,)) for state, _ in counts for kind in (0, 1)]
+    latest = [(_of_state("TRUE ORDER BY time DESC", kind), (state,)) for state, _ in counts for kind in _NO_JOBS]
     listed = [entry_of(row) for found in (*slow, *run_all(connection, latest)) for row in found]
     has_notes = state_folder is not None and bool(notes.files_of_the_dead(state_folder, liveness))
     return Overview(
@@ -99,8 +100,8 @@ def adopt(connection: Sql, rows: Rows, liveness: Alive) -> list[Entry]:
 _OWNERS: Query = "SELECT DISTINCT owner FROM writes INDEXED BY writes_by_owner WHERE owner IS NOT NULL", ()
 
 
-def _of_state(rest: str, kind: int) -> str:
-    return f"{SELECT} INDEXED BY writes_by_state WHERE state = ? AND kind = {kind} AND {rest} LIMIT {_SHOWN}"
+def _of_state(rest: str, kind: Kind) -> str:
+    return f"{SELECT} INDEXED BY writes_by_state WHERE state = ? AND kind = {kind:d} AND {rest} LIMIT {_SHOWN}"
 
 
 def _orphans(connection: Sql, rows: Rows, liveness: Alive, owners: list[str]) -> list[Entry]:
