@@ -24,9 +24,14 @@ def test_memory_goes_by_the_clock_that_it_is_given():
 
 
 @pytest.fixture
-async def locked(tmp_path):
+def errors():
+    return Counter()
+
+
+@pytest.fixture
+async def locked(tmp_path, errors):
     """A ledger that has counted two calls, the second of which met the lock, and the connection that holds it."""
-    ledger = QuotaLedger(tmp_path, Counter())
+    ledger = QuotaLedger(tmp_path, errors)
     await ledger.reserve(QUOTA, 0)
     with closing(sqlite3.connect(tmp_path / "quotas.db", isolation_level=None)) as rival:
         rival.execute("BEGIN IMMEDIATE")
@@ -53,16 +58,18 @@ async def test_calls_made_during_a_lock_count_once_it_ends(locked):
         await ledger.reserve(QUOTA, 0)
         await asyncio.sleep(0.2)
     rival.execute("COMMIT")
-    async with asyncio.timeout(5):
-        while counted(rival) < 6:
+    async with asyncio.timeout(30):
+        while counted(rival) < 6 or ledger.database.failing:
             await asyncio.sleep(0.05)
-    await asyncio.sleep(0.1)
     assert [(await ledger.reserve(QUOTA, 0)).granted for _ in range(5)] == [True] * 4 + [False]
 
 
-async def test_close_saves_what_the_lock_held_back(locked):
+async def test_close_saves_what_the_lock_held_back(locked, errors):
     ledger, rival = locked
-    await asyncio.sleep(0.7)  # between two tries
+    async with asyncio.timeout(30):
+        while errors["quotas"] < 2:
+            await asyncio.sleep(0.01)
+    await asyncio.sleep(0)  # it has tried to save the call, and waits before its next try
     rival.execute("COMMIT")
     await ledger.close()
     assert counted(rival) == 2

@@ -153,7 +153,7 @@ def test_two_proxies_that_start_together_migrate_once_and_send_no_job_twice(api,
     job = old.listed_then("outbox")[name := "waiting-reference"]["id"]
 
     def start_and_resend(proxy):
-        with Client(keep(proxy).port) as client:
+        with Client(keep(proxy).port, timeout=PATIENCE) as client:
             return client.send(REQUESTS[name]).reply()
 
     with ThreadPoolExecutor() as threads:

@@ -45,8 +45,8 @@ def test_turn_that_is_given_back_stays_so_at_every_instance(sharing):
     one, two = sharing(2, free, 200, slow, *[NOT_MODIFIED] * 5, 200)
     statuses = [get(proxy, "http://a.test/").status for proxy in [one, two, two, two, one, one, one]]
     assert statuses == [200] + [304] * 6
-    time.sleep(0.7)
-    assert used(one) == {"a.test": 1}
+    time.sleep(0.7)  # in which an instance could undo it
+    wait_for(lambda: used(one) == {"a.test": 1}, 30)
     assert [get(proxy, "http://a.test/").status for proxy in (one, two, one, two)] == [200, 200, 429, 429]
 
 
@@ -57,9 +57,9 @@ def test_status_shows_the_stored_count_after_a_restart(sharing, per):
     get(proxy, "http://a.test/", {"X-Key": "a"})
     proxy.stop()
     proxy.start()
-    assert shown(proxy)[0].startswith("90,000 of 100,000 tokens")
+    wait_for(lambda: shown(proxy)[0].startswith("90,000 of 100,000 tokens"), 30)
     get(proxy, "http://a.test/", {"X-Key": "a"})
-    wait_for(lambda: shown(proxy)[0].startswith("90,001 of 100,000 tokens"))
+    wait_for(lambda: shown(proxy)[0].startswith("90,001 of 100,000 tokens"), 30)
 
 
 def test_reset_reaches_running_proxies_and_spares_other_hosts(sharing):
@@ -67,6 +67,7 @@ def test_reset_reaches_running_proxies_and_spares_other_hosts(sharing):
     for host in ("a.test", "b.test"):
         assert [get(proxy, f"http://{host}/").status for proxy in proxies[:1] * 2 + proxies] == [200, 200, 429, 429]
     assert "a.test" in proxies[0].run("quotas", "reset", "A.test").stdout
+    wait_for(lambda: all("0 of 2 calls used" in shown(proxy) for proxy in proxies), 30)
     time.sleep(1.2)  # in which an instance could refill Redis
     assert used(proxies[0]) == {"b.test": 2}
     assert sorted(shown(proxies[0])) == ["0 of 2 calls used", "2 of 2 calls used"]

@@ -1,10 +1,11 @@
 """What version 0.2.0 stored opens whole, and does its work. The names are those of released_0_2/requests.json."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support.peers import message
+from tests.support.peers import Api, message
 from tests.support.programs import wait_for
 from tests.support.released import CLIENTS, REQUESTS, Released
 
@@ -21,8 +22,23 @@ def old(request, api):
     released = Released(api, request.getfixturevalue("database") if request.param == "postgresql" else None)
     yield released
     if released.proxy.process:
-        said = released.proxy.output.read_text()
-        assert "internal_error" not in said and "Traceback" not in said, said
+        assert_no_fault(released.proxy)
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def serving(request):
+    """One running proxy for the tests that change no setting, and touch only writes of their own."""
+    database = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    with ExitStack() as stack:
+        released = Released(lambda answer: stack.enter_context(Api(answer)), database)
+        stack.enter_context(released.proxy)
+        yield released
+        assert_no_fault(released.proxy)
+
+
+def assert_no_fault(proxy):
+    said = proxy.output.read_text()
+    assert "internal_error" not in said and "Traceback" not in said, said
 
 
 def states(old, command, names):
@@ -104,7 +120,7 @@ def test_held_rejected_and_expired_jobs_keep_their_requests(old, keep):
     assert [len(sent(old, name)) for name in names] == [1] * len(names)
 
 
-def test_open_entries_stop_their_resends(old, keep):
+def test_open_entries_stop_their_resends(serving):
     names = [
         "unknown-dedupe",
         "unknown-dedupe-reference",
@@ -114,12 +130,11 @@ def test_open_entries_stop_their_resends(old, keep):
         "missed-dedupe-reference",
         "killed-dedupe",
     ]
-    keep(old.proxy)
     today = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()).encode()
     for name in names:
         signed_anew = REQUESTS[name].replace(b"20200101T000000Z", today).replace(b"20200101", today[:8])
-        reply = old.send(signed_anew.replace(b"0" * 64, b"f" * 64))
-        assert (name, reply.code_word, sent(old, name)) == (name, "outcome_unknown", [])
+        reply = serving.send(signed_anew.replace(b"0" * 64, b"f" * 64))
+        assert (name, reply.code_word, sent(serving, name)) == (name, "outcome_unknown", [])
 
 
 def test_named_clients_entry_stops_its_resend(old, keep):
@@ -139,32 +154,28 @@ def test_entries_made_without_dedupe_stop_their_resends_by_reference_once_it_is_
         assert (name, old.send(REQUESTS[name]).code_word, sent(old, name)) == (name, "outcome_unknown", [])
 
 
-def test_resend_of_an_entry_with_a_key_goes_under_that_key_and_closes_it(old, keep):
+def test_resend_of_an_entry_with_a_key_goes_under_that_key_and_closes_it(serving):
     names = ["unknown-key", "unknown-dedupe-key", "unknown-dedupe-generated-key", "missed-dedupe-key"]
-    keep(old.proxy)
     for name in names:
-        assert old.send(REQUESTS[name]).status == 201
-        keys = [call.headers["idempotency-key"] for call in sent(old, name)]
-        assert keys == [old.listed_then("journal")[name]["idempotency_key"]]
-    wait_for(lambda: set(states(old, "journal", names)) == {"saved"})
+        assert serving.send(REQUESTS[name]).status == 201
+        keys = [call.headers["idempotency-key"] for call in sent(serving, name)]
+        assert keys == [serving.listed_then("journal")[name]["idempotency_key"]]
+    wait_for(lambda: set(states(serving, "journal", names)) == {"saved"}, PATIENCE)
 
 
-def test_entry_that_was_closed_overtaken_or_missing_lets_its_resend_go(old, keep):
-    keep(old.proxy)
+def test_entry_that_was_closed_overtaken_or_missing_lets_its_resend_go(serving):
     for name in ["closed", "closed-not-saved", "unknown-overtaken", "missing"]:
-        assert (name, old.send(REQUESTS[name]).status, len(sent(old, name))) == (name, 201, 1)
-    assert states(old, "journal", ["missing"]) == ["not_saved"]
+        assert (name, serving.send(REQUESTS[name]).status, len(sent(serving, name))) == (name, 201, 1)
+    assert states(serving, "journal", ["missing"]) == ["not_saved"]
 
 
-def test_resend_of_a_write_that_a_lookup_finds_gets_the_record(old, keep):
-    keep(old.proxy)
-    reply = old.send(REQUESTS[name := "unknown-to-find"])
-    assert (reply.headers["Outrigger-Looked-Up"], sent(old, name)) == ("true", []) and name.encode() in reply.body
+def test_resend_of_a_write_that_a_lookup_finds_gets_the_record(serving):
+    reply = serving.send(REQUESTS[name := "unknown-to-find"])
+    assert (reply.headers["Outrigger-Looked-Up"], sent(serving, name)) == ("true", []) and name.encode() in reply.body
 
 
-def test_resend_of_a_write_that_the_release_found_is_refused_as_saved(old, keep):
-    keep(old.proxy)
-    assert "was saved" in old.send(REQUESTS[name := "found-untold"]).error["message"] and not sent(old, name)
+def test_resend_of_a_write_that_the_release_found_is_refused_as_saved(serving):
+    assert "was saved" in serving.send(REQUESTS[name := "found-untold"]).error["message"] and not sent(serving, name)
 
 
 def test_old_control_proves_an_entry_missing(old, keep):
@@ -201,11 +212,10 @@ def test_copy_joins_a_job_that_waits(old, keep, clients):
     assert sorted(call.name for call in old.hosts.writes) == sorted(to_be_sent(old))
 
 
-def test_copy_of_a_delivered_job_gets_its_reply(old, keep):
-    keep(old.proxy)
+def test_copy_of_a_delivered_job_gets_its_reply(serving):
     for name in ["delivered-reference", "delivered-key"]:
-        reply = old.send(REQUESTS[name])
-        assert (reply.status, reply.body, sent(old, name)) == (201, f"saved {name}".encode(), [])
+        reply = serving.send(REQUESTS[name])
+        assert (reply.status, reply.body, sent(serving, name)) == (201, f"saved {name}".encode(), [])
 
 
 def test_copy_of_an_answered_job_with_no_key_or_reference_is_a_new_write(old, keep):
@@ -214,20 +224,21 @@ def test_copy_of_an_answered_job_with_no_key_or_reference_is_a_new_write(old, ke
     wait_for(lambda: len(sent(old, "waiting-plain")) == 2, PATIENCE)
 
 
-def test_replies_are_fetched_by_the_old_ids(old, keep):
-    keep(old.proxy)
+def test_replies_are_fetched_by_the_old_ids(serving):
     for name, wanted in {
         "delivered-plain": (201, b"saved delivered-plain"),
         "rejected": (422, b"no such article"),
     }.items():
-        url = f"http://shop.test/.well-known/outrigger/jobs/{old.listed_then('outbox')[name]['id']}"
-        reply = old.send(message("GET", url))
+        url = f"http://shop.test/.well-known/outrigger/jobs/{serving.listed_then('outbox')[name]['id']}"
+        reply = serving.send(message("GET", url))
         assert (reply.status, reply.body) == wanted
 
 
-def test_rotated_refresh_token_is_used(old, keep):
-    rotated = old.hosts.refresh_token
-    keep(old.proxy)
-    (call,) = wait_for(lambda: sent(old, "waiting-oauth2"), PATIENCE)
-    assert old.hosts.refresh_tokens_seen == [rotated] != [old.settings["hosts"]["crm.test"]["oauth2"]["refresh_token"]]
+def test_rotated_refresh_token_is_used(serving):
+    (call,) = wait_for(lambda: sent(serving, "waiting-oauth2"), PATIENCE)
+    assert (
+        serving.hosts.refresh_tokens_seen
+        == [serving.rotated_token]
+        != [serving.settings["hosts"]["crm.test"]["oauth2"]["refresh_token"]]
+    )
     assert call.headers["authorization"] == "Bearer new-access"

@@ -6,10 +6,14 @@ import signal
 import sqlite3
 from pathlib import Path
 
+from proxy.config.load import compile_config
 from proxy.store.postgres.connection import Connection
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, "tests.support.stored"])
+# The runs are forks of a process that has imported this. Imports and building the validators would be most of each.
+_IMPORTED_LATE = ["proxy.store.postgres.server", "proxy.writes.journal.carry_over", "proxy.writes.journal.postgres"]
+_processes.set_forkserver_preload([__name__, "tests.support.stored", "jmespath", "pytest", *_IMPORTED_LATE])
+compile_config(b"{server: {drain: 1}, hosts: {a.test: {routes: [{match: GET /a, rate_limit: 1/s}]}}}")
 
 
 def statements_of(function, argument, file):

@@ -14,6 +14,8 @@ import psycopg
 from tests.support.programs import HOST, Program, find
 
 PASSWORD = "pg-s3cret"
+# Autovacuum would visit each of the tests' databases every minute.
+_CHEAP = ["-F", "--autovacuum=off"]
 
 
 def postgres_programs():
@@ -49,7 +51,7 @@ class Postgres(Program):
             self.port,
             "-k",
             "",
-            *["-F"] * (not self._syncs),
+            *([] if self._syncs else _CHEAP),
         ]
 
     def url(self, name="postgres", password=PASSWORD, port=None):

@@ -82,6 +82,7 @@ class Released:
         self._facts = json.loads((self._source / "facts.json").read_text())
         self._seconds = round(time.time() - age - self._facts["killed_at"])
         self.hosts = Hosts(self._facts)
+        self.rotated_token = self._facts["refresh_token"]
         self.proxy = Outrigger(env={"API": serve(self.hosts).url})
         self.settings = yaml.safe_load((FOLDER / "settings.yaml").read_text())
         self.settings["defaults"]["retry"]["backoff"] = {"base": "20ms", "max": "200ms"}
