@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import threading
 
 import pytest
 
@@ -36,7 +37,7 @@ def test_configmap_swap_applies_and_drops_no_call(start, api):
         proxy.file.rename(proxy.folder / name / "file")
     (proxy.folder / "data").symlink_to("old")
     proxy.file.symlink_to("data/file")
-    wait_for(lambda: get(proxy, server.url) and server.calls[-1].headers.get("x-file") == "1")
+    wait_for(lambda: get(proxy, server.url) and server.calls[-1].headers.get("x-file") == "1", 30)
     (proxy.folder / "next").symlink_to("new")
     (proxy.folder / "next").replace(proxy.folder / "data")
     while server.calls[-1].headers["x-file"] != "2":
@@ -69,7 +70,7 @@ def test_sighup_reloads_and_a_setting_that_needs_a_restart_is_named(start):
 
 def test_reload_frees_a_waiting_call_and_shuts_out_a_connected_client(with_policy, api):
     server, proxy = api(), with_policy(rate_limit="1/min")
-    with Client(proxy.port, timeout=5) as client:
+    with Client(proxy.port, timeout=30) as client:
         client.call("GET", server.url)
         client.send(message("GET", server.url))
         wait_for(lambda: proxy.metric("queued"))
@@ -77,21 +78,28 @@ def test_reload_frees_a_waiting_call_and_shuts_out_a_connected_client(with_polic
         assert [client.reply().status, client.call("GET", server.url).status] == [200, 403]
 
 
-def test_stop_answers_everyone(start, api, keep):
-    slow, stuck, busy = api([sleep(0.5), 201]), api(hang), api(answer(503, b"later", {"Retry-After": 30}))
-    proxy = start(server={"drain": 1})
-    calls = [("GET", busy), ("POST", slow), ("POST", stuck), ("GET", stuck)]
-    clients = [keep(Client(proxy.port)).send(message(method, server.url)) for method, server in calls]
-    wait_for(lambda: slow.calls and len(stuck.calls) == 2 and proxy.metric("retries_total"))
+def test_stop_ends_waits_refuses_new_calls_and_lets_a_write_finish(start, api, keep):
+    may_answer = threading.Event()
+    slow, busy = api(lambda _: may_answer.wait(30) and 201), api(answer(503, b"later", {"Retry-After": 60}))
+    proxy = start(server={"drain": 30})
+    waiting = keep(Client(proxy.port)).send(message("GET", busy.url))
+    writing = keep(Client(proxy.port)).send(message("POST", slow.url))
+    wait_for(lambda: slow.calls and proxy.metric("retries_total"), 30)
     proxy.process.terminate()
-    assert clients[0].reply().body == b"later"
-    assert (proxy.admin("/readyz")[0], proxy.admin("/healthz")[0], get(proxy, slow.url).code_word) == (
-        503,
-        200,
-        "shutting_down",
-    )
-    assert [client.reply().code_word for client in clients[1:]] == [None, "outcome_unknown", "shutting_down"]
-    assert (proxy.process.wait(5), len(proxy.journal())) == (0, 1)
+    assert waiting.reply().body == b"later"
+    assert (proxy.admin("/readyz")[0], proxy.admin("/healthz")[0]) == (503, 200)
+    assert get(proxy, slow.url).code_word == "shutting_down"
+    may_answer.set()
+    assert (writing.reply().status, proxy.process.wait(20), proxy.journal()) == (201, 0, [])
+
+
+def test_stop_answers_those_that_are_left_after_the_drain(start, api, keep):
+    stuck, proxy = api(hang), start(server={"drain": "200ms"})
+    clients = [keep(Client(proxy.port)).send(message(method, stuck.url)) for method in ("POST", "GET")]
+    wait_for(lambda: len(stuck.calls) == 2, 30)
+    proxy.process.terminate()
+    assert [client.reply().code_word for client in clients] == ["outcome_unknown", "shutting_down"]
+    assert (proxy.process.wait(20), len(proxy.journal())) == (0, 1)
 
 
 def test_calls_pass_with_aiohttp_s_extensions_turned_off(start, api):

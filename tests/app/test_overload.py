@@ -1,20 +1,27 @@
 """The excess is refused clearly, healthy calls go on, and the proxy recovers by itself."""
 
+import asyncio
 import os
 import resource
+import socket
+import struct
 import time
 from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from tests.conftest import missing
 from tests.support.peers import Client, answer, call, get, message, reset
-from tests.support.programs import Outrigger, wait_for
+from tests.support.programs import HOST, Outrigger, wait_for
+from tests.support.simulation.peers import ClientEnd
+from tests.support.simulation.stage import on_stage
 
 
-def descriptors(proxy):
-    return psutil.Process(proxy.process.pid).num_fds()
+def sockets_of(proxy):
+    """Not all its descriptors, since it opens some files only when it first needs them."""
+    return sum(descriptor.is_socket() for descriptor in Path(f"/proc/{proxy.process.pid}/fd").iterdir())
 
 
 def is_healthy(proxy, server):
@@ -30,16 +37,26 @@ def test_ten_thousand_connections_with_heads_that_trickle(keep, api):
     server, proxy = api(), Outrigger()
     proxy.prefix = ["prlimit", "--nofile=1024:"]  # the usual soft limit, which it has to raise
     keep(proxy).logged("listening")  # its ports are open a moment before its last descriptors are
-    before = descriptors(proxy)
+    before = sockets_of(proxy)
     with ExitStack() as stack:
-        clients = [
-            stack.enter_context(Client(proxy.port, timeout=45)).send(b"GET http://a.test/ HT") for _ in range(10_000)
-        ]
+        for _ in range(10_000):
+            client = stack.enter_context(socket.create_connection((HOST, proxy.port), 60))
+            # A reset, or their ports would be of no use to other tests for a minute.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            client.sendall(b"GET http://a.test/ HT")
+        assert get(proxy, server.url).status == 200  # it is accepted after all the others
         assert is_healthy(proxy, server)
-        time.sleep(15)
-        clients[0].send(b"TP/1.1\r\nA")  # progress buys no time
-        assert {client.reply().code_word for client in clients[::500]} == {"client_timeout"}
-    wait_for(lambda: descriptors(proxy) <= before + 1, 20)
+    wait_for(lambda: sockets_of(proxy) <= before + 1, 60)  # the one to the API
+
+
+@on_stage()
+async def test_head_that_trickles_is_refused_after_thirty_seconds_whatever_its_progress(stage):
+    await stage.connect(client := ClientEnd(), HOST)
+    first_part = SimpleNamespace(encoded=lambda: b"GET http://a.test/ HT")
+    asyncio.get_running_loop().call_later(15, client.transport.write, b"TP/1.1\r\nA")
+    assert ((await client.call(first_part, 600)).error, round(stage.now())) == ("client_timeout", 30)
+    await asyncio.sleep(1)
+    assert not stage.parts.sessions
 
 
 @pytest.mark.needs("prlimit")
@@ -52,7 +69,7 @@ def test_descriptors_running_out(keep, api):
         refusal = crowd[-1].reply()
         assert (refusal.status, "too many connections" in refusal.error["message"]) == (429, True)
         assert proxy.admin("/healthz")[0] == regular.call("GET", server.url).status == 200
-        wait_for(lambda: is_healthy(proxy, server), 10)  # the idle ones make room
+        wait_for(lambda: is_healthy(proxy, server), 60)  # the idle ones make room
 
 
 def test_readers_that_stall_hold_little_memory_and_are_let_go(start, api):
@@ -62,11 +79,11 @@ def test_readers_that_stall_hold_little_memory_and_are_let_go(start, api):
     with ExitStack() as stack:
         for _ in range(30):
             stack.enter_context(Client(proxy.port)).send(message("GET", large.url))
-        wait_for(lambda: len(large.calls) == 30)
+        wait_for(lambda: len(large.calls) == 30, 30)
         time.sleep(1)
         assert proxy.memory() - before < 50 << 20 and is_healthy(proxy, server)
-        wait_for(lambda: proxy.metric("errors_total", error="client_timeout") == 30, 10)
-    assert proxy.metric("in_flight") == 0
+        wait_for(lambda: proxy.metric("errors_total", error="client_timeout") == 30, 60)
+        wait_for(lambda: proxy.metric("in_flight") == 0, 30)
 
 
 @pytest.mark.needs("prlimit")

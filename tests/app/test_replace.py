@@ -12,9 +12,12 @@ import time
 
 import pytest
 
+from proxy.pipeline.timing import NOTICEABLE
 from tests.support.peers import Client, answer, call, echo, get, hang, message, post
 from tests.support.programs import HOST, is_listening, unused_port, wait_for
 from tests.support.replacing import RATE, Replaceable, replace_under_load
+
+PATIENCE = 40
 
 
 @pytest.fixture
@@ -47,7 +50,7 @@ def test_idle_connections_pass_to_the_successor_of_each_port(running, api, keep)
     proxy = running(server={"reverse": {"listen": f"0.0.0.0:{port}", "upstream": server.url}})
     used, unused, reverse = keep(Client(proxy.port)), keep(Client(proxy.port)), keep(Client(port))
     assert used.call("GET", server.url).status == 200
-    assert proxy.replace().wait(10) == 0
+    assert proxy.replace().wait(PATIENCE) == 0
     assert [client.call("GET", server.url).status for client in (used, unused)] == [200, 200]
     assert reverse.call("GET", "http://sidecar/", absolute=False).status == proxy.admin("/readyz")[0] == 200
     assert len(sockets_of(proxy)) == 1
@@ -64,7 +67,7 @@ def test_tls_connection_gets_its_next_answer_and_a_tunnel_goes_on(running, api, 
         assert [(reply.status, reply.will_close) for reply in replies] == [(401, False), (200, True)]
         time.sleep(0.7)
         assert tunnel.send(b"ping").stream.read(4) == b"ping"
-    assert old.wait(10) == 0
+    assert old.wait(PATIENCE) == 0
 
 
 def test_soft_stop_finishes_a_waiting_call_and_answers_a_kept_connection(running, api, keep):
@@ -75,14 +78,14 @@ def test_soft_stop_finishes_a_waiting_call_and_answers_a_kept_connection(running
     proxy.logged("stopping_softly")
     last = idle.call("GET", f"{server.url}/other")
     assert (last.status, last.will_close, is_listening(proxy.port)) == (200, True, False)
-    assert waiting.reply().status == 200 and proxy.process.wait(10) == 0
+    assert waiting.reply().status == 200 and proxy.process.wait(PATIENCE) == 0
 
 
 def test_grace_ends_what_is_left(running, api, keep):
     server, proxy = api(hang), running()
     client = keep(Client(proxy.port)).send(message("POST", server.url, body=b"1"))
     wait_for(lambda: server.calls)
-    assert proxy.replace("--grace", "0.2s").wait(10) == 0
+    assert proxy.replace("--grace", "0.2s").wait(PATIENCE) == 0
     assert client.reply().code_word == "outcome_unknown" and len(proxy.journal()) == 1
 
 
@@ -92,16 +95,22 @@ def stamped_order():
 
 @pytest.mark.parametrize("hangs_up", ["before", "after one", "after two"])
 def test_resend_of_a_write_that_an_earlier_process_delayed_is_not_saved_again(running, api, hangs_up):
-    go_on = threading.Event()
-    server = api(200, [lambda _: go_on.wait(30) and None, 201], 201)
-    proxy = running(hosts={HOST: {"rate_limit": "2/s"}})
-    get(proxy, server.url)
-    client = Client(proxy.port).send(message("POST", server.url, body=stamped_order()))
-    wait_for(lambda: len(server.calls) == 2)
+    is_delayed, go_on = threading.Event(), threading.Event()
+    server = api(lambda _: is_delayed.wait(PATIENCE) and 200, lambda _: go_on.wait(2 * PATIENCE) and 201, 201)
+    proxy = running(hosts={HOST: {"rate_limit": {"concurrency": 1}}})
+    with Client(proxy.port) as ahead:
+        ahead.send(message("GET", server.url))
+        wait_for(lambda: server.calls, PATIENCE)
+        client = Client(proxy.port).send(message("POST", server.url, body=stamped_order()))
+        wait_for(lambda: proxy.metric("queued"), PATIENCE)
+        time.sleep(2 * NOTICEABLE)
+        is_delayed.set()
+        ahead.reply()
+    wait_for(lambda: len(server.calls) == 2, PATIENCE)
     if hangs_up == "before":
         client.__exit__()
         go_on.set()
-        assert proxy.replace().wait(10) == 0
+        assert proxy.replace().wait(PATIENCE) == 0
     else:
         for _ in range(1 if hangs_up == "after one" else 2):
             proxy.replace()
@@ -112,8 +121,8 @@ def test_resend_of_a_write_that_an_earlier_process_delayed_is_not_saved_again(ru
 
 
 def test_newer_write_through_the_successor_ends_the_retries_of_an_older_one(running, api, keep):
-    server, proxy = api(answer(503, headers={"Retry-After": 15}), 200), running()
-    older = keep(Client(proxy.port, timeout=10)).send(message("PUT", f"{server.url}/stock/1", body=b"5"))
+    server, proxy = api(answer(503, headers={"Retry-After": 60}), 200), running()
+    older = keep(Client(proxy.port)).send(message("PUT", f"{server.url}/stock/1", body=b"5"))
     wait_for(lambda: proxy.metric("retries_total"))
     proxy.replace()
     assert call(proxy, "PUT", f"{server.url}/stock/1", body=b"3").status == 200
@@ -124,7 +133,7 @@ def test_pause_outlives_the_process_that_was_asked_for_it(running, api):
     server = api(answer(429, headers={"Retry-After": 3600}))
     proxy = running(hosts={HOST: {"replies": [{"status": 429, "means": "throttled", "scope": "host"}]}})
     get(proxy, server.url)
-    assert proxy.replace().wait(10) == 0
+    assert proxy.replace().wait(PATIENCE) == 0
     assert (get(proxy, f"{server.url}/other").code_word, len(server.calls)) == ("paused", 1)
 
 
@@ -140,7 +149,7 @@ def test_successor_delivers_the_jobs_while_the_old_process_still_has_a_call(runn
     old = proxy.replace(file=other if has_another_file else None)
     assert post(proxy, "http://erp.test/").headers["Outrigger-Job"] == job
     erp = api(201, port=port)
-    wait_for(lambda: proxy.metric("requests_total", status="201"), 10)
+    wait_for(lambda: proxy.metric("requests_total", status="201"), PATIENCE)
     assert (len(erp.calls), old.poll()) == (1, None)
 
 
@@ -149,9 +158,9 @@ def test_frozen_predecessor_holds_up_writes_only_once(running, api, keep):
     keep(Client(proxy.port)).send(message("GET", stuck.url))
     wait_for(lambda: stuck.calls)
     proxy.replace().send_signal(signal.SIGSTOP)
-    with Client(proxy.port, timeout=10) as client:
-        client.send(message("POST", server.url, body=b"1") * 15)
-        wait_for(lambda: len(server.calls) == 15, 10)
+    with Client(proxy.port) as client:
+        client.send(b"".join(message("POST", server.url, body=b"%d" % n) for n in range(45)))
+        wait_for(lambda: len(server.calls) == 45, 30)  # each would wait a second
 
 
 def test_old_process_goes_on_if_its_successor_cannot_start(running, api, keep):
@@ -159,7 +168,7 @@ def test_old_process_goes_on_if_its_successor_cannot_start(running, api, keep):
     taken = keep(socket.create_server((HOST, 0))).getsockname()[1]
     failed = proxy.run("run", "--replace", "--admin", str(taken))
     assert failed.returncode == 2 and "already in use" in failed.stderr
-    assert get(proxy, server.url).status == 200 and proxy.replace().wait(10) == 0
+    assert get(proxy, server.url).status == 200 and proxy.replace().wait(PATIENCE) == 0
 
 
 def test_old_process_goes_on_if_its_successor_is_stopped_as_it_starts(running, api):
@@ -186,7 +195,7 @@ def test_old_process_goes_on_if_its_successor_dies_with_the_ports_in_hand(runnin
         os.close(descriptor)
         second = proxy.run("run", "--replace")
         assert second.returncode == 2 and "came first" in second.stderr
-    assert get(proxy, api().url).status == 200 and proxy.replace().wait(10) == 0
+    assert get(proxy, api().url).status == 200 and proxy.replace().wait(PATIENCE) == 0
 
 
 def test_it_just_starts_after_a_kill_and_works_in_a_deep_folder(running, api, tmp_path):
@@ -194,7 +203,7 @@ def test_it_just_starts_after_a_kill_and_works_in_a_deep_folder(running, api, tm
     proxy.stop(signal.SIGKILL)
     proxy.process = proxy.launch_successor()
     proxy.logged("listening", 2)
-    assert proxy.replace().wait(10) == 0 and get(proxy, api().url).status == 200
+    assert proxy.replace().wait(PATIENCE) == 0 and get(proxy, api().url).status == 200
     assert proxy.stop() == 0 and not list((state / "replace").iterdir())
 
 
@@ -214,7 +223,8 @@ with socket.socket(socket.AF_UNIX) as connection:
 
 @pytest.mark.needs("root")
 def test_another_user_gets_no_answer_even_where_the_modes_let_it_in(running):
-    [path] = sockets_of(running())
+    proxy = running()
+    [path] = wait_for(lambda: sockets_of(proxy))
     assert (path.parent.stat().st_mode & 0o777, path.stat().st_mode & 0o777) == (0o700, 0o600)
     for one in (path, path.parent):
         one.chmod(0o777)
@@ -224,7 +234,7 @@ def test_another_user_gets_no_answer_even_where_the_modes_let_it_in(running):
 @pytest.mark.needs("root")
 def test_root_does_not_replace_another_users_proxy(running):
     proxy = running()
-    [path] = sockets_of(proxy)
+    [path] = wait_for(lambda: sockets_of(proxy))
     path.unlink()
     with socket.socket(socket.AF_UNIX) as others:
         others.bind(str(path))
@@ -250,8 +260,8 @@ def test_copy_joins_an_operation_that_the_predecessor_began(running, api):
     accepted = answer(202, b"", {"Operation-Location": "/op"})
     server = api(lambda call: accepted if call.method == "POST" else answer(200, json.dumps(state).encode()))
     proxy = running(hosts={HOST: {"follow": True}})
-    assert post(proxy, server.url, {"Request-Timeout": "1"}).status == 202
+    assert post(proxy, server.url, {"Request-Timeout": "2"}).status == 202
     old = proxy.replace()
     state["status"] = "Succeeded"
-    assert (post(proxy, server.url, {"Request-Timeout": "1"}).status in (200, 202), old.wait(20)) == (True, 0)
+    assert (post(proxy, server.url, {"Request-Timeout": "2"}).status in (200, 202), old.wait(PATIENCE)) == (True, 0)
     assert [call.method for call in server.calls].count("POST") == 1

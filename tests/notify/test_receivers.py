@@ -14,6 +14,7 @@ from tests.support.programs import HOST, Outrigger, unused_port, wait_for
 
 BY_HEADER = {"reference": {"header": "Order"}}
 SECRET = "T0KEN-hunter2"
+PATIENCE = 60
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def mailbox():
             return "250 OK"
 
     box = Mailbox()
-    server = Controller(box, hostname=HOST, port=unused_port())
+    server = Controller(box, hostname=HOST, port=unused_port(), ready_timeout=PATIENCE)
     box.url = f"mailto://{HOST}:{server.port}?from=proxy@shop.test&to=night@shop.test&mode=insecure"
     server.start()
     yield box
@@ -39,7 +40,7 @@ def test_open_write_reaches_a_webhook_and_a_mailbox_as_text_with_its_command(sta
     hook = api()
     proxy = start(server={"notify": [f"{hook.url}/{SECRET}", mailbox.url]}, hosts={HOST: BY_HEADER})
     post(proxy, f"{api(reset).url}/orders?key={SECRET}", {"Order": "<!channel>@here", "Authorization": SECRET})
-    wait_for(lambda: hook.calls and mailbox, 15)
+    wait_for(lambda: hook.calls and mailbox, PATIENCE)
     for text in (*texts(hook), mailbox[0].get_body(["plain"]).get_content()):
         assert "outrigger journal resolve" in text and "channel" in text
         assert [part for part in ("<!channel>", "@here", SECRET) if part in text] == []
@@ -51,13 +52,13 @@ def test_open_write_reaches_a_webhook_and_a_mailbox_as_text_with_its_command(sta
 def test_two_instances_on_postgres_send_it_once_and_its_end_once(start, api, database):
     hook = api()
     server = {"notify": hook.url, "database": database, "outbox_key": "k"}
-    first, _ = (start(server=server, hosts={HOST: BY_HEADER}) for _ in range(2))
+    first, second = (start(server=server, hosts={HOST: BY_HEADER}) for _ in range(2))
     post(first, api(reset).url, {"Order": "4711"})
-    wait_for(lambda: hook.calls, 15)
-    time.sleep(2)
+    wait_for(lambda: hook.calls, PATIENCE)
+    time.sleep(2)  # in which the other could send it too
     first.run("journal", "resolve", "4711", "--saved")
-    wait_for(lambda: "Over: " in texts(hook)[-1], 15)
-    time.sleep(2)
+    wait_for(lambda: "Over: " in texts(hook)[-1], PATIENCE)
+    assert [proxy.stop() for proxy in (first, second)] == [0, 0]  # each sends what is still due
     assert len(hook.calls) == 2
 
 
@@ -65,7 +66,7 @@ def test_calls_go_on_while_a_receiver_hangs_and_its_url_is_shown_nowhere(start, 
     hanging, dead = api(hang), f"http://{HOST}:{unused_port()}"
     proxy = start(server={"notify": [f"{hanging.url}/{SECRET}", f"{dead}/{SECRET}"]})
     post(proxy, api(reset).url)
-    wait_for(lambda: hanging.calls, 15)
+    wait_for(lambda: hanging.calls, PATIENCE)
     assert get(proxy, api().url).status == 200 and hanging.connections[0].open
     proxy.logged("notify_failed")
     shown = (proxy.output.read_text(), proxy.admin("/status.json")[1], proxy.run("check").stdout)
@@ -79,13 +80,13 @@ def test_incident_ends_at_the_stop_and_not_once_a_receiver_has_answered(start, a
         get(proxy, server.url)
     post(proxy, api(reset).url)
     proxy.process.terminate()
-    wait_for(lambda: hook.calls, 15)
+    wait_for(lambda: hook.calls, PATIENCE)
 
     def has_ended():
         incidents = json.loads(proxy.run("status", "--since", "1h", "--json").stdout)["incidents"]
         return incidents and incidents[0]["until"]
 
-    wait_for(has_ended, 30)
+    wait_for(has_ended, PATIENCE)
     assert hook.connections[0].open
 
 

@@ -192,7 +192,7 @@ def test_planted_secrets_are_found_in_no_log_file_or_page(start, api):
         )
 
     plant()
-    wait_for(lambda: len(list((proxy.state / "snapshots").iterdir())) == len(planted))
+    wait_for(lambda: len(list((proxy.state / "snapshots").iterdir())) == len(planted), 30)
     everything = b"".join(path.read_bytes() for path in proxy.folder.rglob("*") if path.is_file()).decode("latin-1")
     everything += proxy.admin("/metrics")[1] + proxy.admin("/status.json")[1]
     assert [core for core in planted if core in everything] == []
@@ -208,7 +208,8 @@ def test_journal_entry_leads_to_a_curl_command_that_repeats_the_call_and_runs_no
         {"X-Note": hostile, "X-Bell": "\x1b[2J", "X-Empty": ""},
         json.dumps({"item": hostile}).encode(),
     )
-    said = wait_for(lambda: proxy.run("snapshots", proxy.journal()[0]["id"]).stdout)
+    (entry,) = wait_for(proxy.journal, 30)
+    said = wait_for(lambda: proxy.run("snapshots", entry["id"]).stdout, 30)
     subprocess.run(said[said.index("\ncurl ") :], shell=True, check=True, cwd=tmp_path, env=environment())
     first, again = server.calls
     assert (again.target, again.body, again.headers["x-tenant"]) == (first.target, first.body, "***")

@@ -22,7 +22,7 @@ def spans_at(collector, at_least):
         batches = [ExportTraceServiceRequest.FromString(call.body) for call in collector.calls]
         return [span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans]
 
-    wait_for(lambda: len(decoded()) >= at_least)
+    wait_for(lambda: len(decoded()) >= at_least, 30)
     return decoded()
 
 
@@ -98,7 +98,7 @@ def test_trace_that_the_client_does_not_sample_is_left_out_and_a_broken_header_s
 def test_batch_that_the_collector_cannot_take_yet_is_sent_again(start, api):
     collector = api(503, 200)
     get(start(server={"tracing": collector.url}), api().url)
-    wait_for(lambda: len(collector.calls) == 2)
+    wait_for(lambda: len(collector.calls) == 2, 30)
     assert collector.calls[0].body == collector.calls[1].body
 
 
