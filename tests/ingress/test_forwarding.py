@@ -127,23 +127,11 @@ def test_replies_without_a_body(shared, api):
 WAITING = {"Expect": "100-continue", "Content-Length": 2}
 
 
-def test_no_continue_comes_while_the_api_may_still_refuse(shared, api):
-    with Client(shared.port) as client:
-        client.send(message("POST", api([sleep(1.2), 401], reads_body=False).url, WAITING))
-        assert client.stream.readline().split()[1] == b"401"
-
-
 def test_continue_of_the_api_is_passed_on(shared, api):
     server = api([b"HTTP/1.1 100 Continue\r\n\r\n", lambda seen: answer(body=seen.stream.read(2))], reads_body=False)
     with Client(shared.port) as client:
         assert client.send(message("POST", server.url, WAITING)).stream.read(25) == b"HTTP/1.1 100 Continue\r\n\r\n"
         assert client.send(b"hi").reply().body == b"hi"
-
-
-def test_417_leaves_the_connection_open(shared, api):
-    server = api(417, 201, reads_body=False)
-    with Client(shared.port) as client:
-        assert [client.call("PUT", server.url, fields).status for fields in (WAITING, {})] == [417, 201]
 
 
 def test_head_goes_on_if_a_small_body_does_not_follow(shared, api):

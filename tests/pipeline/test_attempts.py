@@ -1,6 +1,7 @@
 """Retries, timeouts and limits: on real sockets, and on the virtual clock where the moment matters."""
 
 import asyncio
+import re
 import socket
 import threading
 import time
@@ -210,3 +211,22 @@ def test_connection_is_not_used_again_after_half_an_exchange(start, api):
     with Client(proxy.port) as client:
         client.send(message("POST", server.url, body=b"x" * 100_000)[:-1]).reply()
     assert (get(proxy, server.url).status, len(server.connections)) == (413, 2)
+
+
+EXPECT = "Expect: 100-continue\r\n"
+
+
+@on_stage()
+async def test_no_continue_comes_while_the_api_may_still_refuse(stage):
+    raw_api(stage, [1.2, reply_head(401)])
+    client = await raw_client(stage, request_head("POST", 2, EXPECT))
+    await asyncio.sleep(2)
+    assert client.status == 401
+
+
+@on_stage()
+async def test_417_leaves_the_connection_open(stage):
+    raw_api(stage, [reply_head(417)], [reply_head(201)])
+    client = await raw_client(stage, request_head("PUT", 2, EXPECT), 1, request_head("PUT"))
+    await asyncio.sleep(2)
+    assert re.findall(rb"HTTP/1.1 (\d+)", client.data) == [b"417", b"201"]
