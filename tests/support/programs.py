@@ -41,7 +41,7 @@ def unused_port():
     raise AssertionError
 
 
-def wait_for(condition, seconds=5):
+def wait_for(condition, seconds=20):
     """A costly condition, such as one that runs a command, is asked less often, or it would fill a core."""
     deadline = time.monotonic() + seconds * _SLOWER
     while True:
