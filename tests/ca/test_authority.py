@@ -2,8 +2,6 @@ import datetime as dt
 import socket
 import ssl
 import subprocess
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import pytest
 import trustme
@@ -13,17 +11,14 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from proxy.ca import authority
 from proxy.ca.authority import Authority
 from proxy.failure import StartError
-from tests.support.peers import Client
-from tests.support.programs import HOST
-
-
-def pem_of(folder):
-    return Authority(folder).pem
+from tests.clients.catalogue import FOR_JAVA_TOOLS
+from tests.support.peers import Client, at_once
+from tests.support.programs import HOST, environment, outrigger
 
 
 def test_processes_that_start_at_once_end_with_one_private_ca(tmp_path, machines_roots):
-    with ProcessPoolExecutor(4, get_context("spawn")) as pool:  # a fork could inherit a lock that a thread holds
-        assert set(pool.map(pem_of, [tmp_path] * 4)) == {(tmp_path / "public/ca.pem").read_bytes()}
+    env = environment(OUTRIGGER_STATE_DIR=str(tmp_path))
+    assert set(at_once(4, lambda _: outrigger("ca", env=env).stdout)) == {(tmp_path / "public/ca.pem").read_text()}
     assert (tmp_path / "ca.key").stat().st_mode & 0o777 == 0o600
     public = {path.name: path.read_bytes() for path in (tmp_path / "public").iterdir()}
     assert set(public) == {"ca.pem", "bundle.pem", "truststore.p12"} and not any(
@@ -32,17 +27,17 @@ def test_processes_that_start_at_once_end_with_one_private_ca(tmp_path, machines
     assert public["bundle.pem"].startswith(public["ca.pem"]) and public["bundle.pem"].count(b"BEGIN") > 10
 
 
-@pytest.mark.parametrize("host", ["a.test", "127.0.0.1", "::1", "under_score.test", f"{'a' * 63}.{'b' * 63}.test"])
 @pytest.mark.parametrize("own", [False, True], ids=["made", "own"])
-def test_certificates_pass_strict_verification(tmp_path, api, host, own):
+def test_certificates_pass_strict_verification(tmp_path, api, own):
     theirs = trustme.CA()
     theirs.cert_pem.write_to_path(cert := tmp_path / "cert.pem")
     theirs.private_key_pem.write_to_path(key := tmp_path / "key.pem")
     ca = Authority(tmp_path, (cert, key) if own else None)
     context = ssl.create_default_context(cadata=ca.pem.decode())
     context.verify_flags |= ssl.VERIFY_X509_STRICT
-    with Client(api(tls=ca.issue(host)).port).secure(context, host) as client:
-        assert client.call("GET", "https://a/").status == 200
+    for host in ("a.test", "127.0.0.1", "::1", "under_score.test", f"{'a' * 63}.{'b' * 63}.test"):
+        with Client(api(tls=ca.issue(host)).port).secure(context, host) as client:
+            assert client.call("GET", "https://a/").status == 200, host
 
 
 @pytest.mark.parametrize(("offered", "kind"), [("ECDHE", ec.EllipticCurvePublicKey), ("aRSA", rsa.RSAPublicKey)])
@@ -86,5 +81,6 @@ def test_unusable_ca_is_explained_and_left_alone(tmp_path):
 
 @pytest.mark.needs("keytool")
 def test_java_finds_trusted_entries_in_the_truststore(tmp_path, machines_roots):
-    command = ["keytool", "-list", "-storepass", "changeit", "-keystore", Authority(tmp_path).public.truststore]
+    store = Authority(tmp_path).public.truststore
+    command = ["keytool", *FOR_JAVA_TOOLS, "-list", "-storepass", "changeit", "-keystore", store]
     assert subprocess.check_output(command, text=True).count("trustedCertEntry") > 10

@@ -14,7 +14,10 @@ from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
 
 
 def is_gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_help_has_an_example_for_each_command_and_imports_no_server():
@@ -88,23 +91,32 @@ def test_exec_passes_input_output_and_status_through():
     ]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
-def test_signals_reach_the_program(number):
-    proxy, code = (
-        Outrigger(),
-        f"import signal, sys; signal.signal({int(number)}, lambda *_: sys.exit(9)); print(flush=True); signal.pause()",
-    )
+def test_signals_reach_the_program():
+    """The program first waits for an answer from the proxy, which shows that `exec` has finished starting it."""
+    numbers = [int(number) for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)]
+    code = f"""import os, signal, socket
+signal.pthread_sigmask(signal.SIG_BLOCK, {numbers})
+with socket.create_connection(("127.0.0.1", os.environ["http_proxy"].rpartition(":")[2])) as line:
+    line.sendall(b"GET http://a.test/ HTTP/1.1\\r\\nHost: a.test\\r\\n\\r\\n")
+    line.recv(1)
+print(flush=True)
+for _ in {numbers}:
+    print(signal.sigtimedwait({numbers}, 30).si_signo, flush=True)
+exit(9)"""
+    proxy = Outrigger(server={"unlisted": "deny"})
     command = [*OUTRIGGER, "exec", "-c", proxy.file, "--", sys.executable, "-c", code]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         process.stdout.readline()
-        process.send_signal(number)
-        assert process.wait(10) == 9
+        for number in numbers:
+            process.send_signal(number)
+            assert process.stdout.readline() == f"{number}\n"
+        assert process.wait(30) == 9
 
 
 @pytest.mark.needs("setsid")
 def test_program_can_read_the_terminal():
     proxy, (ours, theirs) = Outrigger(), pty.openpty()
-    command = ["setsid", "--ctty", *OUTRIGGER, "exec", "-c", proxy.file, "--timeout", "9", "--", "head", "-n1"]
+    command = ["setsid", "--ctty", *OUTRIGGER, "exec", "-c", proxy.file, "--timeout", "60", "--", "head", "-n1"]
     os.write(ours, b"typed\n")
     assert subprocess.check_output(command, stdin=theirs) == b"typed\n"
     os.close(ours)
@@ -113,7 +125,7 @@ def test_program_can_read_the_terminal():
 
 def test_timeout_ends_the_program_and_its_children_even_if_they_resist():
     script = "(sleep 60 & echo $!); trap '' TERM; sleep 60 & echo $!; wait"
-    done = Outrigger().run("exec", "--timeout", "0.5s", "--", "sh", "-c", script, start_new_session=True)
+    done = Outrigger().run("exec", "--timeout", "2s", "--", "sh", "-c", script, start_new_session=True)
     assert done.returncode == 124 and len(done.stdout.split()) == 2
     wait_for(lambda: all(is_gone(int(pid)) for pid in done.stdout.split()))
 

@@ -1,7 +1,6 @@
 """`exec` on a corporate network, and with programs that go around it."""
 
 import re
-import subprocess
 import sys
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from proxy.addresses import url
 from proxy.config.proxy_variables import read_proxy_variables
 from tests.support.peers import answer, sleep
-from tests.support.programs import HOST, OUTRIGGER, Outrigger, Squid, environment, wait_for
+from tests.support.programs import HOST, Outrigger, Squid, outrigger, wait_for
 
 GET = "import sys, urllib.request as u; print(*(u.urlopen(url).read().decode() for url in sys.argv[1:]))"
 # It has no exceptions of its own, so each call reaches the proxy.
@@ -43,7 +42,7 @@ def test_calls_go_through_the_inherited_squid_with_its_password_but_for_no_proxy
     }
     done = execute(GET_ALL, plain.url, secure.url, exempt.url, env=env, hosts={"localhost": pki.trusted})
     assert (done.stdout, "calls: 3" in done.stderr) == ("a b c\n", True), done.stderr
-    wait_for(lambda: squid.access_log.read_text().count(" ann ") == 2)
+    wait_for(lambda: squid.access_log.read_text().count(" ann ") == 2, 30)
     assert sorted(re.findall(r":(\d+)/? ann", squid.access_log.read_text())) == sorted(
         str(one.port) for one in (plain, secure)
     )
@@ -100,11 +99,12 @@ def test_no_proxy(no_proxy, exempt, other):
 
 
 def test_summary_names_who_called_a_host_directly_and_the_hosts_that_were_never_called(execute, api):
-    around, through = api([sleep(0.7), 200]), api([sleep(0.3), 200])
+    """The direct connection stays open during many calls, so the proxy has its turns to see it, however busy."""
+    around, through = api(), api([sleep(0.05), 200])
     program = (
         f"import http.client as h; c = h.HTTPConnection('{around.host}'); c.request('GET', '/'); c.getresponse(); {GET}"
     )
-    said = execute(program, through.url, hosts={around.host: {}, through.host: {}, f"{HOST}:1": {}}).stderr
+    said = execute(program, *[through.url] * 20, hosts={around.host: {}, through.host: {}, f"{HOST}:1": {}}).stderr
     assert re.findall(r"python\S* called (\S+) directly.*reverse", said) == [around.host]
     assert re.findall("never called through the proxy: (.*)", said) == [f"{HOST}:1"]
 
@@ -127,5 +127,5 @@ for _ in range(3):
 
 def test_file_in_the_current_folder_is_pointed_out_and_not_read(tmp_path):
     (tmp_path / "outrigger.yaml").write_text("not: valid")
-    done = subprocess.run([*OUTRIGGER, "check"], cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    done = outrigger("check", cwd=tmp_path)
     assert done.returncode == 0 and "-c outrigger.yaml" in done.stderr

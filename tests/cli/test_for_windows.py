@@ -1,6 +1,5 @@
 """The parts of the Windows support that run anywhere. `make windows` checks the rest."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,12 +7,11 @@ import pytest
 from proxy.app.batch_file import batch_line
 from proxy.config.document import variables_in
 from proxy.service.identity import Service
-from tests.support.programs import OUTRIGGER, environment
+from tests.support.programs import outrigger
 
 
 def test_service_says_that_it_is_for_windows():
-    line = [*OUTRIGGER, "service", "install", "-c", "outrigger.yaml"]
-    done = subprocess.run(line, capture_output=True, text=True, env=environment())
+    done = outrigger("service", "install", "-c", "outrigger.yaml")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1) and "is for Windows" in done.stderr
 
 

@@ -13,7 +13,7 @@ from proxy.writes.proof import Proof
 from proxy.writes.states import Event
 from tests.support.journals import START, entry
 from tests.support.peers import post, reset
-from tests.support.programs import environment, outrigger
+from tests.support.programs import environment, outrigger, wait_for
 from tests.support.stored import journal_with, listed_in, resolve_in
 
 
@@ -75,7 +75,7 @@ def test_references_and_notes_stay_text(journal):
 def test_running_proxy_logs_the_verdict(start, api):
     proxy = start()
     post(proxy, api(reset).url)
-    proxy.run("journal", "resolve", proxy.journal()[0]["id"], "--not-saved")
+    proxy.run("journal", "resolve", wait_for(lambda: [one["id"] for one in proxy.journal()], 30)[0], "--not-saved")
     assert [one["state"] for one in proxy.logged("journal_entry_resolved")] == ["not_saved"]
 
 

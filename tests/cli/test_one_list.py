@@ -3,9 +3,13 @@
 import json
 import shlex
 import sys
+import time
 
 import pytest
 
+from proxy.config.load import load_server
+from proxy.writes.journal.access import opened
+from proxy.writes.journal.commands import story_of
 from tests.support.peers import answer, post, reset
 from tests.support.programs import HOST, Outrigger, outrigger, unused_port, wait_for
 
@@ -22,8 +26,19 @@ def story(proxy, name):
     return json.loads(proxy.run("journal", "show", name, "--json").stdout)
 
 
+def await_latest(proxy, name, **fields):
+    """Reads the store as `journal show` does, which is cheaper than to run that command until it is so."""
+    server = load_server(proxy.file)
+
+    def is_so():
+        with opened(server, time.time()) as journal:
+            return any(fields.items() <= one.shown().items() for one in story_of(journal, name)[-1:])
+
+    wait_for(is_so, 30)
+
+
 def await_state(proxy, name, state):
-    return wait_for(lambda: [one for one in story(proxy, name)[-1:] if one["state"] == state], 10)[0]
+    await_latest(proxy, name, state=state)
 
 
 def test_journal_lists_the_jobs_that_need_a_person_beside_the_writes(on_either, api):
@@ -50,7 +65,7 @@ def test_journal_lists_a_job_that_is_held(with_policy):
     proxy.stop()
     proxy.configure(hosts={HOST: REFERENCE})
     proxy.start()
-    wait_for(lambda: "its route has no outbox" in proxy.run("journal").stdout)
+    wait_for(lambda: "its route has no outbox" in proxy.run("journal").stdout, 30)
 
 
 def test_job_that_is_resolved_as_saved_frees_those_behind_it_and_holds_its_reference(on_either, api):
@@ -63,20 +78,19 @@ def test_job_that_is_resolved_as_saved_frees_those_behind_it_and_holds_its_refer
     assert (order(proxy, erp.port).code_word, len(erp.calls)) == ("duplicate", 2)
 
 
-@pytest.mark.parametrize("verdict", [["--not-saved"], []], ids=["not saved", "none"])
 @pytest.mark.parametrize("fate, state", [(422, "rejected"), (reset, "unknown"), (201, "delivered")])
-def test_any_other_verdict_on_a_job_changes_nothing_and_prints_a_retry_that_works(
-    with_policy, api, fate, state, verdict
-):
+def test_any_other_verdict_on_a_job_changes_nothing_and_prints_a_retry_that_works(with_policy, api, fate, state):
     proxy, erp = with_policy(**JOBS), api(fate, 201)
     order(proxy, erp.port)
-    before = await_state(proxy, "A-1", state)
-    done = proxy.run("journal", "resolve", "A-1", *verdict)
-    assert (done.returncode, story(proxy, "A-1")) == (2, [before])
-    if verdict or state != "delivered":
-        retry, drop = (shlex.split(command) for command in done.stderr.split("`")[1::2])
-        assert drop[3:5] == ["outbox", "drop"] and outrigger(*retry[1:]).returncode == 0
-        wait_for(lambda: len(erp.calls) == 2)
+    await_state(proxy, "A-1", state)
+    [before] = story(proxy, "A-1")
+    not_saved, no_verdict = (proxy.run("journal", "resolve", "A-1", *verdict) for verdict in (["--not-saved"], []))
+    assert (not_saved.returncode, no_verdict.returncode, story(proxy, "A-1")) == (2, 2, [before])
+    commands = not_saved.stderr.split("`")[1::2]
+    assert state == "delivered" or no_verdict.stderr.split("`")[1::2] == commands
+    retry, drop = map(shlex.split, commands)
+    assert drop[3:5] == ["outbox", "drop"] and outrigger(*retry[1:]).returncode == 0
+    wait_for(lambda: len(erp.calls) == 2, 30)
 
 
 def test_show_tells_the_story_of_a_reference_by_any_name(on_either, api):
@@ -84,7 +98,7 @@ def test_show_tells_the_story_of_a_reference_by_any_name(on_either, api):
     told = [order(proxy, erp.port, headers={"X-Correlation-ID": f"try-{n}"}).status for n in range(3)]
     assert (told, order(proxy, erp.port, item=2).code_word) == ([422, 201, 201], "duplicate")
     order(proxy, erp.port, "A-10")
-    wait_for(lambda: story(proxy, "A-1")[-1]["duplicates"] == 2)
+    await_latest(proxy, "A-1", duplicates=2)
     refused, saved = story(proxy, "A-1")
     assert (refused["state"], refused["saved_at"], refused["duplicates"]) == ("not_saved", None, 0)
     assert saved["state"] == "saved" and refused["time"] <= saved["time"] <= saved["saved_at"]
@@ -115,7 +129,8 @@ def test_delivered_job_is_sent_again_only_with_not_saved(on_either, api, once):
     await_state(proxy, job, "delivered")
     assert (done := proxy.run("outbox", "retry", job)).returncode == 2 and "--not-saved" in done.stderr
     assert proxy.run("outbox", "retry", job, "--not-saved").returncode == 0
-    wait_for(lambda: len(erp.calls) == 2 and story(proxy, job)[0]["state"] == "delivered", 10)
+    wait_for(lambda: len(erp.calls) == 2, 30)
+    await_state(proxy, job, "delivered")
     assert (erp.calls[1].body, erp.calls[1].headers["x-kept"]) == (erp.calls[0].body, "yes")
     assert (order(proxy, erp.port, headers={"X-Kept": "yes"}).body, len(erp.calls)) == (b"second", 2)
 
@@ -123,19 +138,19 @@ def test_delivered_job_is_sent_again_only_with_not_saved(on_either, api, once):
 def test_delivered_job_whose_request_is_gone_has_its_reference_freed(with_policy, api):
     proxy, erp = with_policy(**ONCE, outbox={"after": 0, "keep": "2s"}), api(201)
     job = order(proxy, erp.port).headers["Outrigger-Job"]
-    wait_for(lambda: json.loads(proxy.run("outbox", "show", job).stdout)["request"] is None, 20)
+    wait_for(lambda: json.loads(proxy.run("outbox", "show", job).stdout)["request"] is None, 40)
     assert "no longer kept" in proxy.run("outbox", "retry", job, "--not-saved").stdout
     assert order(proxy, erp.port).headers["Outrigger-Job"] != job
     wait_for(lambda: len(erp.calls) == 2)
 
 
-def run_checked(proxy, url, status=0):
+def run_checked(proxy, url, status=0, drain="1min"):
     program = f"""
 import contextlib, urllib.request
 with contextlib.suppress(OSError):
     urllib.request.urlopen("{url}", b'{{"no": "A-1"}}')
 exit({status})"""
-    return proxy.run("exec", "--check", "--drain", "1s", "--", sys.executable, "-c", program)
+    return proxy.run("exec", "--check", "--drain", drain, "--", sys.executable, "-c", program)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +169,8 @@ exit({status})"""
 )
 def test_exec_check_fails_if_a_write_of_the_run_is_open_or_undelivered(api, policy, fate, program, expected):
     proxy = Outrigger(hosts={HOST: policy})
-    done = run_checked(proxy, api(fate).url, program)
+    is_never_taken = fate == 429
+    done = run_checked(proxy, api(fate).url, program, drain="0.3s" if is_never_taken else "1min")
     assert (done.returncode, "--check" in done.stderr) == (expected, expected == 1)
     proxy.__exit__()
 

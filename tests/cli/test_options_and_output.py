@@ -16,8 +16,21 @@ from proxy.config.models import Server
 from proxy.failure import StartError
 from tests.support.peers import close, get, post, reset
 from tests.support.programs import OUTRIGGER, Outrigger, outrigger, wait_for
+from tests.support.stored import listed_in
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0"}
+# A locale is read as the interpreter starts. This runs several commands after one start, and ends each with a NUL.
+EACH_COMMAND = """
+import json, sys
+from proxy.cli import main
+for words in json.load(sys.stdin):
+    sys.argv[1:] = words
+    try:
+        main()
+    except SystemExit as end:
+        assert end.code == 0, words
+    print(end="\\0")
+"""
 
 
 @pytest.mark.parametrize(
@@ -30,8 +43,8 @@ def test_two_files_are_refused(line):
 
 def test_file_may_stand_before_the_command_and_the_program_keeps_its_own_c():
     proxy = Outrigger()
-    line = [*OUTRIGGER, "-c", proxy.file, "exec", "sh", "-c", "echo $SSL_CERT_FILE"]
-    assert subprocess.check_output(line, text=True, env=proxy.env).startswith(str(proxy.state))
+    done = outrigger("-c", proxy.file, "exec", "sh", "-c", "echo $SSL_CERT_FILE")
+    assert done.returncode == 0 and done.stdout.startswith(str(proxy.state))
 
 
 @pytest.mark.parametrize("https", ["tunnel", "intercept"])
@@ -53,12 +66,19 @@ def test_commands_print_accents_in_an_ascii_locale(start, api):
     route = {"match": "/**", "name": "café", "reference": {"query": "no"}, "snapshots": True}
     proxy = start(env=ASCII, hosts={server.host: {"routes": [route]}})
     post(proxy, f"{server.url}/?no=caf%C3%A9")
-    wait_for(lambda: proxy.journal() and list(proxy.state.glob("snapshots/*.json")))
-    assert "caf\\xe9" in proxy.run("explain", server.url).stdout
-    assert json.loads(proxy.run("explain", server.url, "--json").stdout)["route"] == "café"
-    assert proxy.journal()[0]["reference"] == "café"
-    for words in (["check"], ["journal"], ["snapshots", proxy.journal()[0]["id"]], ["report", proxy.output]):
-        assert (done := proxy.run(*words)).returncode == 0, done.stderr
+    proxy.logged("call")
+    wait_for(lambda: list(proxy.state.glob("snapshots/*.json")), 30)
+    [entry] = wait_for(lambda: listed_in(proxy.state), 30)
+    commands = [["explain", server.url], ["explain", server.url, "--json"], ["journal", "--json"]]
+    commands += [["check"], ["journal"], ["snapshots", entry.id], ["report", str(proxy.output)]]
+    lines = json.dumps([["-c", str(proxy.file), *words] for words in commands])
+    done = subprocess.run(
+        [sys.executable, "-c", EACH_COMMAND], input=lines, env=proxy.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    explained, explained_as_json, journal_as_json, *_ = done.stdout.split("\0")
+    assert "caf\\xe9" in explained
+    assert json.loads(explained_as_json)["route"] == json.loads(journal_as_json)[0]["reference"] == "café"
 
 
 def test_path_that_the_locale_cannot_name_gets_advice(tmp_path):
@@ -76,13 +96,13 @@ def test_snapshots_as_json_parse(start, api):
     assert json.loads(proxy.run("snapshots", "--json").stdout) == []
     for name in ("twice", "twice", "other"):
         get(proxy, server.url, {"X-Correlation-ID": name})
-    wait_for(lambda: len(json.loads(proxy.run("snapshots", "--json").stdout)) == 3)
+    wait_for(lambda: len(json.loads(proxy.run("snapshots", "--json").stdout)) == 3, 30)
     found = json.loads(proxy.run("snapshots", "twice", "--json").stdout)
     assert [one["correlation_id"] for one in found] == ["twice", "twice"]
 
 
 def test_advice_names_the_file_so_that_it_works_as_printed(api):
-    proxy, code = Outrigger(), f"import requests; requests.post({api(close).url!r})"
+    proxy, code = Outrigger(), f"import urllib.request as u; u.urlopen({api(close).url!r}, b'')"
     advised = re.search("see `outrigger (.*)`", proxy.run("exec", "--", sys.executable, "-c", code).stderr)[1]
     listed = outrigger(*shlex.split(advised)).stdout
     assert "unknown" in listed and f"outrigger -c {proxy.file} journal resolve" in listed

@@ -1,11 +1,11 @@
 """Each finding is produced with the real proxy, and its advice is put to the test."""
 
+import asyncio
 import gzip
 import json
 import re
 import threading
-import time
-from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import count
 
 import yaml
@@ -15,53 +15,93 @@ from proxy.config.values import duration
 from proxy.observe.findings import advised_yaml, findings_of
 from proxy.observe.tally import Tally
 from tests.support.limits import Bucket
-from tests.support.peers import Client, answer, at_once, get, message, post, reset, sleep
+from tests.support.peers import Client, answer, get, message, post, reset
 from tests.support.programs import HOST, Outrigger, wait_for
-from tests.support.simulation.stage import policy_of
+from tests.support.simulation.peers import TIMED_OUT
+from tests.support.simulation.stage import on_stage, policy_of, together
 
 
-def follow_advice(proxy, calls, title):
+def advice_in(said, title):
     """Returns the advised policy, once `check` has passed it."""
-    proxy.logged("call", calls)
-    said = proxy.run("report", proxy.output).stdout
     advice = yaml.safe_load(said.partition("Merge this into your file:")[2])
     assert title in said and Outrigger(**advice).run("check").returncode == 0
-    return advice["hosts"][HOST]
+    [policy] = advice["hosts"].values()
+    return policy
 
 
-def test_timeouts_that_cluster(with_policy, api):
-    server, before = api([sleep(0.4), 200]), with_policy(timeouts={"attempt": 0.2}, retry=False)
-    assert {reply.status for reply in at_once(8, lambda _: get(before, server.url))} == {504}
-    assert get(with_policy(**follow_advice(before, 8, "Timeouts cluster")), server.url).status == 200
+class DatedLog(list):
+    """Adds what the log's writer would, by the virtual clock."""
+
+    def __init__(self, stage):
+        self._stage = stage
+
+    def append(self, event):
+        timestamp = datetime.fromtimestamp(self._stage.date(), UTC).isoformat()
+        super().append({"level": "info"} | event | {"timestamp": timestamp})
 
 
-def test_429s_that_come_in_waves(start, with_policy, api):
-    bucket = Bucket(10, 40)
-    server = api(lambda _: 200 if bucket.admits(time.monotonic()) else 429)
-    before = start(defaults={"rate_limit": {"adaptive": False}})
-    at_once(160, lambda _: get(before, server.url))
-    advice = follow_advice(before, 160, "429s come in waves")
-    after = with_policy(**advice)
-    assert {reply.status for reply in at_once(60, lambda _: get(after, server.url))} == {200}
-    assert after.metric("throttled_total") == 0 and 15 <= int(advice["rate_limit"].removesuffix("/s")) <= 40
+async def begin_with(stage, **policy):
+    stage.log = DatedLog(stage)
+    await stage.restart_with(**policy)
 
 
-def test_clients_that_give_up_first(start, with_policy, api):
-    def impatient(proxy, n):
-        with suppress(TimeoutError), Client(proxy.port, timeout=1) as client:
-            return client.call("POST", server.url, body=b"%d" % n).code_word
+async def follow_advice(stage, title, **policy):
+    """`policy` is what the file had. The proxy goes on with the advice alone, and an empty log."""
+    await asyncio.sleep(10)  # for the calls that their clients have left
+    lines = "".join(json.dumps(event, default=str) + "\n" for event in stage.log)
+    advice = advice_in(Outrigger(hosts={stage.host: policy}).run("report", "-", input=lines).stdout, title)
+    assert not stage.logged("internal_error")
+    await begin_with(stage, **advice)
+    return advice
 
-    server, before = api([sleep(1.5), 201]), start()
-    assert set(at_once(6, lambda n: impatient(before, n))) == {None}
-    after = with_policy(**follow_advice(before, 6, "Clients give up"))
-    assert ([impatient(after, 9) for _ in range(2)], len(server.calls)) == (["outcome_unknown"] * 2, 7)
+
+@on_stage()
+async def test_timeouts_that_cluster(stage):
+    policy = {"timeouts": {"attempt": 0.2}, "retry": False}
+    await begin_with(stage, **policy)
+    stage.script((0.4, 200))
+    assert {reply.status for reply in await together(stage.get() for _ in range(8))} == {504}
+    await follow_advice(stage, "Timeouts cluster", **policy)
+    assert (await stage.get()).status == 200
+
+
+@on_stage()
+async def test_429s_that_come_in_waves(stage):
+    async def statuses_of(calls):
+        async def work():
+            return [(await stage.get()).status for _ in left]
+
+        left = iter(range(calls))
+        return {status for some in await together(work() for _ in range(64)) for status in some}
+
+    bucket, policy = Bucket(10, 40), {"rate_limit": {"adaptive": False}}
+    await begin_with(stage, **policy)
+    stage.script(lambda _: 200 if bucket.admits(stage.now()) else 429)
+    await statuses_of(160)
+    advice = await follow_advice(stage, "429s come in waves", **policy)
+    stage.requests.clear()
+    assert await statuses_of(60) == {200}
+    assert len(stage.requests) == 60 and 15 <= int(advice["rate_limit"].removesuffix("/s")) <= 40
+
+
+@on_stage()
+async def test_clients_that_give_up_first(stage):
+    def impatient(n):
+        return stage.post(timeout=1, body=b"%d" % n)
+
+    await begin_with(stage)
+    stage.script((1.5, 201))
+    assert await together(map(impatient, range(6))) == [TIMED_OUT] * 6
+    await follow_advice(stage, "Clients give up")
+    assert ([(await impatient(9)).error for _ in range(2)], len(stage.requests)) == (["outcome_unknown"] * 2, 7)
 
 
 def test_first_attempts_that_keep_failing(start, with_policy, api):
     numbers, before = count(), start()
     server = api(lambda _: 200 if next(numbers) % 2 else 503)
     assert {get(before, server.url).status for _ in range(20)} == {200}
-    after = with_policy(**follow_advice(before, 20, "First attempts keep failing"))
+    before.logged("call", 20)
+    after = with_policy(**advice_in(before.run("report", before.output).stdout, "First attempts keep failing"))
     assert [get(proxy, api(503, 503, 503, 503, 200).url).status for proxy in (before, after)] == [503, 200]
 
 
@@ -84,7 +124,7 @@ def test_it_tells_what_the_proxy_did_and_what_that_cost(start, api):
     lookup = {"reference": {"query": "no"}, "lookup": {"url": "/{reference}", "found": {"json": "no"}}}
     hosts = {
         "flaky.test": {"upstream": api(503, 200).url},
-        "slow.test": {"upstream": api(lambda _: is_queued.wait(9) and 200).url, "rate_limit": {"concurrency": 1}},
+        "slow.test": {"upstream": api(lambda _: is_queued.wait(60) and 200).url, "rate_limit": {"concurrency": 1}},
         "full.test": {"upstream": api().url, "rate_limit": "1/min"},
         "twice.test": {"upstream": api(reset).url, "idempotency": {"dedupe": "1min"}},
         "lookup.test": {"upstream": api(reset, 404, found).url, **lookup},
@@ -105,8 +145,9 @@ def test_it_tells_what_the_proxy_did_and_what_that_cost(start, api):
     for name in ("twice", "twice", "lookup", "a.jobs"):
         post(proxy, f"http://{name}.test/?no=7")
     proxy.run("journal", "resolve", proxy.logged("journal_entry")[0]["id"], "--saved")
-    proxy.logged("outbox_job")
+    wait_for(lambda: proxy.logged("outbox_job", 0), 30)
     proxy.logged("journal_entry_resolved", 2)
+    proxy.logged("call", 9 + 3 + 2)  # the clients', the job's tries and the lookups
     said = proxy.run("report", proxy.output).stdout
     for line in (
         "only by a retry: 1 (flaky.test 1)",

@@ -73,8 +73,13 @@ def _built(file, source, *command):
     return folder
 
 
+def without_collections(code):
+    """Collecting garbage, during the imports and at the exit, is a good part of a short run of Python."""
+    return f"import gc; gc.disable()\n{code}\ngc.freeze()\n"
+
+
 def python(code):
-    return Client([sys.executable, "main.py"], "main.py", f"import sys\nurl = sys.argv[1]\n{code}\n")
+    return Client([sys.executable, "main.py"], "main.py", without_collections(f"import sys\nurl = sys.argv[1]\n{code}"))
 
 
 def node(code, *extras):

@@ -4,20 +4,28 @@ import sys
 
 import pytest
 
+from tests.clients.catalogue import without_collections
 from tests.support.peers import answer
 from tests.support.programs import Outrigger
 
 pytestmark = pytest.mark.usefixtures("bare_machine")
 
 
-def fetch(proxy, url, session="", call=""):
-    code = f"""import aiohttp, asyncio, sys
+def run(proxy, url, body):
+    """Runs the body of a coroutine function, in which `status(call={}, **session)` fetches the URL."""
+    code = f"""import aiohttp, asyncio, os, sys
+async def status(call={{}}, **options):
+    async with aiohttp.ClientSession(**options) as session, session.get(sys.argv[1], **call) as reply:
+        return reply.status
 async def main():
-    async with aiohttp.ClientSession({session}) as session, session.get(sys.argv[1], {call}) as reply:
-        print(reply.status)
+    {body}
 asyncio.run(main())"""
-    done = proxy.run("exec", "--", sys.executable, "-c", code, url)
+    done = proxy.run("exec", "--", sys.executable, "-c", without_collections(code), url)
     return done.stdout.strip() or done.stderr
+
+
+def fetch(proxy, url, /, **call):
+    return run(proxy, url, f"print(await status({call!r}))")
 
 
 def test_passwords_in_netrc_are_not_sent(api, tmp_path):
@@ -27,18 +35,18 @@ def test_passwords_in_netrc_are_not_sent(api, tmp_path):
     assert "authorization" not in server.calls[0].headers
 
 
-@pytest.mark.parametrize("entry", ["127.0.0.1", "127.0.0.1:{port}", "127.0.0.0/8", "*", "a.test,*", "*.0.0.1"])
-def test_no_proxy_holds(api, entry):
+def test_no_proxy_holds_in_each_form_and_with_each_separator(api):
     server = api()
-    proxy = Outrigger(env={"NO_PROXY": entry.format(port=server.port)}, server={"unlisted": "deny"})
-    assert fetch(proxy, server.url) == "200"
-
-
-@pytest.mark.parametrize("entries", ["a.test;127.0.0.1:{port}", "a.test 127.0.0.0/8"])
-def test_semicolons_and_spaces_part_no_proxy_too(api, entries):
-    server = api()
-    proxy = Outrigger(env={"NO_PROXY": entries.format(port=server.port)}, server={"unlisted": "deny"})
-    assert fetch(proxy, server.url) == "200"
+    exempting = ["127.0.0.1", server.host, "127.0.0.0/8", "*", "a.test,*", "*.0.0.1"]
+    exempting += [f"a.test;{server.host}", "a.test 127.0.0.0/8"]
+    expected = dict.fromkeys(exempting, 200) | {"a.test": 403}
+    body = f"""found = {{os.environ["no_proxy"]: await status()}}
+    for entry in {list(expected)[1:]!r}:
+        os.environ.update(no_proxy=entry, NO_PROXY=entry)
+        found[entry] = await status()
+    print(found)"""
+    proxy = Outrigger(env={"NO_PROXY": exempting[0]}, server={"unlisted": "deny"})
+    assert run(proxy, server.url, body) == str(expected)
 
 
 def test_redirect_to_an_exempt_host_goes_directly(api):
@@ -50,16 +58,12 @@ def test_redirect_to_an_exempt_host_goes_directly(api):
 
 def test_programs_own_proxy_is_used(api):
     own = api(201)
-    assert fetch(Outrigger(server={"unlisted": "deny"}), "http://api.test/", call=f"proxy={own.url!r}") == "201"
+    assert fetch(Outrigger(server={"unlisted": "deny"}), "http://api.test/", proxy=own.url) == "201"
 
 
-@pytest.mark.parametrize(
-    ("connector", "status"),
-    [
-        ("aiohttp.TCPConnector(limit=1)", "403"),
-        ("type('Own', (aiohttp.TCPConnector,), {})()", "200"),
-        ("aiohttp.TCPConnector(resolver=type('Own', (aiohttp.ThreadedResolver,), {'__module__': 'own'})())", "200"),
-    ],
-)
-def test_only_a_way_of_the_programs_own_is_left_alone(api, connector, status):
-    assert fetch(Outrigger(server={"unlisted": "deny"}), api().url, f"connector={connector}") == status
+def test_only_a_way_of_the_programs_own_is_left_alone(api):
+    body = """usual = aiohttp.TCPConnector(limit=1)
+    own = type("Own", (aiohttp.TCPConnector,), {})()
+    own_resolver = aiohttp.TCPConnector(resolver=type("Own", (aiohttp.ThreadedResolver,), {"__module__": "own"})())
+    print([await status(connector=one) for one in (usual, own, own_resolver)])"""
+    assert run(Outrigger(server={"unlisted": "deny"}), api().url, body) == "[403, 200, 200]"

@@ -1,68 +1,68 @@
 """The script that `exec` has Node load. These cases hold for a Node that obeys NODE_USE_ENV_PROXY by itself too."""
 
+import json
 import shlex
 import subprocess
 
 import pytest
 
-from tests.clients.catalogue import CLIENTS
+from tests.clients.catalogue import PROGRAMS
 from tests.support.peers import answer, hang
 from tests.support.programs import Outrigger, unused_port
 
 pytestmark = [pytest.mark.needs("node"), pytest.mark.usefixtures("bare_machine")]
 
 DENY = {"unlisted": "deny"}
-both = pytest.mark.parametrize("client", ["Node: fetch", "Node: https"])
+OK = ["ok", "ok"]
 
 
-@pytest.fixture
-def fetch(tmp_path):
-    return lambda proxy, client, url: proxy.run("exec", "--", *CLIENTS[client].prepared(tmp_path), url)
+def both_ways(proxy, *urls):
+    """For each URL, the body or the error that `https` gets, and then the one that `fetch` gets."""
+    done = proxy.run("exec", "--", "node", PROGRAMS / "both_ways.js", *urls)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
-@both
+def assert_both_fail(outcomes, words):
+    assert [one.startswith("failed: ") and words in one for one in outcomes] == [True, True], outcomes
+
+
 @pytest.mark.parametrize("entry", ["localhost", "a.test, localhost:{port}", "*"])
-def test_no_proxy_holds(api, pki, fetch, client, entry):
+def test_no_proxy_holds(api, pki, entry):
     server = api(tls=pki.server())
     proxy = Outrigger(env={"NO_PROXY": entry.format(port=server.port), "NODE_EXTRA_CA_CERTS": pki.file}, server=DENY)
-    assert fetch(proxy, client, server.url).stdout.strip() == "ok"
+    assert both_ways(proxy, server.url) == OK
 
 
-@both
-def test_login_is_sent(api, fetch, client):
+def test_login_is_sent(api):
     proxy = Outrigger(clients={"shop": {"password": "x"}}, hosts={"api.test": {"upstream": api().url}})
-    assert fetch(proxy, client, "https://api.test/").stdout.strip() == "ok"
+    assert both_ways(proxy, "https://api.test/") == OK
 
 
-@both
-def test_no_proxy_exempts_no_other_host_or_port(api, fetch, client):
+def test_no_proxy_exempts_no_other_host_or_port(api):
     proxy = Outrigger(env={"NO_PROXY": "pi.test,api.test:8443,10.0.0.0/8"}, hosts={"api.test": {"upstream": api().url}})
-    assert fetch(proxy, client, "https://api.test/").stdout.strip() == "ok"
+    assert both_ways(proxy, "https://api.test/") == OK
 
 
-@both
 @pytest.mark.parametrize(
     ("name", "trusted", "error"),
     [("other.test", True, "ERR_TLS_CERT_ALTNAME_INVALID"), ("localhost", False, "UNABLE_TO_VERIFY_LEAF_SIGNATURE")],
 )
-def test_certificate_is_still_verified(api, pki, fetch, client, name, trusted, error):
+def test_certificate_is_still_verified(api, pki, name, trusted, error):
     server = api(tls=pki.server(name))
-    done = fetch(Outrigger(env={"NODE_EXTRA_CA_CERTS": pki.file} if trusted else {}), client, server.url)
-    assert error in done.stderr and not server.calls
+    assert_both_fail(both_ways(Outrigger(env={"NODE_EXTRA_CA_CERTS": pki.file} if trusted else {}), server.url), error)
+    assert not server.calls
 
 
-@both
-def test_address_is_verified_as_an_address(api, pki, fetch, client):
-    proxy = Outrigger(env={"NODE_EXTRA_CA_CERTS": pki.file})
-    right, wrong = api(tls=pki.server("127.0.0.1")), api(tls=pki.server("localhost"))
-    assert fetch(proxy, client, f"https://127.0.0.1:{right.port}/").stdout.strip() == "ok"
-    assert "ERR_TLS_CERT_ALTNAME_INVALID" in fetch(proxy, client, f"https://127.0.0.1:{wrong.port}/").stderr
+def test_address_is_verified_as_an_address(api, pki):
+    urls = [f"https://127.0.0.1:{api(tls=pki.server(name)).port}/" for name in ("127.0.0.1", "localhost")]
+    outcomes = both_ways(Outrigger(env={"NODE_EXTRA_CA_CERTS": pki.file}), *urls)
+    assert outcomes[:2] == OK
+    assert_both_fail(outcomes[2:], "ERR_TLS_CERT_ALTNAME_INVALID")
 
 
-@both
-def test_refused_tunnel_is_an_error(fetch, client):
-    done = fetch(Outrigger(), client, f"https://localhost:{unused_port()}/")
-    assert done.returncode == 1 and "502" in done.stderr
+def test_refused_tunnel_is_an_error():
+    assert_both_fail(both_ways(Outrigger(), f"https://localhost:{unused_port()}/"), "502")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.clients.catalogue import without_collections
 from tests.support.peers import answer
 from tests.support.programs import Outrigger
 
@@ -20,7 +21,7 @@ FETCH = (
 
 
 def run(proxy, code, *words):
-    return proxy.run("exec", "--", sys.executable, "-c", code, *words)
+    return proxy.run("exec", "--", sys.executable, "-c", without_collections(code), *words)
 
 
 @pytest.mark.parametrize("call", ["customers.retrieve('cus_1')", "asyncio.run(customers.retrieve_async('cus_1'))"])

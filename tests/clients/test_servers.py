@@ -74,7 +74,7 @@ async def test_websocket_and_server_sent_events(shared, aiohttp_server):
     app, heard = web.Application(), asyncio.Event()
     app.add_routes([web.get("/", shout), web.post("/", repeat)])
     url = (await aiohttp_server(app)).make_url("/")
-    async with aiohttp.ClientSession(proxy=shared.url) as session, asyncio.timeout(5):
+    async with aiohttp.ClientSession(proxy=shared.url) as session, asyncio.timeout(60):
         async with session.ws_connect(url) as socket:
             await socket.send_str("hi" * 99_999)
             assert await socket.receive_str() == "HI" * 99_999

@@ -11,7 +11,7 @@ import yaml
 from tests.clients.catalogue import php
 from tests.support.manual import code_blocks
 from tests.support.peers import answer, reset
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, wait_for
 
 PROGRAM = Path(__file__).parent / "programs/export_orders.php"
 ENVELOPE = '<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>{}</s:Body></s:Envelope>'
@@ -57,4 +57,5 @@ def test_each_order_is_saved_once_though_the_export_runs_twice(start, api):
     proxy = start(**file)
     for _ in range(2):
         subprocess.run(["php", PROGRAM, str(proxy.port), *"abcdef"], check=True, timeout=90)
-    assert (sorted(erp.saved), proxy.journal()) == (list("abcdef"), [])
+    wait_for(lambda: proxy.journal() == [], 30)
+    assert sorted(erp.saved) == list("abcdef")

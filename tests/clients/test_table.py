@@ -2,15 +2,18 @@
 
 import re
 import shlex
+import ssl
 import subprocess
 from collections import namedtuple
+from pathlib import Path
 
 import pytest
+import trustme
 
 from tests.clients.catalogue import CLIENTS
 from tests.support.manual import code_blocks
-from tests.support.peers import answer
-from tests.support.programs import ROOT, Outrigger, unused_port
+from tests.support.peers import Api, answer
+from tests.support.programs import ROOT, Outrigger, environment, outrigger, unused_port, wait_for
 
 pytestmark = pytest.mark.usefixtures("bare_machine")
 
@@ -42,9 +45,12 @@ def serve(call):
 
 
 class Trial:
-    def __init__(self, server, pki, folder):
-        self.server, self.folder, self.reverse_port = server, folder, unused_port()
-        policy = {"retry": {"backoff": {"base": "5ms"}, "methods": ["GET", "POST"]}} | pki.trusted
+    """An API that fails once, and a proxy with a file for it. The client's own files go to the current folder."""
+
+    def __init__(self, server, ca_file):
+        self.server = server
+        self.reverse_port = unused_port()
+        policy = {"retry": {"backoff": {"base": "5ms"}, "methods": ["GET", "POST"]}, "tls": {"ca": str(ca_file)}}
         self.proxy = Outrigger(
             server={"unlisted": "deny", "reverse": [{"listen": self.reverse_port, "upstream": server.url}]},
             hosts={"api.test": policy | {"upstream": server.url}, "localhost": policy},
@@ -61,7 +67,7 @@ class Trial:
         elif line.startswith("cert-sync"):
             self.proxy.run("ca")
             subprocess.run(shlex.split(self.in_full(line)), check=True, capture_output=True)
-        return [*CLIENTS[row.client].prepared(self.folder, line), base + CLIENTS[row.client].path]
+        return [*CLIENTS[row.client].prepared(Path.cwd(), line), base + CLIENTS[row.client].path]
 
     def variables_for_run(self, row):
         added = {"http_proxy": self.proxy.url, "https_proxy": self.proxy.url}
@@ -69,17 +75,27 @@ class Trial:
         if "(#java)" in row.under_run:
             return {"JAVA_TOOL_OPTIONS": self.in_full(code_blocks(PAGE, "text")[0])}
         if spans == ["outrigger env"]:
-            return dict(shlex.split(line)[1].split("=", 1) for line in self.proxy.run("env").stdout.splitlines())
+            lines = outrigger("env", "-c", self.proxy.file).stdout.splitlines()
+            return dict(shlex.split(line)[1].split("=", 1) for line in lines)
         if " in " in row.under_run:
             setting, file = spans
-            (self.folder / file).write_text(setting + "\n")
-            return added | {"PHPRC": str(self.folder)}
+            Path(file).write_text(setting + "\n")
+            return added | {"PHPRC": str(Path.cwd())}
         return added | dict(span.split("=") for span in spans)
 
 
 @pytest.fixture
-def trial(api, pki, tmp_path, bare_machine):
-    return Trial(api(503, serve, tls=pki.server()), pki, tmp_path)
+def trial(api, pki, bare_machine):
+    return Trial(api(503, serve, tls=pki.server()), pki.file)
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    ca = trustme.CA()
+    ca.cert_pem.write_to_path(ca_file := tmp_path_factory.mktemp("api") / "ca.pem")
+    ca.issue_cert("localhost").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    with Api(tls=tls) as server, (trial := Trial(server, ca_file)).proxy:
+        yield trial
 
 
 def test_table_has_a_row_for_each_client():
@@ -105,8 +121,10 @@ def test_plain_http_needs_no_more(trial, row):
 
 
 @rows(lambda row: row.line != REVERSE)
-def test_under_run(trial, keep, row):
-    proxy = keep(trial.proxy)
-    variables = proxy.env | trial.variables_for_run(row)
-    done = subprocess.run(trial.command(row), env=variables, capture_output=True, text=True, timeout=90)
-    assert OK in done.stdout and proxy.logged("retry"), done.stdout + done.stderr
+def test_under_run(running, row):
+    running.server.answers = [503, serve]
+    retries = running.proxy.metric("retries_total")
+    variables = environment(**running.variables_for_run(row))
+    done = subprocess.run(running.command(row), env=variables, capture_output=True, text=True, timeout=90)
+    assert OK in done.stdout, done.stdout + done.stderr
+    wait_for(lambda: running.proxy.metric("retries_total") == retries + 1)

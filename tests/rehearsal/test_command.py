@@ -67,8 +67,27 @@ def test_fault_strikes_the_second_write_and_the_count_is_the_apis(api, fault, ca
     assert [json.loads(call.body)["order_no"] for call in erp.calls[3:]] == ["A0", *["A1"] * (calls - 2), "A2"]
 
 
-def test_slow_reply_measures_the_programs_timeout(api):
-    done = rehearse("slow", export(api(201).url, timeout=1), "--json")
+def test_slow_reply_measures_the_programs_timeout(api, tmp_path):
+    """The program's second begins once the API has the write that is struck. So no other write can time out."""
+    impatient = """
+import http.client, os, select, sys, time
+url, struck = sys.argv[1:]
+for n in range(3):
+    for _ in range(2):
+        line = http.client.HTTPConnection(os.environ["http_proxy"].removeprefix("http://"))
+        line.request("POST", url + "/orders", '{"order_no": "A%d"}' % n)
+        while not (os.path.exists(struck) or select.select([line.sock], [], [], 0.02)[0]):
+            pass
+        if not os.path.exists(struck):
+            line.getresponse().read()
+            break
+        os.remove(struck)
+        time.sleep(1)
+        line.close()
+"""
+    struck = tmp_path / "struck"
+    erp = api(*[201] * 4, [lambda _: struck.touch(), 201], 201)
+    done = rehearse("slow", (sys.executable, "-c", impatient, erp.url, struck), "--json")
     assert 0.8 < json.loads(done.stdout)["client_timeout"] < 5 and done.returncode == 1
 
 

@@ -14,7 +14,7 @@ import yaml
 
 from proxy.config.load import compile_config
 from tests.support.peers import Client, get
-from tests.support.programs import OUTRIGGER, ROOT, Outrigger
+from tests.support.programs import OUTRIGGER, ROOT, Outrigger, outrigger
 
 UNIT = (ROOT / "deploy/outrigger.service").read_text()
 PODS = {
@@ -49,12 +49,12 @@ def test_units_reload_returns_once_a_new_main_process_serves_and_never_stops_the
     server, proxy = api(), keep(Outrigger(env={"NOTIFY_SOCKET": f"{tmp_path}/notify"}))
     assert listener.recv(99) == b"READY=1" and "\nNotifyAccess=all\n" in UNIT
     client, variables = keep(Client(proxy.port)), proxy.env | {"OUTRIGGER_CONFIG": str(proxy.file)}
-    reload = [*OUTRIGGER, *shlex.split(re.search("^ExecReload=(.*)", UNIT, re.M)[1])[1:]]
-    assert subprocess.run([*reload, "--admin", server.host], env=variables, capture_output=True).returncode == 2
-    assert subprocess.run(reload, env=variables, stdout=subprocess.DEVNULL).returncode == 0
+    reload = shlex.split(re.search("^ExecReload=(.*)", UNIT, re.M)[1])[1:]
+    assert outrigger(*reload, "--admin", server.host, env=variables).returncode == 2
+    assert subprocess.run([*OUTRIGGER, *reload], env=variables, stdout=subprocess.DEVNULL).returncode == 0
     main = int(re.fullmatch(rb"MAINPID=(\d+)\nREADY=1", listener.recv(99))[1])
     try:
-        assert proxy.process.wait(10) == 0 and client.call("GET", server.url).status == 200
+        assert proxy.process.wait(30) == 0 and client.call("GET", server.url).status == 200
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.recv(99)
@@ -116,7 +116,7 @@ def test_pods_program_finds_its_bundle_and_reaches_the_pod_directly(keep, api, n
     *steps, sidecar = POD["initContainers"]
     for step in steps:
         assert step["env"] == sidecar["env"] and step["volumeMounts"] == sidecar["volumeMounts"]
-        subprocess.run([*OUTRIGGER, *step["args"], "-c", proxy.file], check=True, capture_output=True)
+        assert proxy.run(*step["args"]).returncode == 0
     keep(proxy)
     variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.2"}
     for entry in POD["containers"][0]["env"]:

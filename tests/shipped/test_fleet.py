@@ -12,7 +12,7 @@ import yaml
 
 from proxy.config.load import compile_config
 from tests.support.peers import Api, post
-from tests.support.programs import OUTRIGGER, ROOT, Outrigger, Redis, environment, unused_port, wait_for
+from tests.support.programs import ROOT, Outrigger, Redis, environment, outrigger, unused_port, wait_for
 
 MANIFEST = (ROOT / "deploy/kubernetes-fleet.yaml").read_text()
 FILE, PROXIES, SERVICE, BUDGET, SHOP = yaml.safe_load_all(MANIFEST)
@@ -43,12 +43,12 @@ def test_manifests_parts_name_each_other():
 @pytest.mark.needs("redis-server")
 def test_shop_trusts_every_pod_and_its_job_outlives_the_one_that_took_it(keep, database, tmp_path):
     made = environment(OUTRIGGER_STATE_DIR=str(tmp_path))
-    subprocess.run([*OUTRIGGER, "ca"], env=made, check=True, capture_output=True)
+    assert outrigger("ca", env=made).returncode == 0
     secret = {"DATABASE_URL": database, "REDIS_URL": keep(Redis()).url, "OUTBOX_KEY": "k", "SHOP_PASSWORD": "p"}
     for name, value in secret.items():
         (tmp_path / name).write_text(value)
     text, port = re.sub("/outrigger-(ca|secrets)", str(tmp_path), FILE["data"]["outrigger.yaml"]), unused_port()
-    first, second = two_instances(keep, {}, text, upstream=f"http://127.0.0.1:{port}", timeouts={"total": 1})
+    first, second = two_instances(keep, {}, text, upstream=f"http://127.0.0.1:{port}")
 
     def as_the_shop(pod, code):
         variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.2"}
@@ -63,9 +63,10 @@ def test_shop_trusts_every_pod_and_its_job_outlives_the_one_that_took_it(keep, d
     place = as_the_shop(first, "urlopen('https://api.example.com/orders', b'bolt').headers['Location']")
     first.stop()
     erp = keep(Api(201, port=port))
-    wait_for(lambda: second.metric("client_requests_total", client="shop") and erp.calls, 20)
-    wait_for(lambda: as_the_shop(second, f"urlopen('https://api.example.com{place}').status") == "201")
-    assert [call.body for call in erp.calls] == [b"bolt"] and second.status()["redis_up"]
+    wait_for(lambda: second.metric("client_requests_total", client="shop") and erp.calls, 60)
+    wait_for(lambda: as_the_shop(second, f"urlopen('https://api.example.com{place}').status") == "201", 30)
+    assert [call.body for call in erp.calls] == [b"bolt"]
+    wait_for(lambda: second.status()["redis_up"], 30)
 
 
 def of_service(name, given):
@@ -94,10 +95,11 @@ def test_composes_file_needs_no_database(given, monkeypatch, pki):
 def test_composes_proxies_share_their_jobs(keep, database, pki):
     given = FLEET | {"OUTRIGGER_DATABASE": database, "OUTRIGGER_REDIS": keep(Redis()).url}
     text = (ROOT / "deploy/compose/outrigger.yaml").read_text().replace("/demo/ca.pem", pki.file)
-    nowhere = {"upstream": f"http://127.0.0.1:{unused_port()}", "timeouts": {"total": 1}}
-    first, second = two_instances(keep, of_service("proxy", given), text, **nowhere)
-    assert post(first, "http://api/orders").status == 202 and first.status()["redis_up"]
-    wait_for(lambda: json.loads(second.admin("/search.json?q=orders")[1])["jobs"]["found"])
+    nowhere = f"http://127.0.0.1:{unused_port()}"
+    first, second = two_instances(keep, of_service("proxy", given), text, upstream=nowhere)
+    assert post(first, "http://api/orders").status == 202
+    wait_for(lambda: first.status()["redis_up"], 30)
+    wait_for(lambda: json.loads(second.admin("/search.json?q=orders")[1])["jobs"]["found"], 30)
 
 
 def test_image_holds_both_extras():

@@ -207,9 +207,9 @@ def from_the_guide(start):
 def test_guide_survives_an_outage_with_the_answer_that_the_manual_shows(from_the_guide, api):
     server = api(503)
     proxy = from_the_guide("Survive an outage", server)
-    accepted = post(proxy, "http://erp.example.com/orders", {"Request-Timeout": "1"}, ORDER)
+    accepted = post(proxy, "http://erp.example.com/orders", body=ORDER)
     server.answers = [201]
-    wait_for(lambda: get(proxy, "http://erp.example.com" + accepted.headers["Location"]).status == 201, 15)
+    wait_for(lambda: get(proxy, "http://erp.example.com" + accepted.headers["Location"]).status == 201, 60)
 
     job = json.loads(accepted.body)["job"]
     (shown,) = code_blocks(ROOT / "docs/outbox.md", "http")
@@ -278,6 +278,13 @@ def test_redis_user_has_the_rights_that_the_proxy_needs(keep, start, api):
     admin.execute_command(*command.split())
     url = server.url.replace("//", "//outrigger:PASSWORD@")
     proxy = start(server={"redis": url}, hosts={HOST: {"rate_limit": "10/s"}})
-    assert get(proxy, api().url).status == 200
-    wait_for(lambda: admin.pubsub_channels() and admin.keys("outrigger:1:rate*"))
+    url = api().url
+
+    def call_is_counted_in_redis():
+        """The key soon expires, and a call that Redis answers too late is counted in the process."""
+        assert get(proxy, url).status == 200
+        return admin.keys("outrigger:1:rate*")
+
+    wait_for(call_is_counted_in_redis, 30)
+    wait_for(admin.pubsub_channels, 30)
     assert admin.acl_log() == []

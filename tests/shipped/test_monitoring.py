@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-import time
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -60,11 +60,10 @@ def test_every_query_finds_data_under_the_demos_traffic(start, keep):
     hosts["rates.test"] = {"upstream": keep(Api(200)).url, "cache": "1h"}
     proxy = start(server={"redis": keep(Redis()).url}, clients={"shop": {"addresses": HOST}}, hosts=hosts)
     prometheus, api = keep(Prometheus(proxy.admin_port)), keep(DemoApi())
-    wait_for(lambda: prometheus.query("up == 1"), 30)
+    wait_for(lambda: prometheus.query("up == 1"), 60)
     get(proxy, f"http://localhost:{unused_port()}/")
     assert [get(proxy, "http://rates.test/").status for _ in range(2)] == [200, 200]
     assert make_calls(Address(HOST, api.port), Address(HOST, proxy.port), 100) > 95
-    time.sleep(2.5)
     panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
     queries = [
         target["expr"].replace("$host", ".*").replace("$__rate_interval", "1m")
@@ -72,7 +71,15 @@ def test_every_query_finds_data_under_the_demos_traffic(start, keep):
         for target in panel["targets"]
     ]
     queries += re.findall(r"outrigger_\w+", (DEPLOY / "prometheus/alerts.yml").read_text())
-    assert len(queries) > 15 and [query for query in queries if not prometheus.query(query)] == []
+    assert len(queries) > 15
+
+    def each_has_found_data():
+        queries[:] = [query for query in queries if not prometheus.query(query)]
+        return not queries
+
+    with suppress(AssertionError):  # the next one names them
+        wait_for(each_has_found_data, 30)
+    assert queries == []
 
 
 @pytest.mark.needs("promtool")

@@ -3,6 +3,7 @@
 Both are JSON lists, and a call is the name of a function here and a prompt.
 """
 
+import gc
 import json
 import sys
 from functools import cache
@@ -61,4 +62,6 @@ def message_stream(prompt):
         return stream.get_final_text()
 
 
+gc.disable()  # collections, during the imports and at the exit, are a good part of so short a run
 print(json.dumps([globals()[name](prompt) for name, prompt in json.load(sys.stdin)]))
+gc.freeze()

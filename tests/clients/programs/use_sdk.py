@@ -3,6 +3,7 @@
 Each SDK calls its vendor's real URL. RETRIES is `on` for the SDK's own defaults, or `off`.
 """
 
+import gc
 import sys
 
 
@@ -79,6 +80,7 @@ def google(retries):
 
 
 if __name__ == "__main__":
+    gc.disable()  # collections, during the imports and at the exit, are a good part of so short a run
     sdk, retries, *names = sys.argv[1:]
     work = globals()[sdk](retries == "on")
     for name in names:
@@ -87,3 +89,4 @@ if __name__ == "__main__":
         except Exception as error:
             print(type(error).__name__)
             print(error, file=sys.stderr)
+    gc.freeze()
