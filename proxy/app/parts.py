@@ -75,6 +75,7 @@ class World:
     certificates: Certificates | None = None
     store_of_tokens: Config | None = None  # the file that says where rotated tokens are kept
     observer: Observer | None = None
+    notices_stalls: bool = True
 
 
 class Parts:

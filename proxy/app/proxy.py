@@ -69,7 +69,9 @@ class Proxy:
         self, config: Config, writer: LogWriter, *, log_follows_file: bool = True, world: World | None = None
     ) -> None:
         """Without `log_follows_file`, a reload leaves the level and format of the log as they are."""
-        self.parts = parts = Parts(config, writer, world or World())
+        world = world or World()
+        self._notices_stalls = world.notices_stalls
+        self.parts = parts = Parts(config, writer, world)
         self.status = status_of(parts)
         self._notifier = Notifier(self.status, parts.router, parts.journal, parts.connect)
         self.reloader = Reloader(parts, self.status, log_follows_file=log_follows_file)
@@ -167,7 +169,8 @@ class Proxy:
             await parts.redis.start()
         self._tasks.append(asyncio.create_task(parts.follow_quotas()))
         await asyncio.wait(self._tasks, timeout=1)  # only the status needs the quotas, and a large Redis is slow
-        parts.keeper.stalls.start()  # first, since clients pile up from the moment that a port is open
+        if self._notices_stalls:
+            parts.keeper.stalls.start()  # first, since clients pile up from the moment that a port is open
         await self._listen(config.server)
         parts.certificates.admin = self.admin_address
         self.status.listen = str(self.address)

@@ -91,7 +91,10 @@ class Runner:
     async def _run_behind_a_proxy(self, observer: RunObserver, server: Server) -> None:
         run = observer.run
         await self._certificates.authority()  # the program's environment needs it in this process anyway
-        world = World(certificates=self._certificates, store_of_tokens=self._file, observer=observer)
+        # After a stall the proxy holds resends back, so a busy machine could pass a file that protects nothing.
+        world = World(
+            certificates=self._certificates, store_of_tokens=self._file, observer=observer, notices_stalls=False
+        )
         # With no path, an edit of the file during the rehearsal is not loaded.
         config = replace(self._intercepting, server=server, path=None)
         async with Proxy(config, self._writer, log_follows_file=False, world=world) as proxy:

@@ -67,11 +67,12 @@ def test_fault_strikes_the_second_write_and_the_count_is_the_apis(api, fault, ca
     assert [json.loads(call.body)["order_no"] for call in erp.calls[3:]] == ["A0", *["A1"] * (calls - 2), "A2"]
 
 
-def test_slow_reply_measures_the_programs_timeout(api, tmp_path):
+@pytest.mark.parametrize("stalls", [False, True], ids=["calm", "the proxy stalls"])
+def test_slow_reply_measures_the_programs_timeout_and_the_resend_fails_it(api, tmp_path, stalls):
     """The program's second begins once the API has the write that is struck. So no other write can time out."""
     impatient = """
-import http.client, os, select, sys, time
-url, struck = sys.argv[1:]
+import http.client, os, select, signal, sys, time
+url, struck, stalls = sys.argv[1:]
 for n in range(3):
     for _ in range(2):
         line = http.client.HTTPConnection(os.environ["http_proxy"].removeprefix("http://"))
@@ -82,12 +83,16 @@ for n in range(3):
             line.getresponse().read()
             break
         os.remove(struck)
-        time.sleep(1)
+        if stalls == "True":
+            os.kill(os.getppid(), signal.SIGSTOP)
+        time.sleep(0.7)
+        os.kill(os.getppid(), signal.SIGCONT)
+        time.sleep(0.3)
         line.close()
 """
     struck = tmp_path / "struck"
     erp = api(*[201] * 4, [lambda _: struck.touch(), 201], 201)
-    done = rehearse("slow", (sys.executable, "-c", impatient, erp.url, struck), "--json")
+    done = rehearse("slow", (sys.executable, "-c", impatient, erp.url, struck, str(stalls)), "--json")
     assert 0.8 < json.loads(done.stdout)["client_timeout"] < 5 and done.returncode == 1
 
 
