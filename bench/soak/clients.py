@@ -79,7 +79,8 @@ class Clients:
             path = f"/items/{self.random.randrange(ITEMS)}"
             method = self.random.choices(["GET", "POST"], [97, 3])[0]
             account = {"X-Account": str(self.random.randrange(ACCOUNTS))}
-            return Call(method, path, account, oldest_version=self.written_versions[path])
+            body = number.encode() if method == "POST" else b""  # or it would be another client's resend
+            return Call(method, path, account, body, oldest_version=self.written_versions[path])
         kinds = {"read": 50, "keyed": 20, "keyless": 20, "orders": 3, "invoices": 3, "resend": 4}
         kind = self.random.choices(list(kinds), kinds.values())[0]
         body = b"x" * self.random.choices([50, 200_000], [199, 1])[0]
