@@ -9,9 +9,10 @@ import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 
+from proxy.ca.authority import Authority
 from tests.support.journals import engine
 from tests.support.peers import Api
-from tests.support.programs import HOST, ROOT, SYSTEM_ROOT, Outrigger, find, forks
+from tests.support.programs import HOST, ROOT, SYSTEM_ROOT, Outrigger, find, forks, ready_ca
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -34,6 +35,7 @@ FOLDERS_OF_PLAIN_HTTP = {
     "tracing",
     "writes",
 }
+FOLDERS_WITH_A_READY_CA = {"clients", "ingress", "rehearsal"}
 
 
 def pytest_configure(config):
@@ -71,6 +73,22 @@ def pytest_runtest_setup(item):
                 missing(need)
 
 
+def folder_of(request):
+    return request.path.relative_to(ROOT / "tests").parts[0]
+
+
+@pytest.fixture(scope="session")
+def ca_key(tmp_path_factory):
+    Authority(state := tmp_path_factory.mktemp("ca"))
+    return state / "ca.key"
+
+
+@pytest.fixture(autouse=True)
+def ca_of_an_earlier_run(request):
+    """Where most tests intercept, since making a CA's key is half of a start."""
+    ready_ca.key = request.getfixturevalue("ca_key") if folder_of(request) in FOLDERS_WITH_A_READY_CA else None
+
+
 @pytest.fixture
 def machines_roots(monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
@@ -95,8 +113,7 @@ def start(request, keep):
     Making a CA is most of a start. So where tests use plain HTTP, a host is intercepted only if it says so.
     """
     started = []
-    folder = request.path.relative_to(ROOT / "tests").parts[0]
-    is_plain = folder in FOLDERS_OF_PLAIN_HTTP and "pki" not in request.fixturenames
+    is_plain = folder_of(request) in FOLDERS_OF_PLAIN_HTTP and "pki" not in request.fixturenames
 
     def run(defaults=SHORT_BACKOFF, **sections):
         # A tunnel to a vendor's name would leave this machine.

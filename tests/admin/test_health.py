@@ -16,6 +16,7 @@ from tests.support.simulation.network import simulate
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import ProxiedStage, on_stage, playing
 from tests.support.simulation.watching import watch
+from tests.support.sweeps import sweep
 
 ONCE = {"retry": False}
 
@@ -367,7 +368,7 @@ async def test_hosts_with_one_failure_each_take_no_room_from_a_busy_one(stage):
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
 @pytest.mark.parametrize("trouble", ["refuses connections", "answers 503", "hangs"])
-@pytest.mark.parametrize("policy", recipes())
+@pytest.mark.parametrize("policy", sweep(recipes(), quick=4))
 def test_under_each_recipe_trouble_shows_within_ten_seconds_and_stays_until_it_is_over(policy, trouble, method):
     async def one_call_at_a_time(stage):
         for n in range(10_000):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.seeds import seeds
 from tests.support.simulation.network import simulate
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import ProxiedStage, later, playing
+from tests.support.sweeps import sweep
 
 SETTINGS = [True, True, {"fresh": "20s"}, {"fresh": "api"}, {"stale": "40s"}, {"fresh": "10s", "stale": "30s"}]
 OLDEST = 40  # seconds, by any of those settings
@@ -143,7 +143,7 @@ def results_of(seed):
     return simulate(run())
 
 
-@pytest.mark.parametrize("first", seeds(range(0, 60, 15), quick=1))
+@pytest.mark.parametrize("first", sweep(range(0, 60, 15), quick=1))
 def test_nobody_gets_anothers_reply_misses_a_write_or_gets_too_old_a_reply(first):
     results = sum(map(results_of, range(first, first + 15)), Counter())
     assert all(results[name] for name in ("hit", "shared", "stale", "revalidated", "miss")), results

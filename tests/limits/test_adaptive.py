@@ -5,26 +5,31 @@ from asyncio import sleep
 import pytest
 
 from tests.support.limits import Bucket
-from tests.support.seeds import seeds
 from tests.support.simulation.saturation import CONDITIONS, LIMITS, against_a_bucket, against_a_limit, against_strays
 from tests.support.simulation.stage import on_stage, together
+from tests.support.sweeps import sweep
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
 @pytest.mark.parametrize("kind", LIMITS)
-def test_limit_is_found_and_used(kind, condition):
+def test_limit_is_found_and_used(kind):
+    outcome = against_a_limit(kind, 10, 0.2, "steady")
+    assert outcome.used > 0.8 and outcome.throttled_share < 0.3 and outcome.failed <= outcome.succeeded / 100
+
+
+@pytest.mark.parametrize("condition", [one for one in CONDITIONS if one != "steady"])
+@pytest.mark.parametrize("kind", sweep(LIMITS, quick=1))
+def test_limit_that_changes_is_followed(kind, condition):
     outcome = against_a_limit(kind, 10, 0.2, condition)
-    assert outcome.used > (0.8 if condition == "steady" else 0.5)
-    assert outcome.throttled_share < 0.3 and outcome.failed <= outcome.succeeded / 100
+    assert outcome.used > 0.5 and outcome.throttled_share < 0.3 and outcome.failed <= outcome.succeeded / 100
 
 
-@pytest.mark.parametrize("kind", LIMITS)
+@pytest.mark.parametrize("kind", sweep(LIMITS, quick=1))
 def test_slow_limit_that_three_endpoints_share_is_found_and_used(kind):
     outcome = against_a_limit(kind, 1, 0.5, "steady", paths=("/a", "/b/1", "/c/x"))
     assert outcome.used > 0.8 and outcome.throttled_share < 0.3 and outcome.failed <= outcome.succeeded / 100
 
 
-@pytest.mark.parametrize("seed", seeds(range(5), quick=1))
+@pytest.mark.parametrize("seed", sweep(range(5), quick=1))
 def test_bucket_costs_few_429s(seed):
     outcome = against_a_bucket(seed)
     assert (outcome.failed, outcome.throttled <= 60, outcome.used > 0.9) == (0, True, True)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.seeds import seeds
 from tests.support.simulation.trials import TRIALS, simulated
+from tests.support.sweeps import sweep
 
 
-@pytest.mark.parametrize("seed", seeds(range(3), quick=1))
+@pytest.mark.parametrize("seed", sweep(range(3), quick=1))
 @pytest.mark.parametrize("name", TRIALS)
 def test_as_many_calls_succeed_and_no_more_writes_come_to_harm(name, seed):
     direct, proxied = simulated(name, seed)

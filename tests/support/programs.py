@@ -27,6 +27,7 @@ SYSTEM_ROOT = ROOT / "tests/support/system_root.pem"
 OUTRIGGER = [sys.executable, "-m", "proxy"]
 _SLOWER = 10 if sys.platform == "win32" else 1  # as under Wine, on an emulated processor
 forks = SimpleNamespace(allowed=False)  # the tests allow them; benchmarks measure whole processes
+ready_ca = SimpleNamespace(key=None)  # if set, each new state folder starts with a copy of this file
 
 # Below the kernel's own range, so that no outgoing connection takes a port before its server does.
 # Each of pytest's workers has a range of its own.
@@ -150,6 +151,9 @@ class Outrigger(Program):
         self.file, self.state = self.folder / "outrigger.yaml", self.folder / "state"
         self.url = f"http://{HOST}:{self.port}"
         self.configure(**sections)
+        if ready_ca.key:
+            self.state.mkdir()
+            shutil.copy(ready_ca.key, self.state)
 
     def configure(self, server=None, **sections):
         ours = {"listen": f"{HOST}:{self.port}", "admin": f"{HOST}:{self.admin_port}", "state_dir": str(self.state)}

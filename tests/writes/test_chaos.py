@@ -1,10 +1,10 @@
 import pytest
 
-from tests.support.seeds import seeds
 from tests.support.simulation.chaos import check_seed
+from tests.support.sweeps import sweep
 
 
-@pytest.mark.parametrize("first", seeds(range(0, 3000, 100), quick=3))
+@pytest.mark.parametrize("first", sweep(range(0, 3000, 100), quick=2))
 def test_no_write_is_saved_twice_lost_reordered_or_answered_to_another(first):
     assert sum(check_seed(seed)[1] for seed in range(first, first + 100)) > 100
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.seeds import seeds
 from tests.support.simulation.erp import LOOKUP, as_json
 from tests.support.simulation.network import simulate
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import ProxiedStage, later, playing, together
+from tests.support.sweeps import sweep
 
 ONCE = {"reference": {"json": "no"}, "once": True}
 TOTAL = {"timeouts": {"total": "10s"}}
@@ -105,7 +105,7 @@ async def play(seed, file, kills):
         assert faults == []
 
 
-@pytest.mark.parametrize("seed", seeds(range(2), quick=1))
+@pytest.mark.parametrize("seed", sweep(range(2), quick=1))
 @pytest.mark.parametrize("kills", [0, 2])
 @pytest.mark.parametrize("name", FILES)
 def test_no_order_is_saved_twice_or_lost_from_sight(name, kills, seed):

@@ -19,12 +19,12 @@ from proxy.writes.journal.access import damaged_files
 from tests.support.journals import entry, journal_in
 from tests.support.peers import Api, Client, hang, message, post, reset, sleep
 from tests.support.programs import HOST, unused_port, wait_for
-from tests.support.seeds import seeds
 from tests.support.simulation.stage import on_stage, together
 from tests.support.stored import journal_with, listed_in
+from tests.support.sweeps import sweep
 
 
-@pytest.mark.parametrize("seed", seeds(range(5), quick=1))
+@pytest.mark.parametrize("seed", sweep(range(5), quick=1))
 def test_no_kill_loses_a_write_from_sight(start, api, seed):
     random, numbers, answered = Random(seed), count(), set()
     server, proxy = api(lambda _: [sleep(random.uniform(0, 0.01)), 201]), start()
