@@ -170,6 +170,7 @@ def check_calls(soak, logged):
         **{name: logged[name] for name in ("cache: hit", "cache: shared", "cache: revalidated")},
     }
     must_not_happen = {
+        "wrong replies": soak.clients.wrong_replies,
         "writes saved twice": sum(times > 1 for times in saved.values()),
         "jobs lost": len(jobs - saved.keys() - left),
         "jobs starved": sum(job["state"] in ("waiting", "sending", "expired") for job in listed),

@@ -42,6 +42,7 @@ class Clients:
         self.numbers = count()
         self.outcomes = Counter()
         self.successes = Counter()  # by host
+        self.wrong_replies = 0
         self.jobs = {}  # the path of each, by its ID
         self.written_versions = Counter()  # for each item, the latest that a write was answered with
         self.resendable = defaultdict(lambda: deque(maxlen=8))  # by host, the latest writes under `once`
@@ -122,7 +123,11 @@ class Clients:
         except BROKEN:
             self.outcomes["a flowing reply broke"] += 1
             return False
-        self.check(call, number, int(status), headers, body)
+        try:
+            self.check(call, number, int(status), headers, body)
+        except AssertionError as wrong:  # which must not end a run of half an hour
+            self.wrong_replies += 1
+            print("A wrong reply:", wrong, flush=True)
         self.outcomes[f"answered {status}"] += 1
         self.successes[connection.host] += status == "200"
         return headers.get("connection") != "close"
@@ -135,6 +140,8 @@ class Clients:
             assert orjson.loads(body)["job"]["id"] == headers["outrigger-job"], seen
         elif "outrigger-looked-up" in headers:
             assert f'"{call.headers["X-Reference"]}"'.encode() in body, seen
+        elif "outrigger-body-dropped" in headers:  # the API had cut a job's reply short
+            assert (self.jobs.get(headers["outrigger-job"], call.path), body) == (call.path, b""), seen
         elif call.path.startswith("/items/") and status == 200:
             item = orjson.loads(body)
             assert (item["path"], item["account"]) == (call.path, call.headers["X-Account"]), seen
