@@ -1,5 +1,7 @@
 """Reads what a reply says of its cost as it passes, in flat memory however long it is."""
 
+from collections import deque
+
 import orjson
 from multidict import CIMultiDict
 
@@ -11,6 +13,8 @@ from proxy.policy.events import Events, is_stream
 from proxy.policy.json_fields import LongDocument, field_pattern, merged
 from proxy.policy.token_guess import ReplyTokens, tokens_in_unreadable
 from proxy.policy.unpacking import Unpacker
+
+_LAST_WORDS = 1024  # bytes that may follow a stream's final usage: the rest of that event, and one that says the end
 
 
 class Usage:
@@ -32,6 +36,7 @@ class Usage:
         self._found: dict[Selector, float] = {}
         self._tokens = ReplyTokens()
         self._packed_size = 0
+        self._bytes_after_usage = 0  # of a stream
         self._select(Content("", reply.headers), [one for one in selectors if not one.needs_body])
         self.add(reply.body)
 
@@ -52,6 +57,11 @@ class Usage:
             self._read(self._body if self._events is None else self._events.unfinished)
         return self._found
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a stream went on after its latest usage, and broke off before the next."""
+        return not self._reply.whole and self._bytes_after_usage > _LAST_WORDS
+
     def guessed_tokens(self) -> float:
         return self._tokens.guess() if self._unpacker else tokens_in_unreadable(self._packed_size)
 
@@ -62,6 +72,10 @@ class Usage:
             self._body.clear()
 
     def _add_to_stream(self, events: Events, piece: Data) -> None:
+        if self._names:
+            self._bytes_after_usage += len(piece)
+            for field in deque(self._named_field.finditer(piece), maxlen=1):
+                self._bytes_after_usage = len(piece) - field.end()
         ended = events.add(piece)
         if ended and self._long is not None:
             self._read(ended.pop(0))
