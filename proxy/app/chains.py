@@ -66,5 +66,6 @@ class Layers:
             steps.after.append(self.breakers.record)
         if self.tracer is not None:
             steps.after.append(self.tracer.note_attempt)
+        self.writes.add_steps(route, steps)
         self.observer.add_steps(steps)
         return steps

@@ -17,14 +17,15 @@ from proxy.observe.recorder import Recorder
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import Delivery, Handler
+from proxy.pipeline.facts import Facts
 from proxy.pipeline.routing import ResolvedRoute
 from proxy.pipeline.steps import AttemptSteps
+from proxy.policy.idempotency import SAFE_METHODS
 from proxy.policy.progress import Progress
 from proxy.store.database import Store
 from proxy.store.sealing import Keys
 
 _OPENS_WITHIN = 1.0
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")  # RFC 9110, section 9.2.1
 
 
 class CacheParts:
@@ -70,11 +71,14 @@ class CacheParts:
         return partial(self._reads.handle, cached, send)
 
     def add_steps(self, route: ResolvedRoute, steps: AttemptSteps, on_end: list[Callable[[Delivery], None]]) -> None:
-        """Each write ends the kept replies as it starts, as it is answered, and once its reply or operation ends."""
+        """Each write ends the kept replies as it starts, as it is answered, and once its reply ends."""
         if places := self._generations.places_of(route):
             steps.before_sending.append(partial(self._invalidate_if_a_write, places))
             steps.after.append(partial(self._invalidate_if_sent, places))
             on_end.append(partial(self._invalidate_if_sent, places))
+
+    def note_end_of_operation(self, write: Facts) -> None:
+        self._generations.change(self._generations.places_of(write.route))
 
     def sweep(self) -> None:
         self._reads.sharing.sweep(self._clock.now())
@@ -92,8 +96,7 @@ class CacheParts:
             self._invalidate_if_a_write(places, delivery)
 
     def _invalidate_if_a_write(self, places: Places, delivery: Delivery) -> None:
-        """A POST that is safe to repeat may still change something. A lookup or a poll shows a write taking effect."""
-        about = delivery.call.record.log_fields or {}
-        method = about.get("follows", delivery.request.method)
-        if delivery.idempotency.write or method not in _SAFE_METHODS or "lookup" in about:
+        """A POST that is safe to repeat may still change something. A lookup shows a write taking effect."""
+        is_a_lookup = "lookup" in (delivery.call.record.log_fields or ())
+        if delivery.idempotency.write or delivery.request.method not in SAFE_METHODS or is_a_lookup:
             self._generations.change(places)

@@ -76,8 +76,12 @@ async def flow_from(feed: Feed, call: Call, client: ClientLink, bookkeeper: Book
     idle = call.facts.route.policy.timeouts.idle
     since = time.now()
     came_late = False
+    on_left = None if client.ended else time.on_left
     try:
         while not reply.whole:
+            if client.ended and on_left is not None:
+                on_left()
+                on_left = None
             if client.lost:
                 raise Failure("cancelled", detail="the client left within the reply")
             if client.congested:

@@ -20,6 +20,7 @@ from proxy.policy.latency import Latency
 from proxy.policy.retry import Retries
 from proxy.policy.send_window import SendWindow, declared_timeout
 from proxy.policy.signatures import Signature, signature_of
+from proxy.policy.verdict import Verdict
 
 Outcome = Reply | Failure
 
@@ -192,6 +193,10 @@ class Delivery:
     def can_resend(self) -> bool:
         is_at_hand = self.upload is None or self.upload.resendable
         return is_at_hand and not (self.call.link.ended or self.withdrawn)
+
+    def got_no_new_token(self, verdict: Verdict) -> bool:
+        """After a 401 to the file's own token. That is an outage of the login, and says nothing of this call."""
+        return verdict.unauthorized and bool(self.token) and self.retries is not None and self.retries.attempts == 1
 
     def has_spent_its_nonce(self) -> bool:
         outcome = self.attempt and self.attempt.outcome

@@ -1,6 +1,6 @@
 """Polls one operation to its end, in a task of its own. A client only waits for that, and may leave."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -58,7 +58,14 @@ def operation_begun_by(call: Facts, reply: Reply) -> Operation | None:
 
 class Polling:
     def __init__(
-        self, call: Facts, first: Reply, operation: Operation, router: Router, deliveries: Deliveries, clock: Clock
+        self,
+        call: Facts,
+        first: Reply,
+        operation: Operation,
+        on_end: Sequence[Callable[[Facts], None]],
+        router: Router,
+        deliveries: Deliveries,
+        clock: Clock,
     ) -> None:
         """`first` is the reply that named the operation."""
         self.first = first if first.whole else _without_its_body(first)
@@ -68,6 +75,7 @@ class Polling:
         self.wake_client: Callable[[], None] | None = None  # while one waits
         self.rest: Rest | None = None  # of a long result, for that client
         self._call = call
+        self._on_end = on_end
         self._settings = call.route.policy.follow or Follow()
         self._router = router
         self._deliveries = deliveries
@@ -94,6 +102,8 @@ class Polling:
             if errors >= _MOST_ERRORS:
                 self.operation = self.operation.lost(f"{errors} polls in a row failed with {_name_of(latest)}")
         self.ending = self._ending_with(latest)
+        for tell in self._on_end:
+            tell(self._call)
         if self.wake_client is not None:
             self.wake_client()
         return self.ending
@@ -133,7 +143,9 @@ class Polling:
             if outcome.code in _NEVER_PASSES:
                 self.operation = self.operation.lost(f"a poll failed with `{outcome.code}`")
             return outcome, verdict
-        if attempt is None or verdict is None or verdict.fault or verdict.transient or verdict.means == "spent":
+        if attempt is None or verdict is None:
+            return outcome, verdict
+        if verdict.fault or verdict.transient or verdict.means == "spent" or delivery.got_no_new_token(verdict):
             return outcome, verdict
         if operations.needs_body(self._settings, self.operation):
             await read_more(delivery, attempt, LARGEST_MONITOR, _MONITOR_WITHIN)

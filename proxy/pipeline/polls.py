@@ -8,7 +8,7 @@ from proxy.addresses import Url
 from proxy.failure import Failure
 from proxy.message import Request
 from proxy.pipeline.facts import Facts, facts_of
-from proxy.pipeline.own_reads import request_about, tried_once, with_access_of
+from proxy.pipeline.own_reads import request_about, route_in_force, tried_once, with_access_of
 from proxy.pipeline.routing import ResolvedRoute, Router, cached_in_route
 
 _FOR_ANY_ORIGIN = ("accept", "accept-language", "user-agent", "cache-control")
@@ -23,7 +23,7 @@ def real_url(call: Facts) -> str:
 def poll_of(call: Facts, url: str, router: Router) -> Facts:
     """Raises Failure if it may not be made."""
     origin, target = _split(url)
-    route = call.route
+    route = route_in_force(call, router)
     asked = route.destination.url
     real = route.upstream or route.destination.url
     is_real = origin == real._replace(path="", user=None, password="")

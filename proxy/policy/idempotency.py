@@ -8,6 +8,7 @@ from multidict import istr
 from proxy.config.models import Policy
 from proxy.message import Request
 
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")  # RFC 9110, section 9.2.1
 _WRITES_WHEN_LISTED = frozenset({"PUT", "DELETE"})
 _NEVER_WRITES = frozenset({"HEAD", "OPTIONS"})
 _GIT_FETCH = "/git-upload-pack"

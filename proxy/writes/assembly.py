@@ -48,7 +48,7 @@ class WriteParts:
             random=random,
             tasks=Tasks(),
         )
-        self._following = following = Following(router, deliveries, clock)
+        self.following = following = Following(router, deliveries, clock)
         self.outbox = Dispatcher(courier, rounds, PolledJobs(following, courier), router, self._accounts)
         intake = Intake(journal, self.outbox, deliveries, is_shared=config.server.database is not None)
         books = Books(journal, self.under_way, identifier, self.lookups, clock, errors)
@@ -79,7 +79,7 @@ class WriteParts:
 
     async def close(self) -> None:
         self.lookups.close()
-        await self._following.tasks.cancel()
+        await self.following.tasks.cancel()
         await self.under_way.close()
         await self.outbox.close()
         await self.journal.close()

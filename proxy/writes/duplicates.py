@@ -172,6 +172,8 @@ def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
     if _names_its_operation(earlier) and _is_under_same_file(write, earlier):
         return None if earlier.is_told else Action.REPLAY
     may_repeat = _has_live_key(write, earlier) or write.is_harmless_twice
+    if earlier.state is State.FOLLOWED:
+        return None if earlier.is_told or may_repeat else Action.UNKNOWN
     if earlier.state is State.UNKNOWN:
         return Action.RESEND if may_repeat else _in_doubt(write, earlier)
     was_refused = (earlier.status or 0) >= 400 or earlier.error is not None

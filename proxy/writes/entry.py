@@ -14,6 +14,7 @@ DAY = 86_400.0
 KEPT_FOR = 30 * DAY
 REPLY_KEPT_FOR = DAY
 ANSWERS_FOR = 120.0  # how long the copies of a write that the proxy delayed are stopped
+RESUMED_FOR = 600.0  # how long after its last poll a copy takes up an operation; later it may be the next run's write
 SHORT_ID = 8  # of a job's 32 digits; the whole ID fetches its reply
 ANY_ACCOUNT = "*"  # a job that goes with whatever credentials its file adds now
 IS_FOLLOWED = "The API has accepted it, and the proxy has not seen its operation end."

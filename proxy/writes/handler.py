@@ -15,6 +15,7 @@ from proxy.pipeline.deliveries import Deliveries, as_failure
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
 from proxy.pipeline.ids import new_uuid
 from proxy.pipeline.routing import ResolvedRoute
+from proxy.pipeline.steps import AttemptSteps
 from proxy.pipeline.waits import linger, read_body
 from proxy.policy.idempotency import idempotency_of
 from proxy.recent import Recent
@@ -71,6 +72,10 @@ class Writes:
 
         return partial(answer_polls, self._books.journal, handle) if has_jobs else handle
 
+    def add_steps(self, route: ResolvedRoute, steps: AttemptSteps) -> None:
+        if any(rule.policy.follow for rule in route.destination.host.rules):
+            steps.after.append(self._operations.note_attempt)
+
     async def _write(self, delivery: Delivery, send: Handler, is_recorded: bool, has_jobs: bool) -> Outcome:
         under_way = self._books.under_way
         call = delivery.call
@@ -94,8 +99,6 @@ class Writes:
                 outcome = await send(delivery)
         except Exception as error:
             outcome = as_failure(delivery, error)
-        if self._operations.has_read:
-            self._operations.note_write(call.record.host)
         if write.has_more_to_settle(outcome):
             await write.settle(outcome)
         return outcome

@@ -1,7 +1,7 @@
 """The layer of a route with `follow`: which calls join an operation, and what its end means for their entry.
 
-A write whose operation outlasts its client's wait is `followed` in the journal, with the API's first reply. So a copy
-finds it from any process, and it becomes `unknown` if its process ends first. A read is known only in memory.
+The journal has the API's first reply to a write, so a copy can take up the polling in any process. The write is
+`followed` once its client stops waiting, and `unknown` if its process ends first. A read is known only in memory.
 """
 
 import asyncio
@@ -15,13 +15,15 @@ import structlog
 from proxy.config.selectors import LARGEST_BODY
 from proxy.failure import Failure
 from proxy.message import Reply
+from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.delivery import Delivery, Handler, Outcome
+from proxy.pipeline.facts import Facts
 from proxy.pipeline.following import Following
 from proxy.pipeline.polling import OperationEnd, Polling
 from proxy.pipeline.waits import read_body
 from proxy.policy.verdict import Effect
 from proxy.writes.books import Books
-from proxy.writes.entry import ANSWERS_FOR, Entry
+from proxy.writes.entry import ANSWERS_FOR, RESUMED_FOR, Entry
 from proxy.writes.journal import steps
 from proxy.writes.payloads import can_be_kept, pack_reply
 from proxy.writes.proof import Evidence
@@ -30,6 +32,7 @@ from proxy.writes.write import Write
 log = structlog.get_logger()
 
 _MOST_UNATTENDED = 1000
+_GUARDS_PROLONGED_EVERY = 30.0
 _TOO_MANY = "The proxy gave up following its operation, since it follows too many."
 
 
@@ -38,7 +41,8 @@ class Followed:
     polling: Polling
     host: str
     correlation_id: str
-    evidence: Evidence | None  # for a write, with nothing in it yet
+    write_id: str | None = None
+    evidence: Evidence | None = None  # for a write, with nothing in it yet
     entry: Entry | None = None  # once that write no longer waits for the end itself
     task: "asyncio.Task[None] | None" = None
     joinable_until: float = inf
@@ -52,7 +56,8 @@ class Operations:
         self._unattended: dict[str, Followed] = {}  # by a write's ID, or a read's hash
         self._running: set[Followed] = set()
         self._reads: WeakSet[Followed] = WeakSet()
-        self.has_read = False  # whether it has ever followed one
+        self._prolonged_at = -inf
+        following.after_a_write.append(self._outdate_reads)
 
     @property
     def follows_writes(self) -> bool:
@@ -70,8 +75,7 @@ class Operations:
             outcome = await send(delivery)
             if (polling := await self._following.begun_by(delivery, outcome)) is None:
                 return outcome
-            self.has_read = True
-            self._reads.add(followed := self._start(polling, delivery, None))
+            self._reads.add(followed := self._start(polling, delivery))
         if (ending := await self._following.wait(delivery, followed.polling)) is not None:
             return ending.outcome
         self._leave(copy, followed)
@@ -82,7 +86,7 @@ class Operations:
         if (polling := self._following.polling_for(write.call.facts, replayed)) is None:
             return replayed
         write.call.record.log_fields = {"duplicate": "joined"}
-        followed = self._rejoined(earlier.id) or self._start(polling, write.delivery, write.new_evidence())
+        followed = self._rejoined(earlier.id) or self._start(polling, write.delivery, earlier.id, write.new_evidence())
         followed.entry = earlier
         if (ending := await self._following.wait(write.delivery, followed.polling)) is not None:
             return ending.outcome
@@ -90,15 +94,23 @@ class Operations:
         self._leave(earlier.id, followed)
         return replayed
 
-    def note_write(self, host: str) -> None:
-        """No read joins an operation from before it, or its client would miss its own write."""
-        for followed in self._reads:
-            if followed.host == host:
-                followed.is_outdated = True
+    def note_attempt(self, delivery: Delivery, attempt: Attempt) -> None:
+        if delivery.idempotency.write:
+            self._outdate_reads(delivery.call.facts)
 
     def sweep(self) -> None:
         now = self._books.clock.now()
         self._unattended = {name: one for name, one in self._unattended.items() if now < one.joinable_until}
+        if now >= self._prolonged_at + _GUARDS_PROLONGED_EVERY:
+            self._prolonged_at = now
+            for write_id in filter(None, (one.write_id for one in self._running)):
+                self._books.journal.keep(steps.prolong_guard(write_id, self._books.clock.epoch() + RESUMED_FOR))
+
+    def _outdate_reads(self, write: Facts) -> None:
+        """No read joins an operation from before this write, or its client would miss its own write."""
+        for followed in self._reads:
+            if followed.host == write.route.destination.name:
+                followed.is_outdated = True
 
     async def _follow_write(self, send: Handler, write: Write) -> Outcome:
         delivery = write.delivery
@@ -106,7 +118,8 @@ class Operations:
         first = await send(delivery)
         if (polling := await self._following.begun_by(delivery, first)) is None:
             return first
-        followed = self._start(polling, delivery, evidence)
+        write.begin_operation(polling.first)
+        followed = self._start(polling, delivery, write.id, evidence)
         if (ending := await self._following.wait(delivery, polling)) is not None:
             evidence.add(*ending)
             write.evidence = evidence  # the operation's end counts, in place of the reply that named it
@@ -115,7 +128,7 @@ class Operations:
         if delivery.is_patient:  # the outbox stands behind it, and follows it as a job
             self._leave(None, followed)
             return polling.first
-        followed.entry, storing = write.end_as_followed(polling.first)
+        followed.entry, storing = write.end_as_followed()
         self._leave(followed.entry.id, followed)
         await self._books.wait_briefly(delivery, storing)
         return polling.first.copy()
@@ -135,10 +148,12 @@ class Operations:
             self._run(followed)
         return followed
 
-    def _start(self, polling: Polling, delivery: Delivery, evidence: Evidence | None) -> Followed:
-        self._run(
-            followed := Followed(polling, delivery.call.record.host, delivery.call.facts.correlation_id, evidence)
-        )
+    def _start(
+        self, polling: Polling, delivery: Delivery, write_id: str | None = None, evidence: Evidence | None = None
+    ) -> Followed:
+        call = delivery.call
+        followed = Followed(polling, call.record.host, call.facts.correlation_id, write_id, evidence)
+        self._run(followed)
         return followed
 
     def _run(self, followed: Followed) -> None:

@@ -13,7 +13,7 @@ from proxy.pipeline.send import read_more
 from proxy.policy.progress import DOUBTFUL, Progress
 from proxy.writes.books import Books
 from proxy.writes.endings import Ending, event_of
-from proxy.writes.entry import ANSWERS_FOR, IS_FOLLOWED, Entry, Standing, new_job_id, shown_destination
+from proxy.writes.entry import ANSWERS_FOR, IS_FOLLOWED, RESUMED_FOR, Entry, Standing, new_job_id, shown_destination
 from proxy.writes.guard import DEPARTURE_SHOWS_IN, Guard
 from proxy.writes.identify import Identified, evidence_for
 from proxy.writes.identity import Identity, has_same_sender
@@ -26,7 +26,6 @@ from proxy.writes.proof import Evidence, Proof
 from proxy.writes.resemblance import Resemblance
 from proxy.writes.states import OPEN, Event, State
 
-_JOINED_AFTER_A_RESTART_FOR = 600.0  # without `once`. Much later, the same write may be the next run's.
 _LEFT_IN_A_STALL = (
     "Its client closed while the proxy stood still, so it was not sent. That client may have sent it again, "
     "so check the API before you do."
@@ -43,6 +42,7 @@ class Write:
     _identified: Identified | None = None
     _resemblance: Resemblance | None = None
     _reply: Reply | None = None  # a copy from before any rewriting, which grows as the reply flows
+    _first_reply: Reply | None = None  # that named its operation
     _is_stored = False  # so other processes can find it
     _was_left_unseen = False  # by its client, before they could
 
@@ -120,14 +120,28 @@ class Write:
     def new_evidence(self) -> Evidence:
         return evidence_for(self.delivery)
 
-    def end_as_followed(self, first: Reply) -> "tuple[Entry, asyncio.Future[None]]":
-        """Its client waits no longer for its operation, which this reply named."""
+    def begin_operation(self, first: Reply) -> None:
+        """This reply has named one. With it, a copy can take up the polling should this process die."""
+        journal = self._books.journal
+        self._first_reply = first
+        if self._wants_no_answer():
+            return
+        entry = self.as_entry()
+        until = self._books.clock.epoch() + RESUMED_FOR
+        journal.keep(
+            steps.note_operation(entry, journal.sealed_reply(entry, pack_reply(first)), until), is_awaited=True
+        )
+
+    def end_as_followed(self) -> "tuple[Entry, asyncio.Future[None]]":
+        """Its client waits no longer for its operation."""
+        first = self._first_reply
+        assert first is not None
         journal = self._books.journal
         now = self._books.clock.epoch()
         self._has_ended = self.is_still_followed = True
         self._outcome = first
-        changes = {"status": first.status, "note": IS_FOLLOWED, "guarded_until": now + _JOINED_AFTER_A_RESTART_FOR}
-        is_told = self.call.link.ended and not self.call.time.gave_up  # it wants no answer, so no copy is its resend
+        changes = {"status": first.status, "note": IS_FOLLOWED, "guarded_until": now + RESUMED_FOR}
+        is_told = self._wants_no_answer()
         entry = self.entry = self.as_entry().after(Event.ACCEPTED, now, client_at=None, is_told=is_told, **changes)
         assert entry is not None
         step = steps.begin_following(entry, journal.sealed_reply(entry, pack_reply(first)))
@@ -352,6 +366,10 @@ class Write:
     def _note_stored(self) -> None:
         self._is_stored = True
 
+    def _wants_no_answer(self) -> bool:
+        """Its client closed at once, so no copy is its resend."""
+        return self.call.link.ended and not self.call.time.gave_up
+
     def _may_be_resent(self) -> bool:
         """A client that closes at once wants no answer, so without `dedupe` its next write is a new one."""
         return self.call.time.gave_up or bool(self.call.link.ended and self.guard and self.guard.dedupe)
@@ -441,9 +459,11 @@ class Write:
     def _kept_reply(self, entry: Entry, event: Event, ending: Ending) -> bytes | None:
         is_for_copies = event is Event.REPLY_MISSED and entry.guarded_until > 0
         is_wanted = ending.proof is Proof.SAVED if ending.is_under_once else is_for_copies
-        if not is_wanted or self._reply is None or not can_be_kept(self._reply):
+        if not is_wanted or self._reply is None:
             return None
-        return self._books.journal.sealed_reply(entry, pack_reply(self._reply))
+        # In place of an operation's long result, a copy gets the first reply, and so fetches the result again.
+        kept = self._reply if can_be_kept(self._reply) else self._first_reply
+        return None if kept is None else self._books.journal.sealed_reply(entry, pack_reply(kept))
 
     def _record_answer_of(self, other: Entry, was_taken: bool) -> None:
         """For a client that was given that entry's answer, be it another write's or its own job's."""

@@ -9,7 +9,7 @@ from tests.support.simulation.erp import LOOKUP, order
 from tests.support.simulation.operations import FAILED, SUCCEEDED, accepted, as_json, operation, sent
 from tests.support.simulation.peers import CLOSE, TIMED_OUT, reply
 from tests.support.simulation.prices import after
-from tests.support.simulation.stage import on_stage, together
+from tests.support.simulation.stage import later, on_stage, together
 from tests.support.simulation.wire import raw_client, request_head
 
 ANN = {"Authorization": "Bearer ann"}
@@ -111,6 +111,98 @@ async def test_next_run_does_not_join_an_operation_that_a_kill_left(stage):
     stage.kill_and_restart()
     await after(3600, stage.post())
     assert len(began) == 2
+
+
+@on_stage(follow=True)
+async def test_copy_takes_up_the_polling_after_a_kill_that_met_its_client_waiting(stage):
+    began = operation(stage, 15)
+    first = asyncio.ensure_future(stage.post())
+    await asyncio.sleep(5)
+    stage.kill_and_restart()
+    await first
+    assert ((await stage.post()).body, len(began)) == (SUCCEEDED.body, 1)
+
+
+@pytest.mark.parametrize("killed_after", [5, 900])
+@on_stage(follow=True, **TEN)
+async def test_copies_join_for_as_long_as_the_polling_goes_on_whenever_a_kill_comes(stage, killed_after):
+    began = operation(stage, 10**6)
+    asyncio.get_running_loop().call_later(killed_after, stage.kill_and_restart)
+    for _ in range(10):
+        await stage.post()
+        await asyncio.sleep(100)
+    assert len(began) == 1
+
+
+@on_stage(follow=True, headers={"set": {"X-Api-Key": "ann"}}, instances=2, **TEN)
+async def test_copy_under_another_key_starts_no_second_operation(stage):
+    began = operation(stage, 100)
+    await stage.post(timeout=5)
+    await stage.restart_with(follow=True, headers={"set": {"X-Api-Key": "bob"}}, instance=1, **TEN)
+    assert ((await stage.post(instance=1)).error, len(began)) == ("outcome_unknown", 1)
+
+
+@pytest.mark.parametrize("instance", [0, 1])
+@pytest.mark.parametrize("pause", [0.3, 20])
+@on_stage(follow=True, instances=2)
+async def test_client_that_gives_up_within_a_long_result_gets_it_by_its_resend(stage, pause, instance):
+    half = b"x" * 400_000
+    stalling = [b"HTTP/1.1 200 -\r\nContent-Length: 800000\r\n\r\n" + half, 8, half]
+    stage.script(accepted(), stalling, reply(200, body=2 * half))
+    assert await stage.post(timeout=3) is TIMED_OUT
+    got = await after(pause, stage.post(instance=instance))
+    assert (got.status, len(got.body), sent(stage).count("POST /")) == (200, 800_000, 1)
+
+
+@on_stage(follow=True, headers={"set": {"X-Api-Key": "old"}})
+async def test_polls_get_the_key_that_a_reload_brings(stage):
+    operation(stage, 10)
+    first = asyncio.ensure_future(stage.post())
+    await asyncio.sleep(5)
+    stage.reload(follow=True, headers={"set": {"X-Api-Key": "new"}})
+    await first
+    assert stage.requests[-1].headers["x-api-key"] == "new"
+
+
+@on_stage(follow=True, login={"url": "/session", "token": {"json": "id"}})
+async def test_polls_go_on_through_an_outage_of_the_login(stage):
+    async def answer(request):
+        await asyncio.sleep(0.01)
+        session = "first" if stage.now() < 5 else "second"
+        if request.path == "/session":
+            return reply(503) if 5 < stage.now() < 25 else as_json(200, id=session)
+        if request.headers["authorization"] != f"Bearer {session}":
+            return reply(401)
+        return SUCCEEDED if stage.now() > 10 else accepted(**{"Retry-After": 1})
+
+    stage.answer = answer
+    assert (await stage.post()).body == SUCCEEDED.body
+
+
+@on_stage(routes=[{"match": "POST /", "follow": True}, {"match": "GET /rates", "cache": {"fresh": "1h"}}])
+async def test_kept_replies_end_with_the_operation_and_not_with_each_poll(stage):
+    async def answer(request):
+        await asyncio.sleep(0.01)
+        return SUCCEEDED if request.path == "/rates" or stage.now() > 20 else accepted(**{"Retry-After": 1})
+
+    stage.answer = answer
+    await together([stage.post(), *(after(pause, stage.get("/rates")) for pause in (2, 10))])
+    assert sent(stage).count("GET /rates") == 1
+    await stage.get("/rates")
+    assert sent(stage).count("GET /rates") == 2
+
+
+@on_stage(routes=[{"match": "GET /**", "follow": True}, {"match": "POST /", "outbox": {"after": 0}}], **TEN)
+async def test_read_does_not_join_an_operation_from_before_a_job_was_delivered(stage):
+    async def answer(request):
+        await asyncio.sleep(0.01)
+        return accepted() if request.method == "GET" else reply(201) if stage.now() > 20 else later(25)
+
+    stage.answer = answer
+    await stage.post()
+    await after(1, stage.get("/report"))
+    await after(40, stage.get("/report"))
+    assert (stage.states(), sent(stage).count("GET /report")) == (["delivered"], 2)
 
 
 @on_stage(**ONCE)
@@ -268,9 +360,10 @@ async def test_resend_after_the_proxys_own_502_starts_no_second_operation(stage)
     assert len(began) == 1
 
 
+@pytest.mark.parametrize("seconds", [5, 500])
 @on_stage(follow=True)
-async def test_client_that_closes_at_once_means_each_of_its_writes(stage):
-    began = operation(stage, 5)
+async def test_client_that_closes_at_once_means_each_of_its_writes(stage, seconds):
+    began = operation(stage, seconds)
     for _ in range(2):
         await raw_client(stage, request_head("POST", 4) + b"bolt", CLOSE)
         await asyncio.sleep(60)

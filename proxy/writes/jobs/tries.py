@@ -53,9 +53,7 @@ def end_of_try(job: Entry, delivery: Delivery, evidence: Evidence, clock: Clock)
         changes["status"] = outcome.status if isinstance(outcome, Reply) else None
         changes["error"] = outcome.code if isinstance(outcome, Failure) else None
         changes["note"] = judgement.why or _wait_asked_for(verdict, now)
-        # The file's own token is every job's. If no new one could be had, that is an outage and no verdict.
-        got_no_token = verdict.unauthorized and delivery.token and delivery.retries and delivery.retries.attempts == 1
-        if got_no_token and (judgement.proof is Proof.NOT_SAVED or is_repeatable):
+        if delivery.got_no_new_token(verdict) and (judgement.proof is Proof.NOT_SAVED or is_repeatable):
             event = Event.WILL_RETRY
         if event is Event.SAVED and isinstance(outcome, Reply) and operation_begun_by(delivery.call.facts, outcome):
             return TryEnd(Event.ACCEPTED, changes | {"proof": Proof.UNKNOWN, "note": IS_FOLLOWED})

@@ -30,6 +30,7 @@ _ONLY_A_COPY = f"was identical to {{}}, whose client may or may not have had an 
 _LEARNED_UNDER_WAY = ("identity", "account", "key_id", "guarded_until", "body_sha256", "body_bytes")
 _TOLD = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.REFUSED, Proof.UNKNOWN: Event.UNPROVED}
 _END_OF_AN_OPERATION = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.FAILED, Proof.UNKNOWN: Event.DOUBTED}
+_MAY_BE_POLLED = (State.UNDER_WAY, State.FOLLOWED, State.UNKNOWN)
 _PUT_CONTROL = """
     INSERT INTO controls VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE
     SET reference = excluded.reference, time = excluded.time, status = coalesce(excluded.status, controls.status)"""
@@ -236,6 +237,29 @@ def answered_by_resemblance(entry: Entry, later: Entry, *, was_taken: bool) -> S
             _put_as_unsent(rows, later, _ONLY_RESEMBLED, stored)
 
     return Step(queries.by_ids(entry.id, later.id), apply, known=[entry])
+
+
+def note_operation(entry: Entry, reply: bytes | None, guarded_until: float) -> Step[None]:
+    """For a write that is under way. `reply` is the API's first, which names the operation."""
+
+    def apply(rows: Rows) -> None:
+        stored = rows.get(entry.id)
+        if stored is not None and stored.state is State.UNDER_WAY and stored.owner == rows.process:
+            stored = stored._replace(guarded_until=max(stored.guarded_until, guarded_until))
+            rows.put_with_reply(stored, None if stored.is_deleted else reply)
+
+    return Step(queries.by_id(entry.id), apply, known=[entry])
+
+
+def prolong_guard(entry_id: str, guarded_until: float) -> Step[None]:
+    """For a write whose operation is still being polled."""
+
+    def apply(rows: Rows) -> None:
+        stored = rows.get(entry_id)
+        if stored is not None and stored.reply_size and stored.state in _MAY_BE_POLLED:
+            rows.put(stored._replace(guarded_until=max(stored.guarded_until, guarded_until)))
+
+    return Step(queries.by_id(entry_id), apply)
 
 
 def begin_following(entry: Entry, reply: bytes | None) -> Step[None]:

@@ -154,9 +154,9 @@ class ProxiedStage(Stage):
         """Of the date alone."""
         self._loop.date_offset += seconds
 
-    async def restart_with(self, **policy):
+    async def restart_with(self, instance=0, **policy):
         self._file = {"hosts": {self.host: policy}}
-        self.kill_and_restart()
+        self.kill_and_restart(instance)
         await asyncio.sleep(0.1)
 
     def kill_and_restart(self, instance=0):

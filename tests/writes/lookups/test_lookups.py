@@ -30,6 +30,15 @@ async def test_write_that_is_found_is_answered_with_its_record(stage, answer):
     assert (erp.saved, states(stage), stage.parts.metrics.lookups) == (["a"], ["saved"], {("api.test", "found"): 1})
 
 
+@on_stage(**IMPATIENT, headers={"set": {"X-Api-Key": "old"}})
+async def test_lookup_gets_the_key_that_a_reload_brings(stage):
+    stage.script(RESET, 503)
+    await order(stage, "a")
+    stage.reload(**IMPATIENT, headers={"set": {"X-Api-Key": "new"}})
+    await sleep(60)
+    assert stage.requests[-1].headers["x-api-key"] == "new"
+
+
 @on_stage(**LOOKUP, headers={"set": {"X-Api-Key": "ours"}}, retry={"methods": []})
 async def test_lookup_is_a_read_with_the_writes_credentials_and_nothing_of_its_effect(stage):
     Erp(stage, a=(True, RESET))
