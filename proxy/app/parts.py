@@ -117,7 +117,6 @@ class Parts:
         self.writes = WriteParts(self.journal, self.router, self.deliveries, self.metrics, random)
         cache_store, cache_folder = world.cache or (Database(server.state_folder, CACHE, errors), server.state_folder)
         self.cache = CacheParts(cache_store, cache_folder, self.journal.keys, self.deliveries, self.recorder, clock)
-        self.writes.following.after_a_write.append(self.cache.note_end_of_operation)
         self.breakers = Breakers()
         endpoint = TokenEndpoint(connect, clock, random)
         of_tokens = self.stores if world.store_of_tokens is None else Stores(world.store_of_tokens, errors)

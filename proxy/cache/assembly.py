@@ -43,6 +43,7 @@ class CacheParts:
         self._reads = Reads(self.store, keys, deliveries, recorder.failures)
         self._deliveries = deliveries
         self._clock = clock
+        deliveries.on_effect.append(self._invalidate_for)
 
     async def prepare(self, config: Config) -> None:
         """Before this file comes into force, every other process has to learn which hosts are cached."""
@@ -77,9 +78,6 @@ class CacheParts:
             steps.after.append(partial(self._invalidate_if_sent, places))
             on_end.append(partial(self._invalidate_if_sent, places))
 
-    def note_end_of_operation(self, write: Facts) -> None:
-        self._generations.change(self._generations.places_of(write.route))
-
     def sweep(self) -> None:
         self._reads.sharing.sweep(self._clock.now())
 
@@ -87,6 +85,9 @@ class CacheParts:
         await self._reads.tasks.cancel()
         await self.store.close()
         self._generations.close()
+
+    def _invalidate_for(self, write: Facts) -> None:
+        self._generations.change(self._generations.places_of(write.route))
 
     def _invalidate_if_sent(self, places: Places, delivery: Delivery, attempt: Attempt | None = None) -> None:
         """A write that cannot connect changes nothing, and must not end the stale replies of that very outage."""

@@ -42,6 +42,8 @@ class Deliveries:
     ) -> None:
         self.spool_space = SpoolSpace()
         self.on_report: Callable[[Call, Event], None] | None = None
+        self.on_effect: list[Callable[[Facts], None]] = []
+        self.reloads = 0
         self._chain_for = chain_for
         self._admission = admission
         self._recorder = recorder
@@ -49,7 +51,13 @@ class Deliveries:
         self._chains: Recent[ResolvedRoute, Chain] = Recent(_MOST_ROUTES)
 
     def reload(self) -> None:
+        self.reloads += 1
         self._chains.clear()
+
+    def announce_effect(self, write: Facts) -> None:
+        """A write may have changed its API just now, unseen by its chain's steps. Call it before any client is told."""
+        for listener in self.on_effect:
+            listener(write)
 
     def chain_of(self, route: ResolvedRoute) -> Chain:
         return self._chains.get(route) or self._chains.put(route, self._chain_for(route))

@@ -15,7 +15,6 @@ from proxy.pipeline.facts import Facts
 from proxy.pipeline.polling import OperationEnd, Polling, operation_begun_by
 from proxy.pipeline.routing import Router
 from proxy.pipeline.send import read_more
-from proxy.policy.idempotency import SAFE_METHODS
 from proxy.policy.operations import may_name_one
 from proxy.policy.send_window import declared_timeout
 from proxy.recent import Recent
@@ -31,7 +30,6 @@ _TO_ANSWER = 0.5  # before the client's timeout
 class Following:
     def __init__(self, router: Router, deliveries: Deliveries, clock: Clock) -> None:
         self.tasks = Tasks()
-        self.after_a_write: list[Callable[[Facts], None]] = []  # called as its operation ends, before anyone is told
         self._router = router
         self._deliveries = deliveries
         self._clock = clock
@@ -40,8 +38,7 @@ class Following:
     def polling_for(self, call: Facts, first: Reply) -> Polling | None:
         """None if that reply names no operation."""
         operation = operation_begun_by(call, first)
-        on_end = () if call.request.method in SAFE_METHODS else self.after_a_write
-        return operation and Polling(call, first, operation, on_end, self._router, self._deliveries, self._clock)
+        return operation and Polling(call, first, operation, self._router, self._deliveries, self._clock)
 
     async def begun_by(self, delivery: Delivery, outcome: Outcome) -> Polling | None:
         """For the outcome of its attempts. None if its client is to get that."""

@@ -1,6 +1,6 @@
 """Polls one operation to its end, in a task of its own. A client only waits for that, and may leave."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from proxy.pipeline.routing import Router
 from proxy.pipeline.send import read_more
 from proxy.policy import operations
 from proxy.policy.hints import read_hints
+from proxy.policy.idempotency import SAFE_METHODS
 from proxy.policy.operations import Operation, Phase
 from proxy.policy.signatures import signature_of
 from proxy.policy.verdict import Effect, Verdict
@@ -58,14 +59,7 @@ def operation_begun_by(call: Facts, reply: Reply) -> Operation | None:
 
 class Polling:
     def __init__(
-        self,
-        call: Facts,
-        first: Reply,
-        operation: Operation,
-        on_end: Sequence[Callable[[Facts], None]],
-        router: Router,
-        deliveries: Deliveries,
-        clock: Clock,
+        self, call: Facts, first: Reply, operation: Operation, router: Router, deliveries: Deliveries, clock: Clock
     ) -> None:
         """`first` is the reply that named the operation."""
         self.first = first if first.whole else _without_its_body(first)
@@ -75,7 +69,6 @@ class Polling:
         self.wake_client: Callable[[], None] | None = None  # while one waits
         self.rest: Rest | None = None  # of a long result, for that client
         self._call = call
-        self._on_end = on_end
         self._settings = call.route.policy.follow or Follow()
         self._router = router
         self._deliveries = deliveries
@@ -102,8 +95,8 @@ class Polling:
             if errors >= _MOST_ERRORS:
                 self.operation = self.operation.lost(f"{errors} polls in a row failed with {_name_of(latest)}")
         self.ending = self._ending_with(latest)
-        for tell in self._on_end:
-            tell(self._call)
+        if self._call.request.method not in SAFE_METHODS:
+            self._deliveries.announce_effect(self._call)
         if self.wake_client is not None:
             self.wake_client()
         return self.ending

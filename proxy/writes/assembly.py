@@ -48,11 +48,12 @@ class WriteParts:
             random=random,
             tasks=Tasks(),
         )
-        self.following = following = Following(router, deliveries, clock)
+        self._following = following = Following(router, deliveries, clock)
         self.outbox = Dispatcher(courier, rounds, PolledJobs(following, courier), router, self._accounts)
         intake = Intake(journal, self.outbox, deliveries, is_shared=config.server.database is not None)
         books = Books(journal, self.under_way, identifier, self.lookups, clock, errors)
         self.operations = Operations(following, books)
+        deliveries.on_effect.append(self.operations.note_write)
         self.handler = Writes(books, intake, self.operations, deliveries)
         journal.room = config.server.outbox_size
 
@@ -79,7 +80,7 @@ class WriteParts:
 
     async def close(self) -> None:
         self.lookups.close()
-        await self.following.tasks.cancel()
+        await self._following.tasks.cancel()
         await self.under_way.close()
         await self.outbox.close()
         await self.journal.close()

@@ -79,6 +79,7 @@ class Writes:
     async def _write(self, delivery: Delivery, send: Handler, is_recorded: bool, has_jobs: bool) -> Outcome:
         under_way = self._books.under_way
         call = delivery.call
+        reloads = self._deliveries.reloads
         write = delivery.bookkeeper = Write(delivery, self._books)
         try:
             if under_way.siblings is not None:
@@ -99,6 +100,8 @@ class Writes:
                 outcome = await send(delivery)
         except Exception as error:
             outcome = as_failure(delivery, error)
+        if self._deliveries.reloads != reloads and write.was_sent:  # its host may have got a cache meanwhile
+            self._deliveries.announce_effect(call.facts)
         if write.has_more_to_settle(outcome):
             await write.settle(outcome)
         return outcome

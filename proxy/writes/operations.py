@@ -57,7 +57,6 @@ class Operations:
         self._running: set[Followed] = set()
         self._reads: WeakSet[Followed] = WeakSet()
         self._prolonged_at = -inf
-        following.after_a_write.append(self._outdate_reads)
 
     @property
     def follows_writes(self) -> bool:
@@ -96,7 +95,13 @@ class Operations:
 
     def note_attempt(self, delivery: Delivery, attempt: Attempt) -> None:
         if delivery.idempotency.write:
-            self._outdate_reads(delivery.call.facts)
+            self.note_write(delivery.call.facts)
+
+    def note_write(self, write: Facts) -> None:
+        """No read joins an operation from before it, or its client would miss its own write."""
+        for followed in self._reads:
+            if followed.host == write.route.destination.name:
+                followed.is_outdated = True
 
     def sweep(self) -> None:
         now = self._books.clock.now()
@@ -105,12 +110,6 @@ class Operations:
             self._prolonged_at = now
             for write_id in filter(None, (one.write_id for one in self._running)):
                 self._books.journal.keep(steps.prolong_guard(write_id, self._books.clock.epoch() + RESUMED_FOR))
-
-    def _outdate_reads(self, write: Facts) -> None:
-        """No read joins an operation from before this write, or its client would miss its own write."""
-        for followed in self._reads:
-            if followed.host == write.route.destination.name:
-                followed.is_outdated = True
 
     async def _follow_write(self, send: Handler, write: Write) -> Outcome:
         delivery = write.delivery

@@ -1,9 +1,11 @@
 """`fresh` and `stale`: replies that are given without the API's word."""
 
 import asyncio
+import json
 
 import pytest
 
+from tests.support.simulation.instance import config_of
 from tests.support.simulation.operations import as_json
 from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.prices import Prices, after
@@ -20,6 +22,19 @@ async def test_fresh_reply_takes_no_turn_and_has_no_rate_limit_headers(stage):
     assert ({got.body for got in hits}, len(stage.requests)) == ({b"v1"}, 1)
     assert "x-ratelimit-remaining" not in hits[0].headers
     assert (hits[0].headers["age"], hits[0].headers["cache-status"]) == ("10", "Outrigger; hit; ttl=49")
+
+
+@on_stage()
+async def test_write_that_was_under_way_as_the_cache_came_on_ends_its_replies(stage):
+    stage.script((10, 201), reply(body=b"before"), reply(body=b"after"))
+    writing = asyncio.ensure_future(stage.post())
+    await asyncio.sleep(1)
+    await stage.parts.cache.prepare(config_of(json.dumps({"hosts": {stage.host: {"cache": "60s"}}})))
+    stage.reload(cache="60s")
+    await stage.parts.cache.open(stage.parts.router.config)
+    assert [(await after(1, stage.get())).body for _ in range(2)] == [b"before"] * 2
+    await writing
+    assert (await stage.get()).body == b"after"
 
 
 @on_stage(cache="60s")
