@@ -74,7 +74,7 @@ class Costs:
         if selector is not None and selector in found:
             if usage.is_outdated and selector.needs_body and demand.limit_keys().counts_tokens:
                 call.record.cost_is_guessed = True
-                return max(found[selector], round(demand.request_tokens() + usage.guessed_tokens()))
+                return found[selector] + round(usage.guessed_tokens_after_usage())
             if not verdict.throttled:
                 call.facts.route.costs.add(found[selector], call.time.now())
             return found[selector]

@@ -7,7 +7,7 @@ from math import inf
 from proxy.config.models import CREDENTIALS, HeaderEdits, Policy
 from proxy.message import Request
 from proxy.pipeline.facts import Facts
-from proxy.pipeline.routing import ResolvedRoute, Router, cached_in_route
+from proxy.pipeline.routing import ResolvedRoute, cached_in_route
 from proxy.policy.credentials import keys_in_query
 from proxy.policy.idempotency import idempotency_by
 
@@ -36,15 +36,6 @@ def request_about(call: Facts, target: str) -> Request:
         request.remove(name)
     request.add("Cache-Control", "no-cache")
     return request
-
-
-def route_in_force(call: Facts, router: Router) -> ResolvedRoute:
-    """A reload may have brought new credentials. If it has led the call elsewhere, the call keeps its own route."""
-    own = call.route
-    if own.destination.config is router.config:
-        return own
-    new = router.route(router.again(own.destination), call.request, call.path)
-    return new if (new.rule.route_key, new.real_base) == (own.rule.route_key, own.real_base) else own
 
 
 @cached_in_route

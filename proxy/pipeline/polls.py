@@ -8,7 +8,7 @@ from proxy.addresses import Url
 from proxy.failure import Failure
 from proxy.message import Request
 from proxy.pipeline.facts import Facts, facts_of
-from proxy.pipeline.own_reads import request_about, route_in_force, tried_once, with_access_of
+from proxy.pipeline.own_reads import request_about, tried_once, with_access_of
 from proxy.pipeline.routing import ResolvedRoute, Router, cached_in_route
 
 _FOR_ANY_ORIGIN = ("accept", "accept-language", "user-agent", "cache-control")
@@ -23,7 +23,7 @@ def real_url(call: Facts) -> str:
 def poll_of(call: Facts, url: str, router: Router) -> Facts:
     """Raises Failure if it may not be made."""
     origin, target = _split(url)
-    route = route_in_force(call, router)
+    route = _route_in_force(call, router)
     asked = route.destination.url
     real = route.upstream or route.destination.url
     is_real = origin == real._replace(path="", user=None, password="")
@@ -46,6 +46,15 @@ def poll_of(call: Facts, url: str, router: Router) -> Facts:
     access = route if is_within else _without_its_path(route)
     read = with_access_of(access, read, ()) if is_own else tried_once(read)
     return facts_of(request, path, read, call.address, call.client_name).correlated_with(call.correlation_id)
+
+
+def _route_in_force(call: Facts, router: Router) -> ResolvedRoute:
+    """A reload may have brought new credentials. If it has led the call elsewhere, the call keeps its own route."""
+    own = call.route
+    if own.destination.config is router.config:
+        return own
+    new = router.route(router.again(own.destination), call.request, call.path)
+    return new if (new.rule.route_key, new.real_base) == (own.rule.route_key, own.real_base) else own
 
 
 def _split(url: str) -> tuple[Url, str]:

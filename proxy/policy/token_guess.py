@@ -51,17 +51,17 @@ class ReplyTokens:
 
     def __init__(self) -> None:
         self._sample = bytearray()
-        self._size = 0
+        self.size = 0
 
     def add(self, data: Data) -> None:
         self._sample += data[: _SAMPLE - len(self._sample)]
-        self._size += len(data)
+        self.size += len(data)
 
     def guess(self) -> float:
         sample = bytes(self._sample)
         texts = _GENERATED.findall(sample) or _ANY_STRING.findall(sample) or [sample]
         # A stream has an event for each token, or for several.
-        return sum(max(tokens_in(text), 1) for text in texts if text) * self._size / max(len(sample), 1)
+        return sum(max(tokens_in(text), 1) for text in texts if text) * self.size / max(len(sample), 1)
 
 
 def tokens_in_unreadable(size: int) -> float:

@@ -65,6 +65,9 @@ class Usage:
     def guessed_tokens(self) -> float:
         return self._tokens.guess() if self._unpacker else tokens_in_unreadable(self._packed_size)
 
+    def guessed_tokens_after_usage(self) -> float:
+        return self._tokens.guess() * self._bytes_after_usage / max(self._tokens.size, 1)
+
     def _add_to_body(self, piece: Data) -> None:
         self._body += piece
         if len(self._body) > LARGEST_BODY:

@@ -170,6 +170,8 @@ def _for_a_copy(write: NewWrite, earlier: Entry) -> Action | None:
     if earlier.state is State.UNDER_WAY:  # a client that still waits for the first means two
         return Action.WAIT if earlier.is_abandoned or _may_be_abandoned(write, earlier) else None
     if _names_its_operation(earlier) and _is_under_same_file(write, earlier):
+        if earlier.may_have_given_its_result and write.is_harmless_twice:
+            return Action.RESEND
         return None if earlier.is_told else Action.REPLAY
     may_repeat = _has_live_key(write, earlier) or write.is_harmless_twice
     if earlier.state is State.FOLLOWED:

@@ -69,7 +69,7 @@ class EarlierWrites:
             return reply or answers.accepted(earlier, write.delivery.policy.outbox)
         record.log_fields = {"duplicate": "refused" if reply is None else "replayed"}
         is_known = action is Action.DUPLICATE or (action is Action.REPLAY and earlier.once is not None)
-        return reply or (_duplicate(earlier) if is_known else _unknown(earlier))
+        return reply or (duplicate_of(earlier) if is_known else _unknown(earlier))
 
     def look_up_jobs_ahead(self, guard: Guard) -> None:
         """An `unknown` job's own credentials may have expired."""
@@ -164,7 +164,7 @@ async def wait_for_lookup(delivery: Delivery, lookup: Lookup) -> None:
         lookup.waiters.discard(delivery.wake)
 
 
-def _duplicate(earlier: Entry) -> Failure:
+def duplicate_of(earlier: Entry) -> Failure:
     what = "saved" if earlier.proof is Proof.SAVED else "accepted" + " as a job" * (earlier.job is not None)
     show = f"`outrigger journal show {earlier.short_id}`, with the proxy's file, says when"
     return Failure("duplicate", f"A write with this reference was already {what}, so this one was not sent. {show}.")

@@ -109,6 +109,11 @@ class Entry(NamedTuple):
         return not self.is_told and self.client_at is None
 
     @property
+    def may_have_given_its_result(self) -> bool:
+        """Its process died while its client waited, or just after it had answered that client."""
+        return self.state is State.UNKNOWN and self.may_be_told
+
+    @property
     def held(self) -> str:
         return self.job.held if self.job else ""
 

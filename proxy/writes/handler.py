@@ -22,7 +22,7 @@ from proxy.recent import Recent
 from proxy.store.database import StoreError
 from proxy.writes.books import Books
 from proxy.writes.duplicates import Action, Decision
-from proxy.writes.earlier import EarlierWrites, wait_for_lookup
+from proxy.writes.earlier import EarlierWrites, duplicate_of, wait_for_lookup
 from proxy.writes.entry import Standing
 from proxy.writes.guard import Guard, queue_of
 from proxy.writes.identify import Identified
@@ -30,6 +30,7 @@ from proxy.writes.identity import is_namesake
 from proxy.writes.jobs.answers import answer_polls
 from proxy.writes.jobs.intake import Intake
 from proxy.writes.operations import Operations
+from proxy.writes.proof import Proof
 from proxy.writes.reference_use import ReferenceUse
 from proxy.writes.states import State
 from proxy.writes.under_way import TURNS_TO_SEE_A_DEPARTURE
@@ -140,7 +141,9 @@ class Writes:
             decision = await self._decide(write, guard)
         outcome = await self._earlier.answer(write, decision)
         if isinstance(outcome, Reply) and decision.earlier is not None and decision.earlier.job is None:
-            return await self._operations.follow_again(write, decision.earlier, outcome)
+            outcome = await self._operations.follow_again(write, decision.earlier, outcome)
+            if isinstance(outcome, Failure) and guard.once and decision.earlier.proof is Proof.SAVED:
+                return duplicate_of(decision.earlier)  # only its long result is gone
         return outcome
 
     async def _guard_of(self, write: Write, *, looks_back: bool) -> Guard:

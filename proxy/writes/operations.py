@@ -87,6 +87,8 @@ class Operations:
         write.call.record.log_fields = {"duplicate": "joined"}
         followed = self._rejoined(earlier.id) or self._start(polling, write.delivery, earlier.id, write.new_evidence())
         followed.entry = earlier
+        if not write.call.link.ended:  # it may give up within a long result too
+            self._books.journal.keep(steps.prolong_guard(earlier.id, self._books.clock.epoch() + 2 * ANSWERS_FOR))
         if (ending := await self._following.wait(write.delivery, followed.polling)) is not None:
             return ending.outcome
         write.is_still_followed = True

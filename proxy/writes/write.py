@@ -360,6 +360,8 @@ class Write:
         """Its resend may be on its way, also to another process."""
         if self.is_noted and not self._has_ended and (self.guard is not None or self._is_owed_a_guard()):
             self.store_note(is_awaited=True)
+            if self._first_reply is not None and self._wants_no_answer():  # the 202 was quicker than its close
+                self._books.journal.keep(steps.note_operation(self.as_entry(), None, 0))
         if self.delivery.policy.outbox is not None and self._may_be_resent():
             self.abandon()
 
@@ -379,6 +381,8 @@ class Write:
         outcome = self._outcome
         total = self.call.facts.route.policy.timeouts.total
         was_cut_off = isinstance(outcome, Failure) and outcome.timeout == ("total", total)
+        lacks_end_of_result = self._first_reply is not None and self._reply is not None and not self._reply.whole
+        was_cut_off |= lacks_end_of_result and not self._wants_no_answer()
         is_on_hold = self.was_delayed or self.delivery.policy.outbox is not None
         return is_on_hold and (self.call.time.gave_up or was_cut_off or self.has_lost_its_operation)
 
@@ -421,7 +425,8 @@ class Write:
         search = self.identified.search if self.guard and ending.proof is Proof.SAVED else None
         control = search.as_control(status) if search else None
         step = steps.finish(entry, event, changes, self._kept_reply(entry, event, ending), control)
-        is_urgent = is_awaited or event is Event.REPLY_MISSED
+        # Until an operation's end is stored, a kill would leave its client's next write to be taken for a resend.
+        is_urgent = is_awaited or event is Event.REPLY_MISSED or self._first_reply is not None
         finishing = books.journal.keep(step, is_awaited=is_urgent, on_stored=self._erase_note)
         if event is Event.FAILED:  # it leaves no entry if another write has taken its place
             finishing.add_done_callback(partial(books.under_way.recount, entry.id))

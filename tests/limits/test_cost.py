@@ -56,10 +56,10 @@ async def test_estimate_is_settled_by_the_reply_if_that_has_a_cost(stage, answer
     assert await passed(stage) == expected
 
 
-@pytest.mark.parametrize(("last_events", "expected"), [([], 500), ([b'{"used": 300}', b"[DONE]"], 300)])
+@pytest.mark.parametrize(("last_events", "expected"), [([], 3500), ([b'{"used": 3300}', b"[DONE]"], 3300)])
 @on_stage(rate_limit="10000 tokens/hour", cost=USED)
-async def test_stream_that_breaks_off_before_its_final_usage_costs_its_text(stage, last_events, expected):
-    events = [b'{"used": 1}', *[b'{"text": "the "}'] * 500, *last_events]
+async def test_stream_that_breaks_off_before_its_final_usage_also_costs_its_text(stage, last_events, expected):
+    events = [b'{"used": 3000}', *[b'{"text": "the "}'] * 500, *last_events]
     head = b"HTTP/1.1 200 -\r\nContent-Type: text/event-stream\r\nContent-Length: 99999\r\n\r\n"
     stage.script(head + b"".join(b"data: %s\n\n" % event for event in events))
     await stage.post()

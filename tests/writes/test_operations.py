@@ -16,6 +16,8 @@ ANN = {"Authorization": "Bearer ann"}
 ORDER = {"body": b'{"no": "7"}', "headers": {"Content-Type": "application/json"}}
 ONCE = {"follow": True, "reference": {"json": "no"}, "once": True, "timeouts": {"total": "10s"}}
 TEN = {"timeouts": {"total": "10s"}}
+HALF = b"x" * 400_000  # of a result that is too long to be kept
+FIRST_HALF = b"HTTP/1.1 200 -\r\nContent-Length: 800000\r\n\r\n" + HALF
 
 
 @on_stage(follow=True, timeouts={"total": "10s"})
@@ -146,12 +148,65 @@ async def test_copy_under_another_key_starts_no_second_operation(stage):
 @pytest.mark.parametrize("pause", [0.3, 20])
 @on_stage(follow=True, instances=2)
 async def test_client_that_gives_up_within_a_long_result_gets_it_by_its_resend(stage, pause, instance):
-    half = b"x" * 400_000
-    stalling = [b"HTTP/1.1 200 -\r\nContent-Length: 800000\r\n\r\n" + half, 8, half]
-    stage.script(accepted(), stalling, reply(200, body=2 * half))
+    stage.script(accepted(), [FIRST_HALF, 8, HALF], reply(200, body=2 * HALF))
     assert await stage.post(timeout=3) is TIMED_OUT
     got = await after(pause, stage.post(instance=instance))
     assert (got.status, len(got.body), sent(stage).count("POST /")) == (200, 800_000, 1)
+
+
+@on_stage(follow=True)
+async def test_client_that_keeps_giving_up_within_a_long_result_starts_one_operation(stage):
+    stage.script(accepted(), [FIRST_HALF, 40, HALF])
+    for _ in range(7):
+        await stage.post(timeout=30)
+    assert sent(stage).count("POST /") == 1
+
+
+@on_stage(follow=True)
+async def test_result_that_the_api_breaks_off_is_fetched_again(stage):
+    stage.script(accepted(), FIRST_HALF, reply(200, body=2 * HALF))
+    await stage.post()
+    assert ((await after(1, stage.post())).status, sent(stage).count("POST /")) == (200, 1)
+
+
+@on_stage(**ONCE)
+async def test_under_once_a_copy_is_a_duplicate_once_its_long_result_is_gone(stage):
+    stage.script(accepted(), reply(200, body=HALF), 404)
+    await stage.post(**ORDER)
+    assert (await after(3600, stage.post(**ORDER))).error == "duplicate"
+
+
+@on_stage(follow=True)
+async def test_same_write_after_a_result_and_a_kill_is_a_new_one(stage):
+    began = operation(stage, 5)
+    await stage.post()
+    await asyncio.sleep(0.005)
+    stage.kill_and_restart()
+    await after(300, stage.post())
+    assert len(began) == 2
+
+
+@on_stage(follow=True)
+async def test_it_is_listed_if_a_stalled_store_hid_that_result(stage):
+    operation(stage, 5)
+    stage.stall_store(30, after=2)
+    await stage.post()
+    await asyncio.sleep(10)
+    stage.kill_and_restart()
+    await after(300, stage.post())
+    await asyncio.sleep(5)
+    assert [one.state for one in stage.store.records() if one.is_open] == ["not_saved"]
+
+
+@on_stage(follow=True)
+async def test_put_whose_client_may_have_had_its_result_is_sent_again(stage):
+    stage.script(accepted(**{"Retry-After": 5}), 200)
+    first = asyncio.ensure_future(stage.call("PUT", "/stock", body=b"5"))
+    await asyncio.sleep(2)
+    stage.kill_and_restart()
+    await first
+    await after(300, stage.call("PUT", "/stock", body=b"5"))
+    assert sent(stage).count("PUT /stock") == 2
 
 
 @on_stage(follow=True, headers={"set": {"X-Api-Key": "old"}})
@@ -360,12 +415,13 @@ async def test_resend_after_the_proxys_own_502_starts_no_second_operation(stage)
     assert len(began) == 1
 
 
+@pytest.mark.parametrize("closes_after", [0, 0.03], ids=["before the 202", "after the 202"])
 @pytest.mark.parametrize("seconds", [5, 500])
 @on_stage(follow=True)
-async def test_client_that_closes_at_once_means_each_of_its_writes(stage, seconds):
+async def test_client_that_closes_at_once_means_each_of_its_writes(stage, seconds, closes_after):
     began = operation(stage, seconds)
     for _ in range(2):
-        await raw_client(stage, request_head("POST", 4) + b"bolt", CLOSE)
+        await raw_client(stage, request_head("POST", 4) + b"bolt", closes_after, CLOSE)
         await asyncio.sleep(60)
     assert len(began) == 2
 

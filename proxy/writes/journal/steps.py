@@ -30,7 +30,6 @@ _ONLY_A_COPY = f"was identical to {{}}, whose client may or may not have had an 
 _LEARNED_UNDER_WAY = ("identity", "account", "key_id", "guarded_until", "body_sha256", "body_bytes")
 _TOLD = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.REFUSED, Proof.UNKNOWN: Event.UNPROVED}
 _END_OF_AN_OPERATION = {Proof.SAVED: Event.SAVED, Proof.NOT_SAVED: Event.FAILED, Proof.UNKNOWN: Event.DOUBTED}
-_MAY_BE_POLLED = (State.UNDER_WAY, State.FOLLOWED, State.UNKNOWN)
 _PUT_CONTROL = """
     INSERT INTO controls VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE
     SET reference = excluded.reference, time = excluded.time, status = coalesce(excluded.status, controls.status)"""
@@ -199,7 +198,8 @@ def list_unless_first(entry: Entry, earlier: Entry) -> Step[Entry | None]:
 
     def apply(rows: Rows) -> Entry | None:
         stored = rows.get(earlier.id)
-        return _put_as_unsent(rows, entry, _ONLY_A_COPY, earlier) if stored is not None and stored.is_told else None
+        is_unproved = earlier.may_have_given_its_result or (stored is not None and stored.is_told)
+        return _put_as_unsent(rows, entry, _ONLY_A_COPY, earlier) if is_unproved else None
 
     return Step(queries.by_ids(entry.id, earlier.id), apply, known=[earlier])
 
@@ -252,11 +252,11 @@ def note_operation(entry: Entry, reply: bytes | None, guarded_until: float) -> S
 
 
 def prolong_guard(entry_id: str, guarded_until: float) -> Step[None]:
-    """For a write whose operation is still being polled."""
+    """For a write whose operation is being polled, or whose result is being fetched again."""
 
     def apply(rows: Rows) -> None:
         stored = rows.get(entry_id)
-        if stored is not None and stored.reply_size and stored.state in _MAY_BE_POLLED:
+        if stored is not None and stored.reply_size and stored.job is None:
             rows.put(stored._replace(guarded_until=max(stored.guarded_until, guarded_until)))
 
     return Step(queries.by_id(entry_id), apply)

@@ -11,7 +11,7 @@ from proxy.observe.metrics import Metrics
 from proxy.pipeline.deliveries import Deliveries
 from proxy.pipeline.delivery import content_of
 from proxy.pipeline.facts import facts_of
-from proxy.pipeline.own_reads import A_READ, briefly, route_in_force, with_access_of
+from proxy.pipeline.own_reads import A_READ, briefly, with_access_of
 from proxy.pipeline.routing import Router
 from proxy.pipeline.upload import OwnBody, Upload
 from proxy.recent import Recent
@@ -142,10 +142,10 @@ class Rounds:
         return True
 
     async def _look(self, search: Search, reference: str) -> Result:
+        """With the write's own credentials, also after a reload: new ones may be those of another account."""
         write = search.facts
         deliveries = self._deliveries
-        access = route_in_force(write, self._router)
-        destination = access.destination
+        destination = write.route.destination
         request, body = search.request_for(reference)
         if request.target.startswith(f"{destination.url.path}/"):  # a reverse listener's own path, as in `match`
             request.target = request.target.removeprefix(destination.url.path)
@@ -156,7 +156,7 @@ class Rounds:
             upload = Upload(source, request, deliveries.spool_space, len(body))
             upload.absorb()
         read = self._router.route(destination, request, path, content_of(request, upload))
-        route = with_access_of(access, read, tuple(search.settings.headers))
+        route = with_access_of(write.route, read, tuple(search.settings.headers))
         facts = facts_of(request, path, route, write.address, write.client_name).correlated_with(write.correlation_id)
         delivery = deliveries.begin_own(facts, briefly(route.policy), upload, lookup=True)
         delivery.idempotency = A_READ

@@ -31,12 +31,12 @@ async def test_write_that_is_found_is_answered_with_its_record(stage, answer):
 
 
 @on_stage(**IMPATIENT, headers={"set": {"X-Api-Key": "old"}})
-async def test_lookup_gets_the_key_that_a_reload_brings(stage):
+async def test_lookup_keeps_its_writes_key_since_a_reload_may_bring_another_accounts(stage):
     stage.script(RESET, 503)
     await order(stage, "a")
     stage.reload(**IMPATIENT, headers={"set": {"X-Api-Key": "new"}})
     await sleep(60)
-    assert stage.requests[-1].headers["x-api-key"] == "new"
+    assert stage.times()[-1] > 10 and {one.headers["x-api-key"] for one in stage.requests} == {"old"}
 
 
 @on_stage(**LOOKUP, headers={"set": {"X-Api-Key": "ours"}}, retry={"methods": []})
