@@ -115,6 +115,7 @@ for n in range(3):
     assert counts(fault, program(api(201), batches)) == expected
 
 
+@pytest.mark.needs("curl")
 def test_address_that_the_program_resolved_has_to_be_a_test_host(api, pki):
     erp = api(201, tls=pki.server())
     by_address = "curl", "--connect-to", f"::{HOST}:", "-d", "a", erp.url
