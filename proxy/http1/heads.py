@@ -11,7 +11,7 @@ from proxy.net.connection import Connection
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _REQUEST_LINE = re.compile(
-    rf"({TOKEN}+) ++(?:([A-Za-z]++)://([^/?#\x00-\x20]*+))?([^\x00-\x1f\x7f]*) HTTP/1\.([0-9]) *(?=\r?\n)"
+    rf"({TOKEN}+) ++(?:([A-Za-z]++)://([^/?#\x00-\x20]*+))?([ -~\x80-\xff]*) HTTP/1\.([0-9]) *+(?=\r?\n)"
 )
 _STATUS_LINE = re.compile(r"HTTP/1\.([0-9]) +([1-9][0-9][0-9])(?:[ \t]([^\x00\r\n]*))?(?=\r?\n)")
 _METHOD_SO_FAR = re.compile(rf"{TOKEN}(?: [^\x00-\x1f]*\r?)?".encode())

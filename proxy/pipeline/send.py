@@ -56,7 +56,6 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
                 stream.check_line()
         if (reply := stream.take_reply()) is None:
             await delivery.waker.wait(deadline if deadline < check_line_at else check_line_at)
-            now = time.now()
             reply = stream.take_reply()
         while reply is not None:
             if 200 <= reply.status < 400:
@@ -65,6 +64,7 @@ async def send(delivery: Delivery, attempt: Attempt, stream: Stream) -> Reply:
                 return _checked(delivery, attempt, reply)
             _pass_interim(delivery, reply)
             reply = stream.take_reply()
+        now = time.now()
 
 
 async def read_more(
