@@ -9,11 +9,11 @@ from proxy.http1.fields import LENGTH, MAX_FIELDS, MAX_HEAD, read_strictly
 from proxy.message import CHUNKED, HOP_BY_HOP, TOKEN, UNTIL_CLOSE, Head, Reply, Request, from_wire
 from proxy.net.connection import Connection
 
-_BLANK_LINE = re.compile(rb"\n\r?\n")
+_BLANK_LINE = re.compile(rb"\n\r?+\n")
 _REQUEST_LINE = re.compile(
     rf"({TOKEN}+) ++(?:([A-Za-z]++)://([^/?#\x00-\x20]*+))?([ -~\x80-\xff]*) HTTP/1\.([0-9]) *+(?=\r?\n)"
 )
-_STATUS_LINE = re.compile(r"HTTP/1\.([0-9]) +([1-9][0-9][0-9])(?:[ \t]([^\x00\r\n]*))?(?=\r?\n)")
+_STATUS_LINE = re.compile(r"HTTP/1\.([0-9]) ++([1-9][0-9][0-9])(?:[ \t]([^\x00\r\n]*+))?(?=\r?\n)")
 _METHOD_SO_FAR = re.compile(rf"{TOKEN}(?: [^\x00-\x1f]*\r?)?".encode())
 _FIELD = re.compile(rf"({TOKEN})([ \t]*):(.*)", re.S)
 _UNSAFE = re.compile(r"[\x00\r\x0b\x0c]")

@@ -1,5 +1,6 @@
 """Begins and ends deliveries, for clients' calls and for those that the proxy makes by itself."""
 
+import re
 from collections.abc import Awaitable, Callable
 from logging import DEBUG
 
@@ -32,6 +33,7 @@ from proxy.upstream.pool import Pinned
 log = structlog.get_logger()
 
 _AUTHORIZATION = istr("Authorization")
+_LOGS_IN_A_CONNECTION = re.compile("(?:NTLM|Negotiate) ", re.I | re.A)
 _KEPT_REPLY_WITHIN = 30.0
 _MOST_ROUTES = 4096
 
@@ -75,7 +77,7 @@ class Deliveries:
         delivery.idempotency = idempotency_of(policy, request)
         if credential := credential_of(request, policy.idempotency.header):
             delivery.credential = credential
-            if request.headers.get(_AUTHORIZATION, "")[:10].lower().startswith(("ntlm ", "negotiate ")):
+            if _LOGS_IN_A_CONNECTION.match(request.headers.get(_AUTHORIZATION, "")):
                 call.link.pinned = call.link.pinned or Pinned()
                 call.link.pinned.add(call.facts.route.origin)
 
