@@ -106,7 +106,12 @@ class Retries:
         self._faults -= 1
         if self.progress is Progress.DECLINED:
             self.progress = Progress.UNSENT
-        return self.is_safe(now)
+        if not self.is_safe(now):
+            return False
+        # The 401 is about a token that is gone. If the resend gets no reply, the client is told why it got none.
+        if self.latest is not None and self.last_reply is self.latest[0]:
+            self.last_reply = None
+        return True
 
     def is_safe(self, at: float) -> bool:
         """Whether sending at this moment can neither repeat a write nor undo a newer one."""

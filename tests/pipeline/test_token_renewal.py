@@ -143,6 +143,19 @@ async def test_resend_after_a_401_goes_ahead_of_the_queue(stage):
     assert first == second
 
 
+@on_stage(oauth2=OAUTH2, rate_limit="1/min", timeouts={"wait": 5})
+async def test_resend_that_a_limit_refuses_gives_the_client_that_refusal_and_not_the_old_tokens_401(stage):
+    serve(stage, [A, B], [only("b")])
+    got = await stage.post()
+    assert (got.status, got.error, used(stage)) == (429, "rate_limited", "a")
+
+
+@with_tokens
+async def test_resend_that_fails_gives_the_client_that_failure_and_not_the_old_tokens_401(stage):
+    serve(stage, [A, B], [401, RESET])
+    assert (await stage.get()).error == "upstream_closed"
+
+
 @pytest.mark.parametrize(
     ("answer", "expected"), [(400, [5, 10]), (499, [5, 10]), (500, [1, 2, 4, 8]), (RESET, [1, 2, 4, 8])]
 )

@@ -98,6 +98,17 @@ def test_401_allows_any_resend_unless_an_earlier_attempt_is_in_doubt(call, outco
     assert Attempts(call, *outcomes).retries.forgive(0) is safe
 
 
+def test_401_stays_the_outcome_if_its_resend_would_undo_a_newer_write():
+    retries = Attempts(PUT, 401).retries
+    retries.overtaken = True
+    assert (retries.forgive(0), retries.conclude().status) == (False, 401)
+
+
+def test_forgiving_a_401_to_a_signed_call_keeps_the_reply_before_it():
+    retries = Attempts(READ, 503, 401, headers={"Authorization": "Hawk id=ann, mac=1"}).retries
+    assert (retries.forgive(0), retries.conclude(Failure("paused")).status) == (True, 503)
+
+
 def test_401_that_is_forgiven_spends_no_attempt():
     call = Attempts(READ, 401, attempts=2)
     call.retries.forgive(0)
