@@ -54,6 +54,13 @@ class Condition(NamedTuple):
         shown = "".join(f", {test}: [{', '.join(map(str, globs))}]" for test, globs in tests if globs)
         return f"{str(self.selector)[:-1]}{shown}}}"
 
+    def covers(self, other: "Condition") -> bool:
+        """Whether this holds wherever `other` does. A glob is as wide as any other whose own text it matches."""
+        if self.selector != other.selector or not set(self.none_of) <= set(other.none_of):
+            return False
+        is_as_wide = other.one_of and all(_any_match(self.one_of, [str(glob)]) for glob in other.one_of)
+        return bool(is_as_wide or not self.one_of)
+
     def holds(self, content: Content) -> bool:
         if not (values := tested_values(self.selector, content)):
             return content.assumes and self.selector.needs_body

@@ -36,7 +36,7 @@ class Pattern:
     def covers(self, other: "Pattern") -> bool:
         """Whether this matches every call that `other` does. The caller has compared their literal segments."""
         is_as_deep = other.segments[-1] != "**" or self.segments[-1] == "**"
-        is_as_wide = self.method in (None, other.method) and set(self.when) <= set(other.when)
+        is_as_wide = self.method in (None, other.method) and all(any(map(one.covers, other.when)) for one in self.when)
         return is_as_deep and is_as_wide and all(glob.matches(other.segments[n]) for n, glob in self.partial)
 
 
@@ -81,6 +81,10 @@ class _Switch:
             return list(self._routes.values())
         return [self._routes[order] for order in {order for value in values for order in self._index.matching(value)}]
 
+    def orders_that_may_cover(self, pattern: Pattern) -> set[int]:
+        texts = (str(one.one_of[0]) for one in pattern.when if one.selector == self._selector and one.one_of)
+        return {order for text in texts for order in self._index.matching(text)}
+
 
 _Candidate = tuple[int, _Route | _Switch]  # its place in the file comes first, for the heap to sort by
 
@@ -100,6 +104,7 @@ class Routes(Generic[Found]):
         self._root = _Node()
         self._found = [found for _, found in routes]
         self._patterns = {found: pattern for pattern, found in routes}
+        self._orders = {found: order for order, found in enumerate(self._found)}
         by_path: dict[tuple[str, ...], list[_Route]] = {}
         for order, (pattern, _) in enumerate(routes):
             by_path.setdefault(tuple(pattern.segments), []).append(_Route(order, pattern, pattern.when))
@@ -132,12 +137,12 @@ class Routes(Generic[Found]):
     def hiding(self, found: Found) -> Found | None:
         """An earlier route that takes every call which this one matches."""
         pattern = self._patterns[found]
-        for _, candidate in sorted(self._candidates(pattern.segments), key=lambda one: one[0]):
-            if isinstance(candidate, _Route) and self._found[candidate.order] is found:
-                return None
-            if isinstance(candidate, _Route) and candidate.pattern.covers(pattern):
-                is_earlier = candidate.order < self._found.index(found)
-                return self._found[candidate.order] if is_earlier else None
+        orders: set[int] = set()
+        for order, candidate in self._candidates(pattern.segments):
+            orders |= candidate.orders_that_may_cover(pattern) if isinstance(candidate, _Switch) else {order}
+        for other in (self._found[order] for order in sorted(orders) if order < self._orders[found]):
+            if self._patterns[other].covers(pattern):
+                return other
         return None
 
     def _place_of(self, segments: tuple[str, ...]) -> list[_Candidate]:

@@ -50,6 +50,27 @@ def test_warning_names_the_setting(policy, keys):
     assert warned(policy) == keys
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_hidden"),
+    [
+        ({"is": "*Create"}, {"is": "*Create"}, True),
+        ({"is": ["*Get", "*Create"]}, {"is": "*Create"}, True),
+        ({"is": "*Order*"}, {"is": ["*CreateOrder", "DropOrder"]}, True),
+        ({"not": "*Get"}, {"is": "*Create", "not": "*Get"}, True),
+        ({"is": "*Get"}, {"is": "*Create"}, False),
+        ({"is": "*Create"}, {"is": ["*Create", "*Drop"]}, False),
+        ({"is": "Create"}, {"is": "*Create"}, False),
+        ({"is": "*Create"}, {}, False),
+        ({"is": "*Create", "not": "Pre*"}, {"is": "*Create"}, False),
+        ({"is": "*Create"}, {"is": "*Create", "header": "X-Other"}, False),
+    ],
+    ids=str,
+)
+def test_route_is_hidden_by_an_earlier_one_whose_condition_is_as_wide(first, second, is_hidden):
+    routes = [{"match": "POST /soap", "when": {"header": "SOAPAction"} | tests} for tests in (first, second)]
+    assert warned({"routes": routes}) == (["routes[1]"] if is_hidden else [])
+
+
 def test_outbox_for_an_api_that_is_known_by_its_host_to_sign():
     assert warned({"outbox": True}, host="sqs.eu-west-1.amazonaws.com") == ["outbox"]
 
