@@ -132,12 +132,16 @@ def identity_of(sent: Sent, keyed: Hash) -> Identity:
 def counted_text(sent: Sent) -> tuple[object, str]:
     """What `copy` covers, but for the body: the part that is the same for a resend, and the part that is text."""
     target, fields = unsigned(sent.request)
+    settings = sent.policy.idempotency
+    # A credential in a header counts whatever `ignore` says, or one account would get another's reply.
+    not_to_ignore = credential_headers(sent.request, settings.header) & set(map(str.lower, settings.ignore))
     fixed = (
         sent.request.method,
         sent.addressed_to,
         sent.destination,
         sent.references,
         sent.client_name or sent.address,
+        *sorted(one for one in fields if one[0] in not_to_ignore),
     )
     counted = sorted(_that_count(fields, sent.policy))
     lines = (f"{name}: {value}" for name, value in counted if not _HASH_OF_THE_BODY.fullmatch(name))

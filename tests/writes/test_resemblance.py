@@ -121,6 +121,15 @@ async def test_any_other_difference_makes_a_new_write(stage):
     assert len(stage.requests) == 3
 
 
+@on_stage(rate_limit="1/s", idempotency={"ignore": ["Authorization"]})
+async def test_so_does_another_credential_even_if_the_file_would_ignore_it(stage):
+    await stage.get()
+    stage.script((2, 201))
+    await stage.post(timeout=2.3, headers={"Authorization": "Bearer ann"})
+    await stage.post(headers={"Authorization": "Bearer bob"})
+    assert len(stage.requests) == 3
+
+
 @on_stage(rate_limit="1/s", reference={"json": "at"})
 async def test_so_does_another_reference_even_if_it_looks_like_a_timestamp(stage):
     await leave_a_delayed_order(stage)
