@@ -60,9 +60,7 @@ class Holder(Generic[Value]):
         if now >= self._expires_at and self._fetching is not None:
             await _await_fetch(delivery, self._fetching)
         if self.token is None or (self._failure is not None and time.now() >= self._expires_at):
-            assert self._failure is not None
-            failure = self._failure
-            raise Failure("token_failed", failure.message, detail=failure.detail, transient=failure.transient)
+            raise self._why_there_is_none()
         return self.token
 
     def observe(self, delivery: Delivery, used: Value | None, verdict: Verdict) -> None:
@@ -74,8 +72,7 @@ class Holder(Generic[Value]):
             return
         endpoint = delivery.endpoint()
         now = delivery.call.time.now()
-        before = delivery.retries.latest if delivery.retries else None
-        is_a_resend = before is not None and before[1].unauthorized
+        is_a_resend = delivery.retries is not None and delivery.retries.refused_tokens > 0
         if verdict.unauthorized and (is_a_resend or self._is_unproven):
             self._accepted_by.put(endpoint, None)
             if now >= self._cooldown_ends:
@@ -88,22 +85,30 @@ class Holder(Generic[Value]):
         self._is_unproven = False
 
     async def replace(self, delivery: Delivery, refused: Value | None) -> bool:
-        """After a 401. Returns whether there is a new token."""
+        """After a 401. Returns whether there is a new token. Raises Failure while the token endpoint has an outage."""
         # An endpoint that refuses a token which it had accepted proves that token expired. That overrides a cooldown,
         # which may be due to another endpoint that refuses every token.
         has_surely_ended = self._failure is None and self._accepted_by.get(delivery.endpoint()) == refused
         if self.token == refused and (has_surely_ended or delivery.call.time.now() >= self._cooldown_ends):
             self._start_fetch(delivery, "401")
-        if self.token == refused and self._fetching is not None:
-            await _await_fetch(delivery, self._fetching)
-            return self._failure is None
-        return self.token != refused
+        if self.token != refused:
+            return True
+        if (fetching := self._fetching) is not None:
+            await _await_fetch(delivery, fetching)
+        if self._failure is not None and self._failure.transient:
+            raise self._why_there_is_none()
+        return fetching is not None and self._failure is None
 
     def try_new_secret(self) -> None:
         """The next call starts a fetch. The old token serves meanwhile, so a wrong secret shows before a call fails."""
         self._renew_at = 0.0
         self._cooldown_ends = 0.0
         self._refusals = 0
+
+    def _why_there_is_none(self) -> Failure:
+        failure = self._failure
+        assert failure is not None
+        return Failure("token_failed", failure.message, detail=failure.detail, transient=failure.transient)
 
     def _start_fetch(self, delivery: Delivery, reason: str) -> None:
         if self._fetching is None:

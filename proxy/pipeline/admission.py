@@ -8,6 +8,7 @@ from proxy.limits.gate import Gate
 from proxy.limits.limit import Limit
 from proxy.limits.permit import Permit
 from proxy.message import Reply
+from proxy.observe.health import span
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.costs import Costs
 from proxy.pipeline.delivery import Delivery
@@ -182,7 +183,7 @@ def _explained(refusal: Failure, delivery: Delivery, permit: Permit) -> Failure:
         cost = f" At a likely cost of {permit.cost:,.0f}, it" if permit.keys.counts_cost else " It"
         refusal.message = (
             f"The call was not sent.{cost} would be held by {permit.held_by.name} for longer than "
-            f"{delivery.name_of_deadline()} allows. Retry after Retry-After."
+            f"{delivery.name_of_deadline()} allows. Retry in {span(refusal.retry_after or 0)} at the earliest."
         )
         if permit.held_by is permit.client_limit and delivery.longest_pause < inf:
             refusal.detail = BY_ITS_CLIENTS_LIMIT
@@ -193,7 +194,7 @@ def _held_for_its_next_try(delivery: Delivery, refusal: Failure) -> float | None
     """Until when. A client that is refused at once may spend all its tries before any of them could be held."""
     call = delivery.call
     now = delivery.call.time.now()
-    is_first_try = not (call.record.attempts or call.client is None or delivery.is_patient)
+    is_first_try = not (delivery.was_tried or call.client is None or delivery.is_patient)
     if not (delivery.idempotency.write and is_first_try) or refusal.detail is not None:
         return None
     window = delivery.send_window(now)

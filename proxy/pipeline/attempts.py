@@ -24,7 +24,7 @@ from proxy.policy.events import FirstEvent, is_stream
 from proxy.policy.progress import FIRST_PROGRESS, Progress
 from proxy.policy.resends import Resends
 from proxy.policy.retry import Retries
-from proxy.policy.verdict import BROKEN_REPLY, first_match, judge, judge_failure
+from proxy.policy.verdict import BROKEN_REPLY, Effect, first_match, judge, judge_failure
 from proxy.upstream.stream import Stream
 
 _HOLD_SECONDS = 1.0
@@ -67,7 +67,6 @@ class AttemptLoop:
             retries.inherit_doubt(delivery.doubt_until)
         demand = Demand(delivery, self._router)
         attempt = Attempt()
-        may_reauthorize = steps.reauthorize is not None
         try:
             while True:
                 outcome = await self._make(delivery, demand, attempt, steps, retries)
@@ -75,11 +74,11 @@ class AttemptLoop:
                     attempt = Attempt(at_front=True, wants_new_connection=True)
                     continue
                 _count(delivery, attempt, steps)
-                may_help = retries.learn(outcome, attempt.verdict)
-                if may_reauthorize and await _reauthorized(delivery, attempt, steps, retries):
+                if attempt.verdict.unauthorized and await _reauthorized(delivery, attempt, steps, retries):
                     attempt = Attempt(at_front=True)
-                    may_reauthorize = False
-                elif may_help and await self._backed_off(delivery, attempt, outcome, retries):
+                    continue
+                may_help = retries.learn(outcome, attempt.verdict)
+                if may_help and await self._backed_off(delivery, attempt, outcome, retries):
                     # After throttling it goes to the back, or the same few would use up their attempts as probes.
                     attempt = Attempt(at_front=not attempt.verdict.throttled)
                 else:
@@ -188,7 +187,8 @@ class AttemptLoop:
 def _begin_write(delivery: Delivery, attempt: Attempt, stream: Stream, retries: Retries, write: Bookkeeper) -> None:
     """The last word before its first byte. It may have waited long since a resend was found safe."""
     now = attempt.sent_at
-    if (retries.attempts or retries.progress is not FIRST_PROGRESS) and not retries.is_safe(now):
+    is_a_resend = retries.attempts or retries.refused_tokens or retries.progress is not FIRST_PROGRESS
+    if is_a_resend and not retries.is_safe(now):
         stream.release()
         raise Failure("rate_limited", detail="a resend is no longer safe", retry_after=1)
     if delivery.idempotency.keyed:
@@ -240,12 +240,18 @@ def _count(delivery: Delivery, attempt: Attempt, steps: AttemptSteps) -> None:
 
 
 async def _reauthorized(delivery: Delivery, attempt: Attempt, steps: AttemptSteps, retries: Retries) -> bool:
-    """Whether a 401 gets its one resend, with a new token. That is no retry."""
-    assert steps.reauthorize is not None
-    if not (attempt.verdict.unauthorized and await steps.reauthorize(delivery)):
+    """Whether a 401 gets its one resend, with a new token. The call then goes on as if that attempt had not been."""
+    if steps.reauthorize is None:
         return False
+    retries.refused_tokens += 1
+    if retries.refused_tokens > 1:
+        return False
+    has_new_token = await steps.reauthorize(delivery)
     can_resend = delivery.can_resend() and not (attempt.is_open or delivery.has_spent_its_nonce())
-    return can_resend and retries.forgive(delivery.call.time.now())
+    if has_new_token and can_resend and retries.is_safe(delivery.call.time.now()):
+        return True
+    attempt.verdict = replace(attempt.verdict, effect=Effect.NONE)  # the API turned down the token, and not the call
+    return False
 
 
 def _is_resent_at_no_cost(delivery: Delivery, attempt: Attempt, retries: Retries) -> bool:

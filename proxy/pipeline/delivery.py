@@ -83,9 +83,15 @@ class Delivery:
         return self.attempt is not None and self.attempt.stream is not None
 
     @property
+    def was_tried(self) -> bool:
+        """A first 401 to the proxy's own token is no try, since the client had no part in it."""
+        attempts = self.call.record.attempts
+        return attempts > 1 or (attempts == 1 and not (self.retries and self.retries.refused_tokens))
+
+    @property
     def is_left_to_the_proxy(self) -> bool:
         """A write whose client never meant to wait. Directly it would have arrived, so it is not cancelled."""
-        return self.idempotency.write and self.call.time.closed_at_once and not self.call.record.attempts
+        return self.idempotency.write and self.call.time.closed_at_once and not self.was_tried
 
     @property
     def total_ends(self) -> float:
@@ -138,7 +144,7 @@ class Delivery:
             likely_closes = self.total_ends
         else:
             opens, closes, likely_closes = time.send_window(now, budget, timeouts, latency, is_write=is_write)
-        if self.call.record.attempts:  # it has an answer to pass on, so a learned timeout may end its wait
+        if self.was_tried:  # it has an answer to pass on, so a learned timeout may end its wait
             closes = likely_closes
         expires = inf if self.call.client is None else time.arrived + self.signature().life
         return SendWindow(opens, min(closes, expires), min(likely_closes, expires))
@@ -192,11 +198,11 @@ class Delivery:
 
     def can_resend(self) -> bool:
         is_at_hand = self.upload is None or self.upload.resendable
-        return is_at_hand and not (self.call.link.ended or self.withdrawn)
+        return is_at_hand and not self.withdrawn and (not self.call.link.ended or self.is_left_to_the_proxy)
 
     def got_no_new_token(self, verdict: Verdict) -> bool:
-        """After a 401 to the file's own token. That is an outage of the login, and says nothing of this call."""
-        return verdict.unauthorized and bool(self.token) and self.retries is not None and self.retries.attempts == 1
+        """Whether this 401 was to the proxy's own token, and no new one was tried. That says nothing of the call."""
+        return verdict.unauthorized and self.retries is not None and self.retries.refused_tokens == 1
 
     def has_spent_its_nonce(self) -> bool:
         outcome = self.attempt and self.attempt.outcome
@@ -209,7 +215,7 @@ class Delivery:
         if self.is_left_to_the_proxy:
             return not (is_held and call.time.met_a_stall())
         may_still_read = call.time.closed_at_once and not call.link.lost
-        return may_still_read and not (is_held or call.record.attempts)
+        return may_still_read and not (is_held or self.was_tried)
 
 
 Handler = Callable[[Delivery], Awaitable[Outcome]]

@@ -13,6 +13,7 @@ from proxy.failure import Failure
 from proxy.limits.gate import Gate
 from proxy.limits.limit import Limit
 from proxy.limits.rate import Charge
+from proxy.observe.health import span
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.timing import NOTICEABLE
@@ -79,7 +80,7 @@ class Reservations:
         now = delivery.call.time.now()
         if now + seconds > delivery.send_window(now).closes:
             limits = " and ".join(limit.name for limit in attempt.permit.limits)
-            message = f"The call was not sent, since {limits} has no room for it in time. Retry after Retry-After."
+            message = f"The call was not sent, since {limits} has no room for it in the next {span(seconds)}."
             raise Failure("rate_limited", message, retry_after=seconds)
         await self._hold(delivery, attempt, seconds - (self._random.uniform(0, _HORIZON) if seconds > _HORIZON else 0))
 

@@ -26,6 +26,7 @@ class Retries:
         "_status_in_doubt",
         "attempts",
         "throttled",
+        "refused_tokens",
         "key_expires_at",
         "overtaken",
         "latest",
@@ -50,6 +51,7 @@ class Retries:
         self.last_reply: Reply | None = None
         self._status_in_doubt: int | None = None  # of the latest reply that left it in doubt
         self.attempts = self.throttled = self._faults = 0
+        self.refused_tokens = 0  # 401s to a token that the proxy can replace
         self.key_expires_at = inf
         self.overtaken = False  # a newer write to its URL was sent, so a retry would undo that one
         self.latest: tuple[Reply | Failure, Verdict] | None = None  # how the latest attempt ended
@@ -100,18 +102,6 @@ class Retries:
         else:
             self._faults += 1
         return may_help
-
-    def forgive(self, now: float) -> bool:
-        """After a 401, which cost nothing and changed nothing. Returns whether a resend is safe."""
-        self._faults -= 1
-        if self.progress is Progress.DECLINED:
-            self.progress = Progress.UNSENT
-        if not self.is_safe(now):
-            return False
-        # The 401 is about a token that is gone. If the resend gets no reply, the client is told why it got none.
-        if self.latest is not None and self.last_reply is self.latest[0]:
-            self.last_reply = None
-        return True
 
     def is_safe(self, at: float) -> bool:
         """Whether sending at this moment can neither repeat a write nor undo a newer one."""

@@ -318,3 +318,9 @@ async def test_real_limit_after_a_hopeless_item_gets_all_attempts_again(stage):
     for n in range(35):
         await stage.get(f"/{n}")
     assert attempts_at(stage, "/34") > 3
+
+
+@on_stage(rate_limit="1/month")
+async def test_refusal_says_how_long_the_limit_has_no_room(stage):
+    await stage.get()
+    assert b" 31 days" in (await stage.get()).body

@@ -122,6 +122,54 @@ async def test_401_is_passed_on_if_the_refresh_fails(stage):
 
 
 @with_tokens
+async def test_401_during_an_outage_of_the_token_endpoint_is_told_as_that_outage(stage):
+    serve(stage, [A, 503], [401])
+    assert [(await stage.get()).error for _ in range(2)] == ["token_failed"] * 2
+
+
+@on_stage(oauth2=OAUTH2, retry={"attempts": 2})
+async def test_resend_after_a_401_spends_no_attempt(stage):
+    serve(stage, [A, B], [401, 503, 503, 200])
+    assert ((await stage.get()).status, used(stage)) == (503, "abb")
+
+
+@on_stage(oauth2=OAUTH2, rate_limit={"rate": "2/min", "burst": 2}, timeouts={"wait": 5})
+async def test_client_gets_the_reply_before_a_401_whose_resend_is_refused(stage):
+    serve(stage, [A, B], [503, 401, 200])
+    assert ((await stage.call("PUT", body=b"bolt")).status, used(stage)) == (503, "aa")
+
+
+@on_stage(oauth2=OAUTH2, rate_limit={"rate": "2/10s", "burst": 2}, idempotency={"lifetime": 3})
+async def test_401_does_not_let_a_write_be_resent_past_the_life_of_its_key(stage):
+    serve(stage, [A, B], [503, 401, 200])
+    await stage.post(headers={"Idempotency-Key": "k"})
+    assert used(stage) == "aa"
+
+
+@with_tokens
+async def test_401_does_not_resend_a_write_that_a_newer_one_has_overtaken(stage):
+    serve(stage, [A, B], [(2, 401), 200])
+    older = create_task(stage.call("PUT", body=b"old"))
+    await sleep(1)
+    await stage.call("PUT", body=b"new")
+    assert ((await older).status, used(stage)) == (401, "aa")
+
+
+@on_stage(oauth2=OAUTH2, cache={"stale": "1h"})
+async def test_stale_reply_stands_in_after_a_401_while_the_token_endpoint_is_down(stage):
+    serve(stage, [A, 503], [reply(200, body=b"kept"), 401])
+    assert [(await stage.get()).body for _ in range(3)] == [b"kept"] * 3
+
+
+@on_stage(oauth2=OAUTH2, rate_limit="1/s")
+async def test_learned_timeout_does_not_refuse_the_resend_after_a_401(stage):
+    serve(stage, [A, (3, B)], [(60, 200), only("b")])
+    await stage.get(timeout=1)
+    await sleep(5)
+    assert (await stage.post()).status == 200
+
+
+@with_tokens
 async def test_401_does_not_resend_a_write_whose_client_left(stage):
     serve(stage, [A, B], [(1, 401), 200])
     await stage.post(timeout=0.5)

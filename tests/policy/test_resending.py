@@ -93,28 +93,6 @@ def test_no_backoff_begins_that_would_outlast_the_key():
     assert call.delay(now=10) is None
 
 
-@pytest.mark.parametrize(("call", "outcomes", "safe"), [(POST, [401], True), (CONDITIONAL, [LOST, 401], False)])
-def test_401_allows_any_resend_unless_an_earlier_attempt_is_in_doubt(call, outcomes, safe):
-    assert Attempts(call, *outcomes).retries.forgive(0) is safe
-
-
-def test_401_stays_the_outcome_if_its_resend_would_undo_a_newer_write():
-    retries = Attempts(PUT, 401).retries
-    retries.overtaken = True
-    assert (retries.forgive(0), retries.conclude().status) == (False, 401)
-
-
-def test_forgiving_a_401_to_a_signed_call_keeps_the_reply_before_it():
-    retries = Attempts(READ, 503, 401, headers={"Authorization": "Hawk id=ann, mac=1"}).retries
-    assert (retries.forgive(0), retries.conclude(Failure("paused")).status) == (True, 503)
-
-
-def test_401_that_is_forgiven_spends_no_attempt():
-    call = Attempts(READ, 401, attempts=2)
-    call.retries.forgive(0)
-    assert [call.add(503).delay() is not None for _ in range(2)] == [True, False]
-
-
 @pytest.mark.parametrize(
     ("call", "earlier", "status", "retry", "follows"),
     [

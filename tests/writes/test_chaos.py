@@ -1,12 +1,18 @@
 import pytest
 
 from tests.support.simulation.chaos import check_seed
+from tests.support.simulation.chaos.plan import FIRST_SEED_WITH_A_LOGIN
 from tests.support.sweeps import sweep
 
 
 @pytest.mark.parametrize("first", sweep(range(0, 3000, 100), quick=2))
 def test_no_write_is_saved_twice_lost_reordered_or_answered_to_another(first):
     assert sum(check_seed(seed)[1] for seed in range(first, first + 100)) > 100
+
+
+@pytest.mark.parametrize("first", sweep(range(FIRST_SEED_WITH_A_LOGIN, FIRST_SEED_WITH_A_LOGIN + 1000, 50), quick=1))
+def test_the_same_holds_when_the_proxys_own_tokens_expire(first):
+    assert sum(check_seed(seed)[1] for seed in range(first, first + 50)) > 25
 
 
 RARE = {
@@ -44,6 +50,7 @@ RARE = {
     "a job whose commit stalled past a DELETE stands for the order after that": 258752,
     "a nameless write after a job's 201 is a new one, though that reply had been cut short": 276314,
     "a write that differs from a delayed one only in its nonce is named by that one's open entry": 501374,
+    "a job that got a 401 is not sent again past a newer write": 1000385,
 }
 
 

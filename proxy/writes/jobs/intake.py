@@ -286,7 +286,8 @@ def _needs_the_outbox(write: Write, outcome: Outcome) -> bool:
         return False  # its client knows that it failed, and may send it again in a form that is no copy
     was_interrupted = delivery.withdrawn or write.call.link.ended or time.stop_by < inf
     did_nothing = latest is None or latest[1].effect is Effect.NONE
-    return end.event is Event.WILL_RETRY and (was_interrupted or did_nothing)
+    lacks_its_resend = latest is not None and latest[0] is not outcome and delivery.got_no_new_token(latest[1])
+    return end.event is Event.WILL_RETRY and (was_interrupted or did_nothing or lacks_its_resend)
 
 
 def _deadline(write: Write) -> float:

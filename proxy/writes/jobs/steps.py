@@ -87,6 +87,18 @@ def begin_sending(job: Entry, once: float | None, changes: dict[str, Any], safe_
     return Step(queries.before_job(job), apply, is_durable=True, concerns=queries.bearing_on(job.identity))
 
 
+def may_send_again(job: Entry) -> Step[bool]:
+    """Within one try, after a 401. Meanwhile a newer write may have gone past it, or another process have taken it."""
+
+    def apply(rows: Rows) -> bool:
+        stored = rows.get(job.id)
+        if stored is None or stored.standing is Standing.OVERTAKEN:
+            return False
+        return stored.state is State.SENDING and stored.owner == rows.process
+
+    return Step(queries.by_id(job.id), apply, writes=False)
+
+
 def end_try(job: Entry, end: TryEnd, room: int) -> Step[Entry | None]:
     """Unless another has had the job since. If another only took this process for dead, the outcome still counts."""
 

@@ -136,7 +136,10 @@ class Try:
         changes = {"destination": shown_destination(delivery.call.facts.route.real_base), "key_since": self._key_since}
         step = steps.begin_sending(job, delivery.policy.once, changes, safe_until(delivery, self._key_since))
         try:
-            self.is_noted = await self._journal.run(step) is not None
+            if self.was_sent:
+                self.is_noted = await self._journal.run(steps.may_send_again(job))
+            else:
+                self.is_noted = await self._journal.run(step) is not None
         except StoreError as error:
             raise Failure("outbox_failed", detail=str(error)) from None
         if not self.is_noted:
@@ -148,6 +151,8 @@ class Try:
     def attempted(self, attempt: Attempt) -> None:
         assert attempt.outcome is not None
         self.evidence.add(attempt.outcome, attempt.verdict)
+        if attempt.verdict.unauthorized:  # its resend has to ask the journal too
+            self.is_noted = False
 
     def flowing(self, data: Data, reply: Reply) -> None:
         """Nobody waits for a job's reply. Nor do the next two apply."""

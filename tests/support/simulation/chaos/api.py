@@ -1,7 +1,7 @@
 """A model API that keeps its own count of what it saved, and answers in every way that real ones do."""
 
 import asyncio
-from math import inf
+from math import inf, nextafter
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -42,6 +42,7 @@ class Api:
         self._random = random
         self._lag = random.choice((0, 0, LOOKUP_AFTER * 0.9))
         self._refuses = random.choice((0.1, 0.4, 0.6))
+        self._last_save_at = -inf
         self._keys = {}
         self._orders = {}  # by account and number: when each shows in a search, and its record
 
@@ -49,6 +50,8 @@ class Api:
         if request.method == "GET":
             await asyncio.sleep(0.01)
             return self._search(request)
+        if request.path == "/login":
+            return await self._log_in()
         history = self._history
         send = history.sends[request.headers["x-correlation-id"]]
         send.arrived_at.append(history.now())
@@ -65,8 +68,17 @@ class Api:
         await asyncio.sleep(delay)
         return answer
 
+    async def _log_in(self):
+        is_calm = self._history.is_calm
+        is_down = not is_calm and self._random.random() < 0.2
+        await asyncio.sleep(0.01 if is_calm else self._random.choice((0.01, 0.01, 1.5, 3)))
+        self._history.note("API's login", "is down" if is_down else "gives a token")
+        return 503 if is_down else as_json({"token": f"session-{self._random.getrandbits(64)}"})
+
     def _decide(self, request, send):
         is_calm = self._history.is_calm
+        if not is_calm and "x-session" in request.headers and self._random.random() < 0.3:
+            return "401", 401
         if not is_calm and self._random.random() < self._refuses:
             name = self._random.choice(_WITHOUT_SAVING)
             return name, (_NO_ANSWERS | _REFUSALS)[name]
@@ -84,7 +96,9 @@ class Api:
         # No proxy can know how long its bytes lay frozen, so that time does not count against a key.
         if key and known and now < known.expires + self._history.frozen_seconds:
             return known.success if known.request == (request.path, request.body) else None
-        send.saved_at.append(now)
+        # Two writes that arrive at one moment of the virtual clock still have an order.
+        self._last_save_at = max(now, nextafter(self._last_save_at, inf))
+        send.saved_at.append(self._last_save_at)
         record = {self.number_field: write.fields.get("no"), "receipt": send.name}
         success = as_json(record, 201 if write.method == "POST" else 200)
         self._keys[write.account, key] = _Key(now + KEY_LIFETIME + _KEY_GRACE, (request.path, request.body), success)

@@ -6,6 +6,8 @@ from random import Random
 KEY_LIFETIME = 6
 LOOKUP_AFTER = 2
 CLIENTS = {"ann": "10.0.0.1", "bob": "10.0.0.2"}
+FIRST_SEED_WITH_A_LOGIN = 1_000_000  # a range of their own, so that the seeds of rare cases keep their stories
+_LOGIN = {"url": "/login", "json": {"user": "proxy"}, "token": {"json": "token"}, "set": {"X-Session": "{token}"}}
 _SEEDS_FOR_A_FILE = 5  # so that compiling the file is a small part of their time
 _OUTBOXES = [{"after": 0}, {"after": 0}, {"after": 1}, {"after": 3, "parallel": 3}, {"after": 1, "keep": 8}]
 
@@ -80,5 +82,6 @@ def plan_of(seed):
             "retry": random.choice(({"backoff": {"max": 2}}, {"backoff": {"max": 2}, "attempts": 1})),
             "rate_limit": random.choice(({}, {}, "1/s", {"concurrency": 1})),
             "timeouts": random.choice(({}, {"total": 4, "attempt": 2.5})),
+            **({"login": _LOGIN} if seed >= FIRST_SEED_WITH_A_LOGIN else {}),
         },
     )
