@@ -72,7 +72,7 @@ class Holder(Generic[Value]):
             return
         endpoint = delivery.endpoint()
         now = delivery.call.time.now()
-        is_a_resend = delivery.retries is not None and delivery.retries.refused_tokens > 0
+        is_a_resend = delivery.attempt is not None and delivery.attempt.follows_a_401
         if verdict.unauthorized and (is_a_resend or self._is_unproven):
             self._accepted_by.put(endpoint, None)
             if now >= self._cooldown_ends:

@@ -15,6 +15,7 @@ from proxy.upstream.stream import Stream
 class Attempt:
     at_front: bool = False  # of the wait queue
     wants_new_connection: bool = False
+    follows_a_401: bool = False  # so it shows whether a new token helps
     is_open: bool = False  # it holds its permit, and its stream if it has one
     permit: Permit = field(init=False)
     leases: Sequence[str] = ()

@@ -75,7 +75,7 @@ class AttemptLoop:
                     continue
                 _count(delivery, attempt, steps)
                 if attempt.verdict.unauthorized and await _reauthorized(delivery, attempt, steps, retries):
-                    attempt = Attempt(at_front=True)
+                    attempt = Attempt(at_front=True, follows_a_401=True)
                     continue
                 may_help = retries.learn(outcome, attempt.verdict)
                 if may_help and await self._backed_off(delivery, attempt, outcome, retries):

@@ -91,7 +91,7 @@ class Delivery:
     @property
     def is_left_to_the_proxy(self) -> bool:
         """A write whose client never meant to wait. Directly it would have arrived, so it is not cancelled."""
-        return self.idempotency.write and self.call.time.closed_at_once and not self.was_tried
+        return self.idempotency.write and self.call.time.closed_at_once and not self.call.record.attempts
 
     @property
     def total_ends(self) -> float:
@@ -198,7 +198,7 @@ class Delivery:
 
     def can_resend(self) -> bool:
         is_at_hand = self.upload is None or self.upload.resendable
-        return is_at_hand and not self.withdrawn and (not self.call.link.ended or self.is_left_to_the_proxy)
+        return is_at_hand and not (self.call.link.ended or self.withdrawn)
 
     def got_no_new_token(self, verdict: Verdict) -> bool:
         """Whether this 401 was to the proxy's own token, and no new one was tried. That says nothing of the call."""
@@ -215,7 +215,7 @@ class Delivery:
         if self.is_left_to_the_proxy:
             return not (is_held and call.time.met_a_stall())
         may_still_read = call.time.closed_at_once and not call.link.lost
-        return may_still_read and not (is_held or self.was_tried)
+        return may_still_read and not (is_held or call.record.attempts)
 
 
 Handler = Callable[[Delivery], Awaitable[Outcome]]

@@ -30,6 +30,7 @@ _LEFT_IN_A_STALL = (
     "Its client closed while the proxy stood still, so it was not sent. That client may have sent it again, "
     "so check the API before you do."
 )
+_TOKEN_REFUSED = "The API refused the proxy's token, and no resend followed. With an outbox, it would be a job."
 
 
 class Write:
@@ -440,7 +441,8 @@ class Write:
         took_effect = self.was_sent and retries is not None and retries.progress is not Progress.UNSENT
         has_met_its_copy = guard is not None and bool(guard.waited_for or self.was_preempted)
         is_a_resend = has_met_its_copy and self.call.time.gave_up and not self.may_be_meant_twice
-        is_unheard = self.delivery.is_left_to_the_proxy and not was_taken and not is_a_resend
+        never_waits = self.delivery.idempotency.write and self.call.time.closed_at_once
+        is_unheard = never_waits and not (self.delivery.was_tried or was_taken or is_a_resend)
         return Ending(
             proof=Proof.UNKNOWN if is_doubted and proof is Proof.NOT_SAVED else proof,
             is_recorded=self.entry is not None or self.call.record.reference is not None,
@@ -453,6 +455,8 @@ class Write:
     def _why(self, ending: Ending) -> str | None:
         if ending.must_not_vanish and self.call.time.closed_at_once and self.call.time.gave_up:
             return _LEFT_IN_A_STALL
+        if ending.must_not_vanish and self.delivery.retries is not None and self.delivery.retries.refused_tokens:
+            return _TOKEN_REFUSED
         return self.evidence.judgement(self._reply).why if self.evidence else None
 
     def _error(self) -> str | None:

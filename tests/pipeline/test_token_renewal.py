@@ -9,7 +9,7 @@ import pytest
 
 from proxy.config.load import compile_config
 from tests.support.simulation.peers import RESET, reply
-from tests.support.simulation.stage import on_stage, together
+from tests.support.simulation.stage import later, on_stage, together
 
 OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "a b"}
 with_tokens = on_stage(oauth2=OAUTH2)
@@ -45,7 +45,7 @@ async def rests(stage, seconds):
     while stage.now() < seconds:
         await stage.get()
         await sleep(0.25)
-    return [int(later.at - earlier.at) for earlier, later in pairwise(fetches(stage))]
+    return [int(second.at - first.at) for first, second in pairwise(fetches(stage))]
 
 
 A, B, C = map(token, "abc")
@@ -167,6 +167,16 @@ async def test_learned_timeout_does_not_refuse_the_resend_after_a_401(stage):
     await stage.get(timeout=1)
     await sleep(5)
     assert (await stage.post()).status == 200
+
+
+@with_tokens
+async def test_token_that_has_worked_is_replaced_although_a_long_call_met_its_end_first(stage):
+    serve(stage, [A, B, C], [401, later(3), 200, 401, only("c")])
+    slow = create_task(stage.get("/slow"))
+    await sleep(1)
+    await stage.get()
+    await slow
+    assert ((await stage.get()).status, used(stage)) == (200, "abbbbc")
 
 
 @with_tokens

@@ -2,9 +2,11 @@
 
 from asyncio import sleep
 
+import pytest
+
 from tests.support.simulation.erp import as_json, order
 from tests.support.simulation.peers import CLOSE
-from tests.support.simulation.stage import on_stage
+from tests.support.simulation.stage import on_stage, together
 from tests.support.simulation.wire import raw_client, request_head
 
 OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "secret"}
@@ -32,23 +34,33 @@ class Api:
         return 201
 
 
-async def send_and_close(stage):
+async def send_and_close(stage, after=0):
+    await sleep(after)
     await raw_client(stage, request_head("POST", 4) + b"bolt", CLOSE)
     await sleep(60)
 
 
+@pytest.mark.parametrize("renewals", [[], [400], [503] * 4], ids=["a new token", "a refusal", "an outage"])
 @on_stage(oauth2=OAUTH2)
-async def test_write_of_a_client_that_never_waits_is_sent_with_the_new_token(stage):
+async def test_write_of_a_client_that_never_waits_is_listed_since_a_resend_might_undo_its_next_one(stage, renewals):
+    api = Api(stage, renewals=renewals)
+    await send_and_close(stage)
+    (entry,) = stage.journal()
+    assert (api.saved, entry.state.shown, "refused the proxy's token" in entry.note) == (0, "not_saved", True)
+
+
+@on_stage(oauth2=OAUTH2)
+async def test_it_is_listed_too_if_its_401_comes_after_the_new_token(stage):
+    Api(stage, refuses_after=2)
+    await together([stage.get(), send_and_close(stage, after=1)])
+    assert [entry.state.shown for entry in stage.journal()] == ["not_saved"]
+
+
+@on_stage(oauth2=OAUTH2, outbox=True)
+async def test_with_an_outbox_it_becomes_a_job(stage):
     api = Api(stage)
     await send_and_close(stage)
-    assert api.saved == 1
-
-
-@on_stage(oauth2=OAUTH2)
-async def test_write_of_a_client_that_never_waits_is_listed_if_there_is_no_new_token(stage):
-    Api(stage, renewals=[400])
-    await send_and_close(stage)
-    assert [entry.state.shown for entry in stage.journal()] == ["not_saved"]
+    assert (api.saved, stage.states()) == (1, ["delivered"])
 
 
 @on_stage(oauth2=OAUTH2, outbox=True, rate_limit="1/min")
