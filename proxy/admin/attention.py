@@ -11,7 +11,7 @@ from proxy.addresses import as_ip
 from proxy.clock import iso_time
 from proxy.config.models import Server
 from proxy.observe import mask
-from proxy.observe.health import counted
+from proxy.phrases import counted
 from proxy.writes.entry import Entry
 from proxy.writes.proof import Proof
 from proxy.writes.states import GOING_ON

@@ -26,7 +26,8 @@ from proxy.limits.rate import meters_of
 from proxy.limits.throttles import Throttle
 from proxy.message import printable
 from proxy.observe import mask
-from proxy.observe.health import Hold, span
+from proxy.observe.health import Hold
+from proxy.phrases import span
 from proxy.policy.credentials import digest
 from proxy.store.quotas import QuotaKey, StoredQuotas
 

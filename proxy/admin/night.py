@@ -9,7 +9,7 @@ from proxy.admin.attention import Commands
 from proxy.clock import Clock, iso_time
 from proxy.config.models import Server
 from proxy.failure import StartError
-from proxy.observe.health import counted
+from proxy.phrases import counted
 from proxy.writes.entry import DAY, Entry
 from proxy.writes.journal import incidents, outcomes
 from proxy.writes.journal.access import opened

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from proxy.clock import Clock
 from proxy.config.rules import Host, Rule
-from proxy.observe.health import counted
 from proxy.observe.metrics import Metrics, Series
+from proxy.phrases import counted
 from proxy.pipeline.costs import Costs
 from proxy.pipeline.routing import Router
 from proxy.writes.assembly import WriteParts

@@ -9,6 +9,7 @@ from proxy.cache.generations import change_every_generation
 from proxy.cache.store import BODIES, GENERATIONS
 from proxy.config.load import load_server
 from proxy.failure import StartError
+from proxy.phrases import counted
 from proxy.store.folder import BUSY_SECONDS, in_folder
 
 
@@ -27,5 +28,5 @@ def main(arguments: Namespace) -> int:
     with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
         connection.execute("VACUUM")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    print(f"The cache in {folder} is empty. It held {replies:,} {'reply' if replies == 1 else 'replies'}.")
+    print(f"The cache in {folder} is empty. It held {counted(replies, 'reply', 'replies')}.")
     return 0

@@ -103,8 +103,7 @@ class Routes(Generic[Found]):
     def __init__(self, routes: list[tuple[Pattern, Found]]) -> None:
         self._root = _Node()
         self._found = [found for _, found in routes]
-        self._patterns = {found: pattern for pattern, found in routes}
-        self._orders = {found: order for order, found in enumerate(self._found)}
+        self._patterns = [pattern for pattern, _ in routes]
         by_path: dict[tuple[str, ...], list[_Route]] = {}
         for order, (pattern, _) in enumerate(routes):
             by_path.setdefault(tuple(pattern.segments), []).append(_Route(order, pattern, pattern.when))
@@ -134,15 +133,15 @@ class Routes(Generic[Found]):
         orders = (one.orders if isinstance(one, _Switch) else [order] for order, one in candidates)
         return [self._found[order] for some in orders for order in some]
 
-    def hiding(self, found: Found) -> Found | None:
-        """An earlier route that takes every call which this one matches."""
-        pattern = self._patterns[found]
+    def hiding(self, later: int) -> Found | None:
+        """An earlier route that takes every call which the route at this position matches."""
+        pattern = self._patterns[later]
         orders: set[int] = set()
         for order, candidate in self._candidates(pattern.segments):
             orders |= candidate.orders_that_may_cover(pattern) if isinstance(candidate, _Switch) else {order}
-        for other in (self._found[order] for order in sorted(orders) if order < self._orders[found]):
-            if self._patterns[other].covers(pattern):
-                return other
+        for order in sorted(orders):
+            if order < later and self._patterns[order].covers(pattern):
+                return self._found[order]
         return None
 
     def _place_of(self, segments: tuple[str, ...]) -> list[_Candidate]:

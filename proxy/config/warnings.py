@@ -116,7 +116,7 @@ def _will_be_signed(host: Host, policy: Policy) -> bool:
 
 def _hidden_routes(host: Host) -> Iterator[Fault]:
     """The first route that matches wins, so a guard below a wider route guards nothing."""
-    for rule in host.route_rules:
-        if host.routes is not None and (wider := host.routes.hiding(rule)) is not None:
+    for position, rule in enumerate(host.route_rules):
+        if host.routes is not None and (wider := host.routes.hiding(position)) is not None:
             line = wider.layers[-1].place.line
             yield Fault(rule.layers[-1].place, f"no call gets this route, as the one on line {line} takes them first")

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from math import ceil, inf
+from math import inf
 from typing import NamedTuple
+
+from proxy.phrases import counted, span
 
 RECENT = 300.0  # older calls say nothing of a host's state
 OLD_BACKLOG = 900.0
@@ -104,17 +106,6 @@ def health_of(facts: Symptoms, before: Health | None = None) -> Health:
     if health.since is not None:
         return health
     return health._replace(since=before.since if before and before.state == health.state else facts.now)
-
-
-def span(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{ceil(max(seconds, 0))} s"
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def _is_unbroken(failing: Failing) -> bool:

@@ -8,7 +8,7 @@ from proxy.limits.gate import Gate
 from proxy.limits.limit import Limit
 from proxy.limits.permit import Permit
 from proxy.message import Reply
-from proxy.observe.health import span
+from proxy.phrases import span
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.costs import Costs
 from proxy.pipeline.delivery import Delivery

@@ -89,9 +89,14 @@ class Delivery:
         return attempts > 1 or (attempts == 1 and not (self.retries and self.retries.refused_tokens))
 
     @property
+    def is_fire_and_forget(self) -> bool:
+        """A write whose client never meant to wait."""
+        return self.idempotency.write and self.call.time.closed_at_once
+
+    @property
     def is_left_to_the_proxy(self) -> bool:
-        """A write whose client never meant to wait. Directly it would have arrived, so it is not cancelled."""
-        return self.idempotency.write and self.call.time.closed_at_once and not self.call.record.attempts
+        """Without a proxy such a write would have arrived, so its first attempt is not cancelled."""
+        return self.is_fire_and_forget and not self.call.record.attempts
 
     @property
     def total_ends(self) -> float:

@@ -13,7 +13,7 @@ from proxy.failure import Failure
 from proxy.limits.gate import Gate
 from proxy.limits.limit import Limit
 from proxy.limits.rate import Charge
-from proxy.observe.health import span
+from proxy.phrases import span
 from proxy.pipeline.attempt import Attempt
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.timing import NOTICEABLE

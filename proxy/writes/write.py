@@ -441,8 +441,7 @@ class Write:
         took_effect = self.was_sent and retries is not None and retries.progress is not Progress.UNSENT
         has_met_its_copy = guard is not None and bool(guard.waited_for or self.was_preempted)
         is_a_resend = has_met_its_copy and self.call.time.gave_up and not self.may_be_meant_twice
-        never_waits = self.delivery.idempotency.write and self.call.time.closed_at_once
-        is_unheard = never_waits and not (self.delivery.was_tried or was_taken or is_a_resend)
+        is_unheard = self.delivery.is_fire_and_forget and not (self.delivery.was_tried or was_taken or is_a_resend)
         return Ending(
             proof=Proof.UNKNOWN if is_doubted and proof is Proof.NOT_SAVED else proof,
             is_recorded=self.entry is not None or self.call.record.reference is not None,

@@ -14,7 +14,7 @@ from tests.support.manual import recipes
 from tests.support.programs import ROOT
 from tests.support.simulation.network import simulate
 from tests.support.simulation.peers import RESET, reply
-from tests.support.simulation.stage import ProxiedStage, on_stage, playing
+from tests.support.simulation.stage import OAUTH2, ProxiedStage, on_stage, playing
 from tests.support.simulation.watching import watch
 from tests.support.sweeps import sweep
 
@@ -299,9 +299,6 @@ async def test_clients_whose_password_is_refused_need_attention(stage):
     status = watch(stage)
     await calls(stage, 5)
     assert [item["title"].rpartition(" ")[2] for item in status.now()["attention"]] == ["unauthorized"]
-
-
-OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "x"}
 
 
 @on_stage(**ONCE, oauth2=OAUTH2)

@@ -5,12 +5,11 @@ from asyncio import sleep
 import pytest
 
 from tests.support.simulation.peers import CLOSE
-from tests.support.simulation.stage import on_stage
+from tests.support.simulation.stage import OAUTH2, on_stage
 from tests.support.simulation.wire import raw_api, raw_client, reply_head, request_head
 
 OK, CHUNKED = [reply_head(200, 2) + b"ok"], b"HTTP/1.1 200 -\r\nTransfer-Encoding: chunked\r\n\r\n"
 TOKEN = b'{"access_token":"a"}'
-OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "secret"}
 
 
 def slowly(status, seconds=0.5, length=1):

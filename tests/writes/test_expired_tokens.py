@@ -1,15 +1,12 @@
 """A 401 to the proxy's own token loses no write."""
 
-from asyncio import sleep
+from asyncio import create_task, sleep
 
 import pytest
 
 from tests.support.simulation.erp import as_json, order
-from tests.support.simulation.peers import CLOSE
-from tests.support.simulation.stage import on_stage, together
-from tests.support.simulation.wire import raw_client, request_head
-
-OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "secret"}
+from tests.support.simulation.stage import OAUTH2, on_stage
+from tests.support.simulation.wire import send_and_close
 
 
 class Api:
@@ -34,12 +31,6 @@ class Api:
         return 201
 
 
-async def send_and_close(stage, after=0):
-    await sleep(after)
-    await raw_client(stage, request_head("POST", 4) + b"bolt", CLOSE)
-    await sleep(60)
-
-
 @pytest.mark.parametrize("renewals", [[], [400], [503] * 4], ids=["a new token", "a refusal", "an outage"])
 @on_stage(oauth2=OAUTH2)
 async def test_write_of_a_client_that_never_waits_is_listed_since_a_resend_might_undo_its_next_one(stage, renewals):
@@ -52,7 +43,10 @@ async def test_write_of_a_client_that_never_waits_is_listed_since_a_resend_might
 @on_stage(oauth2=OAUTH2)
 async def test_it_is_listed_too_if_its_401_comes_after_the_new_token(stage):
     Api(stage, refuses_after=2)
-    await together([stage.get(), send_and_close(stage, after=1)])
+    reading = create_task(stage.get())
+    await sleep(1)
+    await send_and_close(stage)
+    await reading
     assert [entry.state.shown for entry in stage.journal()] == ["not_saved"]
 
 

@@ -7,9 +7,9 @@ from asyncio import sleep
 import pytest
 
 from tests.support.simulation.erp import LOOKUP, Erp, as_json, order
-from tests.support.simulation.peers import CLOSE, RESET, reply
+from tests.support.simulation.peers import RESET, reply
 from tests.support.simulation.stage import on_stage
-from tests.support.simulation.wire import raw_client, reply_head, request_head
+from tests.support.simulation.wire import reply_head, send_and_close
 
 ONCE = {"reference": {"json": "no"}, "once": True}
 ERROR = b'{"success": false, "error": "no such customer"}'
@@ -42,11 +42,6 @@ def listed(stage):
     return [(record.reference, record.state) for record in stage.store.records() if record.is_open]
 
 
-async def send_and_close(stage, body):
-    await raw_client(stage, request_head("POST", len(body), path="/stock") + body, CLOSE)
-    await sleep(600)
-
-
 @pytest.mark.parametrize("kind", REFUSALS)
 @on_stage(**ONCE, outbox={"after": 0})
 async def test_refusal_in_a_200_is_not_delivered(stage, kind):
@@ -59,21 +54,21 @@ async def test_refusal_in_a_200_is_not_delivered(stage, kind):
 @on_stage(outbox=True)
 async def test_each_write_of_a_client_that_never_waits_arrives(stage):
     stage.accepts = False
-    await send_and_close(stage, b"tick")
+    await send_and_close(stage, b"tick", "/stock")
     stage.accepts = True
     await sleep(600)
     for _ in range(10):
-        await send_and_close(stage, b"tick")
+        await send_and_close(stage, b"tick", "/stock")
     assert len(stage.requests) + len(listed(stage)) >= 11
 
 
 @on_stage(reference={"json": "no"}, outbox=True)
 async def test_later_update_of_a_client_that_never_waits_is_sent_or_listed(stage):
     stage.accepts = False
-    await send_and_close(stage, b'{"no": "a", "stock": 5}')
+    await send_and_close(stage, b'{"no": "a", "stock": 5}', "/stock")
     stage.accepts = True
     await sleep(600)
-    await send_and_close(stage, b'{"no": "a", "stock": 3}')
+    await send_and_close(stage, b'{"no": "a", "stock": 3}', "/stock")
     assert [json.loads(one.body)["stock"] for one in stage.requests] == [5, 3] or listed(stage)
 
 

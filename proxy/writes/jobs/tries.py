@@ -127,19 +127,15 @@ class Try:
         return self._journal.insist(steps.end_try(self.job, end, self._journal.room))
 
     async def note(self) -> None:
-        delivery = self.delivery
-        job = self.job
         if self._journal.is_behind:  # it may have yet to record a write that overtook this job
             raise Failure("outbox_failed", detail="the journal has yet to catch up")
-        if delivery.idempotency.keyed and self._key_since is None:
+        if self.delivery.idempotency.keyed and self._key_since is None:
             self._key_since = self._journal.clock.epoch()
-        changes = {"destination": shown_destination(delivery.call.facts.route.real_base), "key_since": self._key_since}
-        step = steps.begin_sending(job, delivery.policy.once, changes, safe_until(delivery, self._key_since))
         try:
             if self.was_sent:
-                self.is_noted = await self._journal.run(steps.may_send_again(job))
+                self.is_noted = await self._journal.run(steps.may_send_again(self.job))
             else:
-                self.is_noted = await self._journal.run(step) is not None
+                self.is_noted = await self._mark_as_sending()
         except StoreError as error:
             raise Failure("outbox_failed", detail=str(error)) from None
         if not self.is_noted:
@@ -160,6 +156,12 @@ class Try:
     def answered(self, was_taken: bool) -> None: ...
 
     def end(self) -> None: ...
+
+    async def _mark_as_sending(self) -> bool:
+        delivery = self.delivery
+        changes = {"destination": shown_destination(delivery.call.facts.route.real_base), "key_since": self._key_since}
+        step = steps.begin_sending(self.job, delivery.policy.once, changes, safe_until(delivery, self._key_since))
+        return await self._journal.run(step) is not None
 
     async def _read_latest_reply(self) -> None:
         """After a doubt the outcome is `outcome_unknown`, and the API's own reply is still worth keeping."""

@@ -17,6 +17,7 @@ from tests.support.simulation.instance import Instance, Store, config_of
 from tests.support.simulation.network import join, simulate
 from tests.support.simulation.peers import ApiEnd, ClientEnd, Message, reply
 
+OAUTH2 = {"token_url": "http://api.test/token", "client_id": "shop", "client_secret": "secret"}
 _ROUND_ON_A_DATABASE = 2.5
 
 

@@ -71,3 +71,9 @@ def request_head(method="GET", length=0, fields="", path="/"):
 
 def reply_head(status=200, length=0, fields=""):
     return f"HTTP/1.1 {status} -\r\nContent-Length: {length}\r\n{fields}\r\n".encode()
+
+
+async def send_and_close(stage, body=b"bolt", path="/"):
+    """A write of a client that never waits. It returns once all that follows from it has happened."""
+    await raw_client(stage, request_head("POST", len(body), path=path) + body, CLOSE)
+    await asyncio.sleep(600)
