@@ -106,6 +106,14 @@ class Failure(Exception):
         self.retry_after = retry_after
         self.fields: Sequence[tuple[str, str]] = ()  # for the client's answer
 
+    def without_frames(self) -> "Failure":
+        """For one that is caught and kept. Its frames, and those of what it was raised from, refer back to the call.
+
+        That cycle would keep the call's files open until a collection of garbage, which an idle proxy never makes.
+        """
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
+
     def as_unknown(self) -> "Failure":
         unknown = Failure("outcome_unknown", detail=self.detail or self.code, sent=True, timeout=self.timeout)
         if self.timeout:

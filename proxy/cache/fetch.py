@@ -201,7 +201,7 @@ class Fetch:
             await self._receive(attempt, reply, kept.body)
             self._finish(kept, reply)
         except Failure as failure:
-            kept.body.end(failure.with_traceback(None))
+            kept.body.end(failure.without_frames())
         finally:
             if not kept.body.is_whole:
                 kept.body.end(kept.body.failure or Failure("shutting_down"))

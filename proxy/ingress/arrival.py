@@ -117,7 +117,7 @@ class Arrivals:
         request.keep_alive = False
         facts = self._facts(request, route or self.entrance.router.nowhere, path)
         is_logged = failure.code != "unauthorized" or self.entrance.refusals.allows()
-        return self.entrance.serve(facts, self.client, failure.with_traceback(None), is_logged)
+        return self.entrance.serve(facts, self.client, failure.without_frames(), is_logged)
 
     def admit(self, request: Request | None = None) -> None:
         """Asked again after each reload, which may have changed the answer. A tunnel's calls are its CONNECT's."""

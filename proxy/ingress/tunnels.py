@@ -209,7 +209,7 @@ class _Tunnel:
             if _is_guarded(destination) and not _is_guarded(before) and _leads_inwards(before, upstream):
                 raise Failure("forbidden", detail="`hosts` no longer names this loopback or link-local address")
         except Failure as failure:
-            self._refusal = failure.with_traceback(None)
+            self._refusal = failure.without_frames()
             self._client.abort()
             upstream.abort()
 

@@ -100,7 +100,7 @@ async def flow_from(feed: Feed, call: Call, client: ClientLink, bookkeeper: Book
             gives_up_at = max(client.ended_at, since) + GRACE_FOR_OTHERS if client.ended else inf
             await client.waker.wait(time.deadline_under_way("idle", idle, since, time.now(), gives_up_at))
     except Failure as failure:
-        break_reply(call, client, reply, failure.with_traceback(None))
+        break_reply(call, client, reply, failure.without_frames())
     return came_late
 
 

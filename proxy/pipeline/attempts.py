@@ -85,7 +85,7 @@ class AttemptLoop:
                     return retries.conclude()
         except Failure as refusal:
             self._admission.release(delivery, attempt)
-            return retries.conclude(refusal.with_traceback(None))
+            return retries.conclude(refusal.without_frames())
         finally:
             if delivery.idempotency.keyed and retries.progress is not Progress.SAVED and (key := _own_key(delivery)):
                 self._resends.failed(key, delivery.call.time.now())
@@ -109,7 +109,7 @@ class AttemptLoop:
         except Failure as failure:
             if failure.code in _NOT_AN_ATTEMPT and not failure.sent:
                 raise
-            return self._fail(delivery, attempt, failure.with_traceback(None))  # its frames would keep the call alive
+            return self._fail(delivery, attempt, failure.without_frames())
         if delivery.policy.replies and not attempt.is_proxys:
             self._judge(delivery, attempt, reply, *await _rule_for(delivery, attempt, reply))
         else:

@@ -182,7 +182,7 @@ async def caught(delivery: Delivery, handling: Awaitable[Outcome]) -> Outcome:
 
 def as_failure(delivery: Delivery, error: Exception) -> Failure:
     if isinstance(error, Failure):
-        return error.with_traceback(None)  # its frames would keep the call alive
+        return error.without_frames()
     log.exception("internal_error", correlation_id=delivery.call.facts.correlation_id)
     failure = Failure("internal_error")
     return failure.as_unknown() if delivery.bookkeeper is not None and delivery.bookkeeper.was_sent else failure

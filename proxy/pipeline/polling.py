@@ -112,7 +112,7 @@ class Polling:
             facts = poll_of(self._call, self.operation.url, self._router)
         except Failure as refusal:
             self.operation = self.operation.lost(refusal.message)
-            return refusal.with_traceback(None), None
+            return refusal.without_frames(), None
         is_a_monitor = operations.needs_body(self._settings, self.operation)  # any other may be slow to make the result
         policy = briefly(facts.route.policy) if is_a_monitor else facts.route.policy
         delivery = deliveries.begin_own(facts, policy, None, follows=self._call.request.method)

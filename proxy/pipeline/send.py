@@ -96,7 +96,7 @@ async def read_more(
                 deadline = delivery.deadline_under_way("idle", timeouts.idle, since, now)
                 await delivery.waker.wait(min(deadline, last_moment))
     except Failure as failure:
-        attempt.broke = failure.with_traceback(None)
+        attempt.broke = failure.without_frames()
 
 
 def _has_pumped(delivery: Delivery, upload: Upload, stream: Stream, now: float) -> bool:

@@ -129,7 +129,7 @@ class Pipeline:
             try:
                 came_late = await flow(delivery, client, attempt, reply, attempt.stream)
             except Failure as failure:
-                break_reply(call, client, reply, failure.with_traceback(None))
+                break_reply(call, client, reply, failure.without_frames())
             self._deliveries.release_attempt(delivery)
         return came_late
 
