@@ -27,7 +27,8 @@ windows:
 bench: .venv/installed
 	$(BIN)/python -m bench $(ONLY)
 
-# Fewer calls: make soak ONLY=30000. A system's OpenSSL file may prefer a slow curve, which only makes it longer.
+# Fewer calls, too few to judge memory: make soak ONLY=30000.
+# A system's OpenSSL file may prefer a slow curve, which only makes it longer.
 soak: .venv/installed
 	OPENSSL_CONF= $(BIN)/python -m bench.soak $(ONLY)
 

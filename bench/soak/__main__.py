@@ -18,12 +18,16 @@ import trustme
 from bench.output import table
 from bench.soak.api import Api
 from bench.soak.clients import Clients
+from proxy.admin.hosts import SAMPLE_SECONDS
 from proxy.app import loop
+from proxy.cache.fetch import OUTLIVES_FOR
 from tests.support.programs import HOST, Outrigger
 
 CLIENTS = 64
 FEWEST_TO_WARM_UP = 12_000  # calls, which fill the cache and the journal
-QUIET_FOR = 33  # seconds without a call, by which the pool has closed its idle connections
+FULL_AFTER = 200_000  # calls, which fill the status page's list of failed calls too. Until then, memory has to grow.
+# Seconds without a call, by which idle connections are closed, and so are the replies kept for clients that gave up.
+QUIET_FOR = OUTLIVES_FOR + 2 * SAMPLE_SECONDS
 NAMED = {"shop": {"password": "secret", "priority": "high"}, "batch": {"addresses": [HOST]}}
 ONCE = {"reference": {"header": "X-Reference"}, "once": "30s"}
 ORDERS = {
@@ -97,7 +101,7 @@ class Soak:
         trust = ssl.create_default_context(cafile=self.proxy.start().state / "public/ca.pem")
         self.clients = Clients(self.random, self.api, self.proxy.port, trust)
 
-        self.warm = await self.at_rest_after(max(calls // 10, FEWEST_TO_WARM_UP))
+        self.warm = await self.at_rest_after(max(calls // 5, FEWEST_TO_WARM_UP))
         self.worn = await self.at_rest_after(calls * 9 // 10)
         logged = self.proxy.count_events()  # now, since a new process counts its metrics afresh
         self.counts = [[name, logged[name], round(self.proxy.metric(metric))] for name, metric in METRICS.items()]
@@ -130,10 +134,11 @@ class Soak:
                 await asyncio.to_thread(self.proxy.replace)
             await asyncio.wait([calling], timeout=1)
         await calling
-        async with asyncio.timeout(300):  # jobs and lookups go on after the last client
+        async with asyncio.timeout(270 + QUIET_FOR):  # jobs and lookups go on after the last client
             while (seconds := self.api.last_call_at + QUIET_FOR - time.monotonic()) > 0:
                 await asyncio.sleep(seconds)
         return {
+            "calls": self.clients.outcomes.total(),
             "descriptors": await self.lasting_descriptors(),  # before a scrape adds its own
             **{name: round(self.proxy.metric(name)) for name in ("queued", "in_flight", "tasks")},
             "memory, MB": self.proxy.memory() // 10**6,
@@ -189,7 +194,7 @@ def check_level(warm, later):
     assert later["queued"] == later["in_flight"] == 0
     assert later["descriptors"] <= warm["descriptors"]
     assert later["tasks"] <= warm["tasks"]
-    assert later["memory, MB"] <= warm["memory, MB"] * 1.1
+    assert warm["calls"] < FULL_AFTER or later["memory, MB"] <= warm["memory, MB"] * 1.05
     stored_when_warm, stored_later = (sum(rest[f"{files}, MB"] for files in STORES) for rest in (warm, later))
     assert stored_later <= stored_when_warm * 1.25
 
