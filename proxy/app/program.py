@@ -32,6 +32,10 @@ def _has_terminal() -> bool:
     return False
 
 
+def _is_ignored(name: str) -> bool:
+    return hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_IGN
+
+
 async def run_program(
     command: list[str],
     environment: dict[str, str],
@@ -43,6 +47,27 @@ async def run_program(
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} if output else {}
     # A process group of its own finds all the program's children, but would keep it from reading a terminal.
     own_group = not _has_terminal()
+    process: subprocess.Popen[bytes] | None = None
+
+    def pass_on(name: str) -> None:
+        if name in _ASK_TO_END:
+            on_stop()
+        if sys.platform == "win32":  # the console tells each of its programs
+            return
+        if process is None or process.returncode is not None:  # its ID may be another's by now
+            return
+        with suppress(OSError):
+            if own_group and name in _ASK_TO_END:
+                os.killpg(process.pid, getattr(signal, name))
+            elif name not in _FROM_THE_KEYBOARD:  # those have reached it from the terminal
+                process.send_signal(getattr(signal, name))
+
+    # The handlers come first, or a signal just after the program's start would end the proxy and leave the program.
+    # A signal that is ignored, as under nohup, gets its handler afterwards, so that the program ignores it too.
+    ignored = [name for name in _PASSED_ON if _is_ignored(name)]
+    for name in _PASSED_ON:
+        if name not in ignored:
+            on_signal(name, partial(pass_on, name))
     try:
         if sys.platform == "win32":
             from proxy.app.windows_program import JobObject
@@ -57,20 +82,7 @@ async def run_program(
         print(f"outrigger: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
 
-    def pass_on(name: str) -> None:
-        if name in _ASK_TO_END:
-            on_stop()
-        if sys.platform == "win32":  # the console tells each of its programs
-            return
-        if process.returncode is not None:  # its ID may be another's by now
-            return
-        with suppress(OSError):
-            if own_group and name in _ASK_TO_END:
-                os.killpg(process.pid, getattr(signal, name))
-            elif name not in _FROM_THE_KEYBOARD:  # those have reached it from the terminal
-                process.send_signal(getattr(signal, name))
-
-    for name in _PASSED_ON:
+    for name in ignored:
         on_signal(name, partial(pass_on, name))
 
     async def end() -> None:

@@ -92,18 +92,14 @@ def test_exec_passes_input_output_and_status_through():
 
 
 def test_signals_reach_the_program():
-    """The program first waits for an answer from the proxy, which shows that `exec` has finished starting it."""
     numbers = [int(number) for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)]
-    code = f"""import os, signal, socket
+    code = f"""import signal
 signal.pthread_sigmask(signal.SIG_BLOCK, {numbers})
-with socket.create_connection(("127.0.0.1", os.environ["http_proxy"].rpartition(":")[2])) as line:
-    line.sendall(b"GET http://a.test/ HTTP/1.1\\r\\nHost: a.test\\r\\n\\r\\n")
-    line.recv(1)
 print(flush=True)
 for _ in {numbers}:
     print(signal.sigtimedwait({numbers}, 30).si_signo, flush=True)
 exit(9)"""
-    proxy = Outrigger(server={"unlisted": "deny"})
+    proxy = Outrigger()
     command = [*OUTRIGGER, "exec", "-c", proxy.file, "--", sys.executable, "-c", code]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         process.stdout.readline()
@@ -111,6 +107,26 @@ exit(9)"""
             process.send_signal(number)
             assert process.stdout.readline() == f"{number}\n"
         assert process.wait(30) == 9
+
+
+def test_signal_that_comes_just_as_the_program_starts_reaches_it():
+    code = """import os, signal, subprocess
+from proxy.app import loop, program
+class Popen(subprocess.Popen):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        os.kill(os.getpid(), signal.SIGTERM)
+subprocess.Popen = Popen
+exit(loop.run(program.run_program(["sleep", "20"], dict(os.environ), 60, lambda: None)))"""
+    assert subprocess.call([sys.executable, "-c", code], start_new_session=True) == 128 + signal.SIGTERM
+
+
+def test_program_under_nohup_outlives_a_hangup():
+    proxy = Outrigger()
+    program = ["sh", "-c", "kill -HUP $$; echo alive"]
+    ignoring = ["sh", "-c", 'trap "" HUP; exec "$@"', "sh"]
+    command = [*ignoring, *OUTRIGGER, "exec", "-c", proxy.file, "--", *program]
+    assert subprocess.check_output(command, text=True, start_new_session=True) == "alive\n"
 
 
 @pytest.mark.needs("setsid")
