@@ -109,7 +109,7 @@ class Failure(Exception):
     def without_frames(self) -> "Failure":
         """For one that is caught and kept. Its frames, and those of what it was raised from, refer back to the call.
 
-        That cycle would keep the call's files open until a collection of garbage, which an idle proxy never makes.
+        That cycle would keep the call's files open until a collection of garbage, which is rare in an idle proxy.
         """
         self.__traceback__ = self.__context__ = self.__cause__ = None
         return self

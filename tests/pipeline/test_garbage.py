@@ -1,4 +1,4 @@
-"""What a call held is given back as it ends. An idle proxy collects no garbage, so a cycle would keep its files open."""
+"""What a call held is given back as it ends. An idle proxy seldom collects garbage, so a cycle keeps files open."""
 
 import asyncio
 import gc
