@@ -92,14 +92,18 @@ def test_exec_passes_input_output_and_status_through():
 
 
 def test_signals_reach_the_program():
+    """The program first waits for the proxy's answer: under nohup, SIGHUP gets its handler only after the start."""
     numbers = [int(number) for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)]
-    code = f"""import signal
+    code = f"""import os, signal, socket
 signal.pthread_sigmask(signal.SIG_BLOCK, {numbers})
+with socket.create_connection(("127.0.0.1", os.environ["http_proxy"].rpartition(":")[2])) as line:
+    line.sendall(b"GET http://a.test/ HTTP/1.1\\r\\nHost: a.test\\r\\n\\r\\n")
+    line.recv(1)
 print(flush=True)
 for _ in {numbers}:
     print(signal.sigtimedwait({numbers}, 30).si_signo, flush=True)
 exit(9)"""
-    proxy = Outrigger()
+    proxy = Outrigger(server={"unlisted": "deny"})
     command = [*OUTRIGGER, "exec", "-c", proxy.file, "--", sys.executable, "-c", code]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         process.stdout.readline()

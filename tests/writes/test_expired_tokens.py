@@ -1,11 +1,12 @@
 """A 401 to the proxy's own token loses no write."""
 
-from asyncio import create_task, sleep
+from asyncio import sleep
 
 import pytest
 
 from tests.support.simulation.erp import as_json, order
-from tests.support.simulation.stage import OAUTH2, on_stage
+from tests.support.simulation.prices import after
+from tests.support.simulation.stage import OAUTH2, on_stage, together
 from tests.support.simulation.wire import send_and_close
 
 
@@ -43,10 +44,7 @@ async def test_write_of_a_client_that_never_waits_is_listed_since_a_resend_might
 @on_stage(oauth2=OAUTH2)
 async def test_it_is_listed_too_if_its_401_comes_after_the_new_token(stage):
     Api(stage, refuses_after=2)
-    reading = create_task(stage.get())
-    await sleep(1)
-    await send_and_close(stage)
-    await reading
+    await together([stage.get(), after(1, send_and_close(stage))])
     assert [entry.state.shown for entry in stage.journal()] == ["not_saved"]
 
 
